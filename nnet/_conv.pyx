@@ -1,0 +1,235 @@
+"""Direct convolution, in all three passes. A dense layer is a convolution of size one.
+
+Every pass is load, product, store. The product reads windows where they lie in the patch, through
+two tables: where each cell starts, and where each (channel, tap) lies from there.
+"""
+
+import numpy as np
+
+from cython.parallel cimport parallel, prange
+from libc.stdint cimport uint64_t
+
+from nnet._filters cimport FilterKernel
+from nnet._kernel cimport Machine
+from nnet._leaves cimport Product, flush_denormals, index_t, pieces, set_float_mode
+from nnet._stage cimport GradientKernel, Range, block, moved
+
+
+cdef class Convolution(FilterKernel):
+    """The forward pass, and the input gradient.
+
+        band[cell, filter] = Σ patch[cell + tap, channel] * w[tap, channel, filter]
+
+    With a stride, each pixel of an input gradient's cell meets different taps: that is one small
+    convolution per phase, all from the same patch. A task is a band times a block of filters.
+    """
+
+    cdef index_t patch, patch_pitch, band, band_pitch, own_filters, own_pitch
+    cdef bint unpacked
+    cdef index_t phases
+    cdef const index_t *patch_cells
+    cdef const index_t *band_cells
+    cdef const index_t *steps  # by phase, then channel, then tap
+    cdef const index_t *phase_offsets
+    cdef const index_t *phase_taps  # the first of each phase, and the end
+
+    def __init__(self, Machine machine, operation, plan):
+        FilterKernel.__init__(self, machine, operation, plan)
+        grid, phases = plan.grid, plan.grid.phases()
+        self.patch_pitch = self.channel_block
+        if self.channel_block >= self.leaves.lanes:
+            self.patch_pitch = self.pitch_for(self.channel_block)
+        self.band_pitch = self.pitch_for(self.filter_block)
+        self.patch = self.reserve_scratch(grid.patch_pixels * self.patch_pitch)
+        self.band = self.reserve_scratch(grid.band_pixels * self.band_pitch)
+
+        self.patch_cells = self.table(grid.cells_in_patch() * self.patch_pitch)
+        self.band_cells = self.table(grid.cells_in_band() * self.band_pitch)
+        channels = np.arange(self.channel_block)[:, None]
+        self.steps = self.table(np.concatenate(
+            [(channels + phase.tap_offsets * self.patch_pitch).ravel() for phase in phases]
+        ))
+        self.phases = len(phases)
+        self.phase_offsets = self.table([phase.band_offset * self.band_pitch for phase in phases])
+        self.phase_taps = self.table(np.cumsum([0] + [len(phase.tap_numbers) for phase in phases]))
+
+        self.unpacked = plan.packing == "none"
+        self.reserve_packed(
+            plan.packing, self.groups * self.panels * self.taps * self.inputs * self.filter_pitch
+        )
+        if plan.packing == "task":
+            self.own_filters = self.reserve_scratch(
+                self.taps * self.channel_block * self.band_pitch
+            )
+
+    cdef void run(self) noexcept nogil:
+        cdef index_t task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef uint64_t mode = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(packing_tasks, schedule="static"):
+                self.pack_panel(task)
+            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
+                self.convolve(task)
+            for task in prange(self.sum_tasks, schedule="static"):
+                self.total_sums(task)
+            set_float_mode(mode)
+        self.stale = not self.kept
+
+    cdef Range taps_of(self, index_t phase) noexcept nogil:
+        return Range(self.phase_taps[phase], self.phase_taps[phase + 1] - self.phase_taps[phase])
+
+    cdef float *packed_panel(self, index_t group, index_t panel, Range taps,
+                             index_t channel) noexcept nogil:
+        """Packed filters lie by group, panel, phase, channel and tap."""
+        cdef index_t row = ((group * self.panels + panel) * self.taps + taps.start) * self.inputs
+        return self.packed() + (row + channel * taps.count) * self.filter_pitch
+
+    cdef void pack_panel(self, index_t task) noexcept nogil:
+        cdef index_t panel = task % self.panels, rest = task // self.panels, phase
+        cdef index_t group = rest // self.channel_blocks
+        cdef Range channels = block(rest % self.channel_blocks, self.channel_block, self.inputs)
+        cdef Range taps
+        for phase in range(self.phases):
+            taps = self.taps_of(phase)
+            self.pack(group, taps, channels, block(panel, self.panel, self.outputs),
+                      self.packed_panel(group, panel, taps, channels.start), self.filter_pitch)
+
+    cdef void convolve(self, index_t task) noexcept nogil:
+        cdef index_t band = task // (self.groups * self.filter_blocks)
+        cdef index_t group = task // self.filter_blocks % self.groups, number, phase
+        cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
+        cdef Range channels
+        cdef float *scratch = self.scratch()
+        for number in range(self.channel_blocks):
+            channels = block(number, self.channel_block, self.inputs)
+            self.source.load(self.bands.patch(band), moved(channels, group * self.inputs),
+                             scratch + self.patch, self.patch_pitch, 0)
+            for phase in range(self.phases):
+                self.multiply(scratch, self.bands.cells(band), phase, group, channels, filters)
+        self.store(band, moved(filters, group * self.outputs), scratch + self.band, self.band_pitch)
+
+    cdef void multiply(self, float *scratch, index_t cells, index_t phase, index_t group,
+                       Range channels, Range filters) noexcept nogil:
+        cdef Range taps = self.taps_of(phase), columns
+        cdef index_t panels = pieces(filters.count, self.panel), number
+        cdef index_t first_panel = filters.start // self.panel
+        cdef const float *b
+        cdef index_t panel_step = self.panel
+        cdef Product product
+        product.a = scratch + self.patch
+        product.a_rows = self.patch_cells
+        product.a_steps = self.steps + taps.start * self.channel_block
+        product.c_rows = self.band_cells
+        product.rows = cells
+        product.depth = channels.count * taps.count
+        product.accumulate = channels.start > 0
+        product.upcoming_floats = 0
+        if self.packs_ahead:
+            b = self.packed_panel(group, first_panel, taps, channels.start)
+            product.b_pitch = self.filter_pitch
+            panel_step = self.taps * self.inputs * self.filter_pitch
+            product.upcoming_floats = product.depth * self.filter_pitch
+        elif self.unpacked:
+            b = self.weights + channels.start * self.outputs + filters.start
+            product.b_pitch = self.outputs
+        else:
+            b = scratch + self.own_filters
+            product.b_pitch = self.band_pitch
+            self.pack(group, taps, channels, filters, scratch + self.own_filters, self.band_pitch)
+
+        for number in range(panels):
+            columns = block(number, self.panel, filters.count)
+            product.b = b + number * panel_step
+            product.c = scratch + self.band + self.phase_offsets[phase] + columns.start
+            product.columns = columns.count
+            product.upcoming = product.b + panel_step if number + 1 < panels else (
+                b + product.upcoming_floats
+            )
+            self.leaves.multiply(&product)
+
+
+cdef class FilterGradient(GradientKernel):
+    """The forward product with its two tables exchanged, so that the sum runs over cells.
+
+        dw[tap, channel, filter] = Σ patch[cell + tap, channel] * dy[cell, filter]
+
+    A task is a block of channels times a block of filters, over one chunk of the bands.
+    """
+
+    cdef index_t groups, outputs, channel_block, channel_blocks, filter_block, filter_blocks
+    cdef index_t patch, patch_pitch, band, band_pitch, sums
+    cdef const index_t *patch_cells
+    cdef const index_t *patch_rows  # by tap, then channel
+    cdef const index_t *sum_rows
+
+    def __init__(self, Machine machine, operation, plan):
+        GradientKernel.__init__(self, machine, plan.grid, operation, plan.source_shape, plan.chunks)
+        grid = plan.grid
+        self.groups = operation.groups
+        self.outputs = self.filters // self.groups
+        self.channel_block = plan.channel_block
+        self.channel_blocks = pieces(self.inputs, self.channel_block)
+        self.filter_block = plan.filter_block
+        self.filter_blocks = pieces(self.outputs, self.filter_block)
+        self.tasks = self.chunks * self.groups * self.channel_blocks * self.filter_blocks
+
+        self.patch_pitch = self.channel_block
+        if self.channel_block >= self.leaves.lanes:
+            self.patch_pitch = self.pitch_for(self.channel_block)
+        self.band_pitch = self.pitch_for(self.filter_block)
+        self.patch = self.reserve_scratch(grid.patch_pixels * self.patch_pitch)
+        self.band = self.reserve_scratch(grid.band_pixels * self.band_pitch)
+        self.sums = self.reserve_scratch(self.taps * self.channel_block * self.band_pitch)
+        taps = grid.phases()[0].tap_offsets[:, None] * self.patch_pitch
+        self.patch_cells = self.table(grid.cells_in_patch() * self.patch_pitch)
+        self.patch_rows = self.table((taps + np.arange(self.channel_block)).ravel())
+        self.sum_rows = self.table(np.arange(self.taps * self.channel_block) * self.band_pitch)
+
+    cdef void run(self) noexcept nogil:
+        cdef index_t task
+        cdef uint64_t mode = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
+                self.correlate(task)
+            for task in prange(self.sum_tasks, schedule="static"):
+                self.total_chunks(task)
+            set_float_mode(mode)
+
+    cdef void correlate(self, index_t task) noexcept nogil:
+        cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
+        task //= self.filter_blocks
+        cdef Range channels = block(task % self.channel_blocks, self.channel_block, self.inputs)
+        task //= self.channel_blocks
+        cdef index_t group = task % self.groups, chunk = task // self.groups
+        cdef Range bands = self.chunk(chunk), columns
+        cdef index_t band, number, tap
+        cdef float *scratch = self.scratch()
+        cdef Product product
+        product.a = scratch + self.patch
+        product.a_rows = self.patch_rows
+        product.a_steps = self.patch_cells
+        product.b_pitch = self.band_pitch
+        product.c_rows = self.sum_rows
+        # A short last block leaves unused rows between the taps; they are computed and dropped.
+        product.rows = (self.taps - 1) * self.channel_block + channels.count
+        product.upcoming_floats = 0
+
+        for band in range(bands.start, bands.start + bands.count):
+            self.source.load(self.bands.patch(band), moved(channels, group * self.inputs),
+                             scratch + self.patch, self.patch_pitch, 0)
+            self.gradient.load(self.bands.band(band), moved(filters, group * self.outputs),
+                               scratch + self.band, self.band_pitch, 0)
+            product.depth = self.bands.cells(band)
+            product.accumulate = band > bands.start
+            for number in range(pieces(filters.count, self.leaves.panel)):
+                columns = block(number, self.leaves.panel, filters.count)
+                product.b = scratch + self.band + columns.start
+                product.c = scratch + self.sums + columns.start
+                product.columns = columns.count
+                self.leaves.multiply(&product)
+        for tap in range(self.taps):
+            self.deliver(chunk, tap, channels, moved(filters, group * self.outputs),
+                         scratch + self.sums + tap * self.channel_block * self.band_pitch,
+                         self.band_pitch)

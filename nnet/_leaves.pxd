@@ -1,0 +1,126 @@
+"""Declarations of _simd/leaves.h and _simd/machine.h, which document them."""
+
+from libc.stdint cimport uint32_t, uint64_t
+
+ctypedef ptrdiff_t index_t
+
+
+cdef extern from "leaves.h" nogil:
+    ctypedef struct Product:
+        const float *a
+        const index_t *a_rows
+        const index_t *a_steps
+        const float *b
+        index_t b_pitch
+        float *c
+        const index_t *c_rows
+        index_t rows, depth, columns
+        bint accumulate
+        const float *upcoming
+        index_t upcoming_floats
+
+    ctypedef enum ActivationKind:
+        LINEAR
+
+    ctypedef struct Operand:
+        const float *data
+        index_t pitch
+        const float *scale
+        const float *shift
+
+    ctypedef struct Pipeline:
+        const float *scale
+        const float *shift
+        Operand addend
+        ActivationKind activation
+        Operand gate
+        Operand partner
+
+    ctypedef struct Span:
+        const float *source
+        index_t source_pitch
+        float *result
+        index_t result_pitch
+        index_t pixels, channels
+        index_t first_pixel, pixel_step, first_channel
+        float *sums
+        index_t sums_pitch
+        bint starts_sums
+
+    ctypedef struct Windows:
+        const float *patch
+        const index_t *patch_cells
+        const index_t *taps
+        float *band
+        const index_t *band_cells
+        index_t cells, tap_count, channels
+
+    ctypedef struct Winners:
+        void *data
+        index_t pitch
+        bint wide
+
+    ctypedef struct Block:
+        const float *source
+        index_t source_pitch
+        float *result
+        index_t result_pitch
+        index_t rows, columns
+
+    ctypedef struct Squares:
+        float *data
+        const index_t *squares
+        index_t row, column
+
+    ctypedef enum WinogradKind:
+        F2X3, F4X3, F2X5
+
+    ctypedef enum TransformKind:
+        INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT
+
+    ctypedef struct Update:
+        float *value
+        const float *gradient
+        float *velocity
+        float *energy
+        index_t count
+        float rate, gradient_scale, decay, shrink, momentum
+        float energy_momentum, energy_scale, epsilon
+        bint nesterov
+
+    ctypedef struct Leaves:
+        const char *name
+        int lanes
+        int panel
+        void multiply(const Product *) noexcept nogil
+        void copy(const Block *) noexcept nogil
+        void transpose(const Block *) noexcept nogil
+        void pointwise(const Pipeline *, const Span *) noexcept nogil
+        void weigh_windows(const Windows *, const float *, index_t) noexcept nogil
+        void correlate_windows(const Windows *, float *, index_t) noexcept nogil
+        void max_windows(const Windows *, const Winners *) noexcept nogil
+        void spread(const Block *, const Winners *, int) noexcept nogil
+        void transform(WinogradKind, TransformKind, const Squares *, const Squares *, index_t,
+                       index_t) noexcept nogil
+        void dropout(const float *, float *, index_t, uint32_t, uint64_t, uint32_t,
+                     float) noexcept nogil
+        void sgd(const Update *) noexcept nogil
+        void adam(const Update *) noexcept nogil
+        double sum_of_squares(const float *, index_t) noexcept nogil
+        double spin(index_t) noexcept nogil
+
+
+cdef extern from "machine.h" nogil:
+    const bint HAS_OPENMP
+    int thread_number()
+    int supported_leaves(const Leaves **found)
+    uint64_t flush_denormals()
+    void set_float_mode(uint64_t mode)
+
+
+cdef inline index_t pieces(index_t total, index_t size) noexcept nogil:
+    return (total + size - 1) // size
+
+
+cdef inline index_t round_up(index_t count, index_t multiple) noexcept nogil:
+    return pieces(count, multiple) * multiple

@@ -1,0 +1,118 @@
+"""The optimizer step: one pass over the flat buffers, or two if the gradient is clipped."""
+
+import numpy as np
+
+from cython.parallel cimport parallel, prange
+from libc.math cimport isfinite, pow, sqrt
+from libc.stdint cimport int64_t, uint64_t
+
+from nnet._kernel cimport Kernel, Machine
+from nnet._leaves cimport Update, flush_denormals, index_t, set_float_mode
+
+from nnet.operations import LOSS, RATE, STEP
+
+cdef enum:
+    TASK_FLOATS = 16384
+
+
+cdef class Optimizer(Kernel):
+    """A task is a piece of one segment."""
+
+    cdef Update common
+    cdef bint adaptive, decoupled
+    cdef double clip_norm, statistics_rate, momentum, energy_momentum
+    cdef const int64_t *step
+    cdef const double *rate
+    cdef const double *loss
+    cdef const index_t *starts
+    cdef const index_t *stops
+    cdef const index_t *observations
+    cdef const double[::1] decays
+    cdef double[::1] squares
+
+    def __init__(self, Machine machine, operation):
+        Kernel.__init__(self, machine)
+        rule = operation.rule
+        self.common.value = <float *>self.address(operation.values)
+        self.common.gradient = <float *>self.address(operation.gradients)
+        self.common.velocity = <float *>self.address(operation.velocity)
+        self.common.energy = <float *>self.address(operation.energy)
+        self.common.momentum = self.momentum = rule.momentum
+        self.common.energy_momentum = self.energy_momentum = rule.energy_momentum
+        self.common.nesterov = rule.nesterov
+        self.common.epsilon = rule.epsilon
+        self.adaptive = rule.method != "sgd"
+        self.decoupled = rule.method == "adamw"
+        self.clip_norm = rule.clip_norm
+        self.statistics_rate = rule.statistics_rate
+        self.step = <int64_t *>self.address(operation.counters, np.int64) + <int>STEP
+        cdef const double *scalars = <double *>self.address(operation.scalars, np.float64)
+        self.rate = scalars + <int>RATE
+        self.loss = scalars + <int>LOSS
+
+        tasks = [
+            segment._replace(start=start, stop=min(start + TASK_FLOATS, segment.stop))
+            for segment in operation.segments
+            for start in range(segment.start, segment.stop, TASK_FLOATS)
+        ]
+        self.tasks = len(tasks)
+        self.starts = self.table([task.start for task in tasks])
+        self.stops = self.table([task.stop for task in tasks])
+        self.observations = self.table([task.observations for task in tasks])
+        self.decays = np.array([task.decay for task in tasks], np.float64)
+        self.squares = np.zeros(self.tasks)
+
+    cdef void run(self) noexcept nogil:
+        if not isfinite(self.loss[0]):
+            return
+        cdef Update update = self.common
+        update.gradient_scale = self.clipping() if self.clip_norm else 1
+        update.rate = self.rate[0]
+        if self.adaptive:
+            update.rate = self.rate[0] / (1 - pow(self.momentum, self.step[0] + 1))
+            update.energy_scale = 1 / (1 - pow(self.energy_momentum, self.step[0] + 1))
+        cdef index_t task
+        cdef uint64_t mode = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
+                self.apply(update, task)
+            set_float_mode(mode)
+
+    cdef double clipping(self) noexcept nogil:
+        """The factor that brings the whole gradient's length down to the limit."""
+        cdef index_t task
+        cdef uint64_t mode = 0
+        cdef double total = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(self.tasks, schedule="static"):
+                if not self.observations[task]:
+                    self.squares[task] = self.leaves.sum_of_squares(
+                        self.common.gradient + self.starts[task],
+                        self.stops[task] - self.starts[task],
+                    )
+            set_float_mode(mode)
+        for task in range(self.tasks):
+            total += self.squares[task]
+        return self.clip_norm / max(self.clip_norm, sqrt(total))
+
+    cdef void apply(self, Update update, index_t task) noexcept nogil:
+        cdef index_t start = self.starts[task], i
+        cdef float observed
+        update.value += start
+        update.gradient += start
+        update.count = self.stops[task] - start
+        if self.observations[task]:
+            for i in range(update.count):
+                observed = update.gradient[i] / self.observations[task]
+                update.value[i] += <float>self.statistics_rate * (observed - update.value[i])
+            return
+        update.velocity += start
+        update.decay = 0 if self.decoupled else self.decays[task]
+        if self.adaptive:
+            update.energy += start
+            update.shrink = 1 - self.rate[0] * self.decays[task] if self.decoupled else 1
+            self.leaves.adam(&update)
+        else:
+            self.leaves.sgd(&update)

@@ -1,0 +1,9 @@
+from typing import Any
+
+from nnet._kernel import Kernel, Machine
+
+class Pool(Kernel):
+    def __init__(self, machine: Machine, operation: Any, plan: Any) -> None: ...
+
+class Unpool(Kernel):
+    def __init__(self, machine: Machine, operation: Any, plan: Any) -> None: ...

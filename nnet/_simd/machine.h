@@ -1,0 +1,57 @@
+/* What the processor and the compiler offer. */
+#ifndef NNET_MACHINE_H
+#define NNET_MACHINE_H
+
+#include "leaves.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#define HAS_OPENMP 1
+static inline int thread_number(void) { return omp_get_thread_num(); }
+#else
+#define HAS_OPENMP 0
+static inline int thread_number(void) { return 0; }
+#endif
+
+/* Fills `found` with the instruction sets that can run here, best first, and counts them. */
+static inline int supported_leaves(const Leaves *found[3]) {
+    int count = 0;
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+        found[count++] = &nnet_avx512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        found[count++] = &nnet_avx2;
+#endif
+    found[count++] = &nnet_baseline;
+    return count;
+}
+
+/* Denormal numbers can cost a hundred cycles each, and decaying momenta are full of them. */
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#define FLUSH_BITS 0x8040
+static inline uint64_t float_mode(void) { return _mm_getcsr(); }
+static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+#define FLUSH_BITS (1 << 24)
+static inline uint64_t float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+#define FLUSH_BITS 0
+static inline uint64_t float_mode(void) { return 0; }
+static inline void set_float_mode(uint64_t mode) { (void)mode; }
+#endif
+
+/* Makes this thread treat denormals as zero, and returns the mode to restore. */
+static inline uint64_t flush_denormals(void) {
+    uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_BITS);
+    return mode;
+}
+
+#endif

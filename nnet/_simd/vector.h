@@ -1,0 +1,110 @@
+/* Vectors of LANES numbers, and the few operations that C's operators do not cover. */
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+
+/* Inlined with constant sizes and unrolled, a loop over an array becomes code on registers. */
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if LANES == 16
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif LANES == 8
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define LANE_NUMBERS 0, 1, 2, 3
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#endif
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, order) __builtin_shufflevector(a, b, order)
+#else
+#define SHUFFLE(a, b, order) __builtin_shuffle(a, b, (ivec){order})
+#endif
+
+INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *p) { return *(const unaligned_vec *)p; }
+INLINE void store(float *p, vec v) { *(unaligned_vec *)p = v; }
+
+INLINE vec choose(ivec mask, vec yes, vec no) {
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+
+/* Both let a NaN through. */
+INLINE vec at_least(vec x, float floor) { return choose(x < floor, splat(floor), x); }
+INLINE vec at_most(vec x, float ceiling) { return choose(x > ceiling, splat(ceiling), x); }
+
+/* The first `lanes` floats, and zeros. Memory past them is not touched. */
+INLINE vec load_some(const float *p, int lanes) {
+    if (lanes == LANES) return load(p);
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((1u << lanes) - 1, p);
+#elif LANES == 8
+    return _mm256_maskload_ps(p, (__m256i)((ivec){LANE_NUMBERS} < lanes));
+#else
+    return (vec){p[0], lanes > 1 ? p[1] : 0, lanes > 2 ? p[2] : 0, 0};
+#endif
+}
+
+INLINE void store_some(float *p, vec v, int lanes) {
+    if (lanes == LANES) {
+        store(p, v);
+        return;
+    }
+#if LANES == 16
+    _mm512_mask_storeu_ps(p, (1u << lanes) - 1, v);
+#elif LANES == 8
+    _mm256_maskstore_ps(p, (__m256i)((ivec){LANE_NUMBERS} < lanes), v);
+#else
+    p[0] = v[0];
+    if (lanes > 1) p[1] = v[1];
+    if (lanes > 2) p[2] = v[2];
+#endif
+}
+
+INLINE ivec load_bytes(const uint8_t *p, int lanes) {
+#if LANES == 16
+    return (ivec)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((1u << lanes) - 1, p));
+#else
+#if LANES == 8
+    if (lanes == LANES) return (ivec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p));
+#endif
+    ivec v = {0};
+    for (int i = 0; i < lanes; i++) v[i] = p[i];
+    return v;
+#endif
+}
+
+INLINE void store_bytes(uint8_t *p, ivec v, int lanes) {
+#if LANES == 16
+    _mm_mask_storeu_epi8(p, (1u << lanes) - 1, _mm512_cvtepi32_epi8((__m512i)v));
+#else
+#if LANES == 8
+    if (lanes == LANES) {
+        __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
+                                        _mm256_extracti128_si256((__m256i)v, 1));
+        _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(words, words));
+        return;
+    }
+#endif
+    for (int i = 0; i < lanes; i++) p[i] = (uint8_t)v[i];
+#endif
+}
+
+INLINE vec square_root(vec v) {
+    UNROLL for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]);
+    return v;
+}

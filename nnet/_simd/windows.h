@@ -1,0 +1,102 @@
+/* Sliding windows in which each channel keeps to itself: depthwise convolution and pooling. */
+
+#define EACH_CELL UNROLL for (int i = 0; i < cells; i++)
+
+INLINE void weigh_cells(const Windows *w, const float *weights, ptrdiff_t pitch, ptrdiff_t first,
+                        const int cells) {
+    for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
+        const float *window[8];
+        vec sum[8];
+        EACH_CELL window[i] = w->patch + w->patch_cells[first + i] + channel, sum[i] = splat(0);
+        for (ptrdiff_t tap = 0; tap < w->tap_count; tap++) {
+            vec weight = weights ? load(weights + tap * pitch + channel) : splat(1);
+            EACH_CELL sum[i] += weight * load(window[i] + w->taps[tap]);
+        }
+        EACH_CELL store(w->band + w->band_cells[first + i] + channel, sum[i]);
+    }
+}
+
+/* band[cell] = sum over taps of weights[tap] * window[tap]. Without weights, a plain sum. */
+static void weigh_windows(const Windows *restrict w, const float *weights, ptrdiff_t pitch) {
+    ptrdiff_t first = 0;
+    for (; first + 8 <= w->cells; first += 8) weigh_cells(w, weights, pitch, first, 8);
+    for (; first < w->cells; first++) weigh_cells(w, weights, pitch, first, 1);
+}
+
+INLINE void correlate_taps(const Windows *w, float *sums, ptrdiff_t pitch, ptrdiff_t first,
+                           const int taps) {
+    for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
+        const float *tap[9];
+        vec sum[9];
+        UNROLL for (int i = 0; i < taps; i++)
+            tap[i] = w->patch + w->taps[first + i] + channel, sum[i] = splat(0);
+        for (ptrdiff_t cell = 0; cell < w->cells; cell++) {
+            vec gradient = load(w->band + w->band_cells[cell] + channel);
+            UNROLL for (int i = 0; i < taps; i++)
+                sum[i] += gradient * load(tap[i] + w->patch_cells[cell]);
+        }
+        UNROLL for (int i = 0; i < taps; i++) {
+            float *total = sums + (first + i) * pitch + channel;
+            store(total, load(total) + sum[i]);
+        }
+    }
+}
+
+/* sums[tap] += sum over cells of band[cell] * window[tap] */
+static void correlate_windows(const Windows *restrict w, float *sums, ptrdiff_t pitch) {
+    ptrdiff_t first = 0;
+    for (; first + 9 <= w->tap_count; first += 9) correlate_taps(w, sums, pitch, first, 9);
+    for (; first + 3 <= w->tap_count; first += 3) correlate_taps(w, sums, pitch, first, 3);
+    for (; first < w->tap_count; first++) correlate_taps(w, sums, pitch, first, 1);
+}
+
+INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first, const int cells) {
+    for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
+        const float *window[4];
+        vec best[4], winner[4];
+        EACH_CELL {
+            window[i] = w->patch + w->patch_cells[first + i] + channel;
+            best[i] = load(window[i] + w->taps[0]), winner[i] = splat(0);
+        }
+        for (int tap = 1; tap < w->tap_count; tap++) EACH_CELL {
+            vec value = load(window[i] + w->taps[tap]);
+            ivec wins = (value > best[i]) | (value != value);
+            best[i] = choose(wins, value, best[i]);
+            winner[i] = choose(wins, (vec)((ivec){0} + tap), winner[i]);
+        }
+        EACH_CELL store(w->band + w->band_cells[first + i] + channel, best[i]);
+        if (!winners->data) continue;
+        int lanes = least(LANES, w->channels - channel);
+        EACH_CELL {
+            ptrdiff_t at = (first + i) * winners->pitch + channel;
+            if (winners->wide)
+                store_some((float *)winners->data + at, winner[i], lanes);
+            else
+                store_bytes((uint8_t *)winners->data + at, (ivec)winner[i], lanes);
+        }
+    }
+}
+
+/* band[cell] = the window's first maximum, or a NaN if it holds one. */
+static void max_windows(const Windows *restrict w, const Winners *restrict winners) {
+    ptrdiff_t first = 0;
+    for (; first + 4 <= w->cells; first += 4) max_cells(w, winners, first, 4);
+    for (; first < w->cells; first++) max_cells(w, winners, first, 1);
+}
+
+/* result += source, where `tap` won or, without winners, everywhere. Both sides are scratch. */
+static void spread(const Block *restrict b, const Winners *restrict winners, int tap) {
+    for (ptrdiff_t row = 0; row < b->rows; row++)
+        for (ptrdiff_t channel = 0; channel < b->columns; channel += LANES) {
+            vec share = load(b->source + row * b->source_pitch + channel);
+            if (winners->data) {
+                ptrdiff_t at = row * winners->pitch + channel;
+                int lanes = least(LANES, b->columns - channel);
+                ivec winner = winners->wide ? (ivec)load_some((float *)winners->data + at, lanes)
+                                            : load_bytes((uint8_t *)winners->data + at, lanes);
+                share = choose(winner == tap, share, splat(0));
+            }
+            float *result = b->result + row * b->result_pitch + channel;
+            store(result, load(result) + share);
+        }
+}

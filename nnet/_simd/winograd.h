@@ -1,0 +1,94 @@
+/* The transforms of Winograd's F(m x m, r x r), on squares of vectors of channels.
+ *
+ *     y  = A' [(G w G') . (B' x B)] A          dw = G' [(A dy A') . (B' x B)] G
+ *
+ * The matrices evaluate and interpolate polynomials at n = m + r - 1 points, the last of them at
+ * infinity. Rows of B' hold the coefficients of the products of (x - point) that omit one point. */
+
+typedef const float Matrix[6][6];
+
+/* Four points: 0, 1, -1. */
+static Matrix B4 = {{-1, 0, 1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}};
+static Matrix G4_3 = {{-1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}};
+static Matrix A4_2 = {{1, 0}, {1, 1}, {1, -1}, {0, 1}};
+
+/* Six points: 0, P, -P, Q, -Q. These round less than the customary 1 and 2, at the same cost. */
+#define P 0.75
+#define Q 1.5
+#define AT_0 (1 / (P * P * Q * Q))
+#define AT_P (1 / (2 * P * P * (P * P - Q * Q)))
+#define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
+#define POWERS(x, factor) \
+    {factor, factor * (x), factor * (x) * (x), factor * (x) * (x) * (x), factor * (x) * (x) * (x) * (x)}
+#define FINITE_POINTS(at_0, at_p, at_q) \
+    POWERS(0, at_0), POWERS(P, at_p), POWERS(-P, at_p), POWERS(Q, at_q), POWERS(-Q, at_q)
+
+static Matrix B6 = {
+    {P * P * Q * Q, 0, -(P * P + Q * Q), 0, 1, 0},
+    {0, -P * Q * Q, -Q * Q, P, 1, 0},
+    {0, P * Q * Q, -Q * Q, -P, 1, 0},
+    {0, -Q * P * P, -P * P, Q, 1, 0},
+    {0, Q * P * P, -P * P, -Q, 1, 0},
+    {0, P * P * Q * Q, 0, -(P * P + Q * Q), 0, 1},
+};
+static Matrix G6_3 = {FINITE_POINTS(AT_0, AT_P, AT_Q), {0, 0, 1}};
+static Matrix G6_5 = {FINITE_POINTS(AT_0, AT_P, AT_Q), {0, 0, 0, 0, 1}};
+static Matrix A6_4 = {FINITE_POINTS(1, 1, 1), {0, 0, 0, 1}};
+static Matrix A6_2 = {FINITE_POINTS(1, 1, 1), {0, 1}};
+
+/* Row `i` of the matrix, or of its transpose, times x. The matrix is known when this is compiled,
+ * so its zeros cost nothing. The sum runs backwards because most rows end in a one. */
+INLINE vec row_times(Matrix matrix, const int transposed, const int i, const vec *x,
+                     const int size) {
+    vec sum = splat(-0.0f); /* adding to minus zero changes nothing, and compilers know it */
+    UNROLL for (int j = size - 1; j >= 0; j--) {
+        const float factor = transposed ? matrix[j][i] : matrix[i][j];
+        if (factor != 0) sum += factor * x[j];
+    }
+    return sum;
+}
+
+/* result = M source M', from squares of side `in` to squares of side `out`. */
+INLINE void sandwich(Matrix matrix, const int transposed, const int in, const int out,
+                     const Squares source, const Squares result, ptrdiff_t count,
+                     ptrdiff_t channels) {
+    for (ptrdiff_t square = 0; square < count; square++)
+        for (ptrdiff_t channel = 0; channel < channels; channel += LANES) {
+            const float *from = source.data + source.squares[square] + channel;
+            float *to = result.data + result.squares[square] + channel;
+            vec line[6], half[6][6];
+            UNROLL for (int j = 0; j < in; j++, from += source.column) {
+                __asm__("" : "+r"(from)); /* or 36 addresses are precomputed and spilled */
+                UNROLL for (int i = 0; i < in; i++) line[i] = load(from + i * source.row);
+                UNROLL for (int i = 0; i < out; i++)
+                    half[i][j] = row_times(matrix, transposed, i, line, in);
+            }
+            UNROLL for (int i = 0; i < out; i++, to += result.row) {
+                __asm__("" : "+r"(to));
+                UNROLL for (int j = 0; j < out; j++)
+                    store(to + j * result.column, row_times(matrix, transposed, j, half[i], in));
+            }
+        }
+}
+
+INLINE void transform_with(Matrix b, Matrix g, Matrix a, const int m, const int r,
+                           TransformKind kind, const Squares *source, const Squares *result,
+                           ptrdiff_t count, ptrdiff_t channels) {
+    const int n = m + r - 1;
+    switch (kind) {
+    case INPUT: sandwich(b, 0, n, n, *source, *result, count, channels); break;
+    case FILTER: sandwich(g, 0, r, n, *source, *result, count, channels); break;
+    case OUTPUT: sandwich(a, 1, n, m, *source, *result, count, channels); break;
+    case OUTPUT_GRADIENT: sandwich(a, 0, m, n, *source, *result, count, channels); break;
+    case FILTER_GRADIENT: sandwich(g, 1, n, r, *source, *result, count, channels); break;
+    }
+}
+
+static void transform(WinogradKind algorithm, TransformKind kind, const Squares *source,
+                      const Squares *result, ptrdiff_t count, ptrdiff_t channels) {
+    switch (algorithm) {
+    case F2X3: transform_with(B4, G4_3, A4_2, 2, 3, kind, source, result, count, channels); break;
+    case F4X3: transform_with(B6, G6_3, A6_4, 4, 3, kind, source, result, count, channels); break;
+    case F2X5: transform_with(B6, G6_5, A6_2, 2, 5, kind, source, result, count, channels); break;
+    }
+}

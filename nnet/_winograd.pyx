@@ -1,0 +1,309 @@
+"""Winograd's convolution for 3x3 and 5x5 filters of stride 1, in all three passes.
+
+A cell is a tile of m x m results. Transformed, tiles and filters become n x n *planes*, in each of
+which the convolution is one product over channels. _simd/winograd.h has the algebra.
+"""
+
+import numpy as np
+
+from cython.parallel cimport parallel, prange
+from libc.stdint cimport uint64_t
+
+from nnet._filters cimport FilterKernel
+from nnet._kernel cimport Kernel, Machine
+from nnet._leaves cimport (
+    F2X3, F2X5, F4X3, FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Leaves, Product,
+    Squares, TransformKind, WinogradKind, flush_denormals, index_t, pieces, round_up,
+    set_float_mode,
+)
+from nnet._stage cimport Bands, GradientKernel, Port, Range, block, moved
+
+
+cdef WinogradKind algorithm_for(grid) except *:
+    return {(2, 3): F2X3, (4, 3): F4X3, (2, 5): F2X5}[grid.vertical.cell, grid.vertical.size]
+
+
+cdef struct Planes:
+    # Row r of plane p starts at p * plane + rows[r].
+    index_t side, pitch, plane, floats
+    const index_t *rows
+
+
+cdef Planes lay_out(Kernel kernel, grid, index_t rows, index_t columns) except *:
+    cdef index_t side = grid.vertical.span, pitch = round_up(columns, kernel.leaves.lanes)
+    # An odd number of cache lines apart, the planes that a transform visits share no cache set.
+    cdef index_t plane = (pieces(rows * pitch, 16) | 1) * 16
+    return Planes(side, pitch, plane, side * side * plane, kernel.table(np.arange(rows) * pitch))
+
+
+cdef inline Squares squares_of(const Planes *planes, float *data) noexcept nogil:
+    return Squares(data, planes.rows, planes.side * planes.plane, planes.plane)
+
+
+cdef class Tiles:
+    """A tensor's transformed tiles, by band and block of channels.
+
+    Those that many tasks need are transformed ahead, once. Otherwise a task makes its own.
+    """
+
+    cdef const Leaves *leaves
+    cdef WinogradKind algorithm
+    cdef TransformKind kind
+    cdef Port port
+    cdef Bands bands
+    cdef Planes planes
+    cdef Squares pixels
+    cdef index_t groups, channels, block, blocks  # of one group
+    cdef index_t loaded, start, tasks
+    cdef bint ahead
+
+    def __init__(self, Kernel kernel, Bands bands, Port port, grid, TransformKind kind,
+                 index_t groups, index_t width, bint ahead, index_t blocks_at_once):
+        self.leaves = kernel.leaves
+        self.algorithm = algorithm_for(grid)
+        self.kind = kind
+        self.port = port
+        self.bands = bands
+        self.groups = groups
+        self.channels = port.channels // groups
+        self.block = width
+        self.blocks = pieces(self.channels, width)
+        self.planes = lay_out(kernel, grid, grid.band_cells, width)
+        pitch = self.planes.pitch
+        if kind == INPUT:
+            (images, rows, columns), cells = grid.patch_shape, grid.cells_in_patch()
+        else:
+            (images, rows, columns), cells = grid.band_shape, grid.cells_in_band()
+        self.pixels = Squares(NULL, kernel.table(cells * pitch), columns * pitch, pitch)
+        self.loaded = kernel.reserve_scratch(images * rows * columns * pitch)
+        self.ahead = ahead
+        if ahead:
+            self.tasks = bands.count * groups * self.blocks
+            self.start = kernel.reserve_shared(self.tasks * self.planes.floats)
+        else:
+            self.start = kernel.reserve_scratch(blocks_at_once * self.planes.floats)
+
+    cdef float *find(self, float *shared, float *scratch, index_t band, index_t group,
+                     index_t number, index_t slot) noexcept nogil:
+        if self.ahead:
+            slot = (band * self.groups + group) * self.blocks + number
+        return (shared if self.ahead else scratch) + self.start + slot * self.planes.floats
+
+    cdef void make(self, float *result, float *scratch, index_t band, index_t group,
+                   index_t number) noexcept nogil:
+        cdef Range channels = moved(block(number, self.block, self.channels), group * self.channels)
+        cdef Squares pixels = self.pixels, planes = squares_of(&self.planes, result)
+        pixels.data = scratch + self.loaded
+        self.port.load(self.bands.patch(band) if self.kind == INPUT else self.bands.band(band),
+                       channels, pixels.data, self.planes.pitch, 0)
+        self.leaves.transform(self.algorithm, self.kind, &pixels, &planes, self.bands.cells(band),
+                              channels.count)
+
+    cdef void make_ahead(self, float *shared, float *scratch, index_t task) noexcept nogil:
+        self.make(shared + self.start + task * self.planes.floats, scratch,
+                  task // (self.groups * self.blocks), task // self.blocks % self.groups,
+                  task % self.blocks)
+
+
+cdef class Winograd(FilterKernel):
+    """The forward pass, and the input gradient.
+
+        sums[plane, tile, filter] = Σ tiles[plane, tile, channel] * filters[plane, channel, filter]
+
+    A task is a band times a block of filters, taken a panel at a time.
+    """
+
+    cdef WinogradKind algorithm
+    cdef Tiles tiles
+    cdef Planes filter_planes, sum_planes
+    cdef Squares raw_squares, band_squares
+    cdef index_t raw_filters, own_filters, sums, band
+    cdef const index_t *channel_steps
+
+    def __init__(self, Machine machine, operation, plan):
+        FilterKernel.__init__(self, machine, operation, plan)
+        grid, pitch = plan.grid, self.filter_pitch
+        self.algorithm = algorithm_for(grid)
+        self.tiles = Tiles(self, self.bands, self.source, grid, INPUT, self.groups,
+                           self.channel_block, plan.tiles_ahead, self.channel_blocks)
+        self.filter_planes = lay_out(self, grid, self.channel_block, pitch)
+        self.sum_planes = lay_out(self, grid, grid.band_cells, pitch)
+        channels = np.arange(self.channel_block)
+        self.channel_steps = self.table(channels)
+        self.raw_squares = Squares(NULL, self.table(channels * self.taps * pitch),
+                                   grid.horizontal.size * pitch, pitch)
+        self.band_squares = Squares(NULL, self.table(grid.cells_in_band() * pitch),
+                                    grid.band_shape[2] * pitch, pitch)
+        self.raw_filters = self.reserve_scratch(self.channel_block * self.taps * pitch)
+        self.sums = self.reserve_scratch(self.sum_planes.floats)
+        self.band = self.reserve_scratch(grid.band_pixels * pitch)
+        blocks = self.groups * self.panels * self.channel_blocks
+        self.reserve_packed(plan.packing, blocks * self.filter_planes.floats)
+        if not self.packs_ahead:
+            self.own_filters = self.reserve_scratch(self.filter_planes.floats)
+
+    cdef void run(self) noexcept nogil:
+        cdef index_t task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef uint64_t mode = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(packing_tasks, schedule="static"):
+                self.transform_filters(
+                    self.packed() + task * self.filter_planes.floats,
+                    task // (self.panels * self.channel_blocks),
+                    task // self.channel_blocks % self.panels, task % self.channel_blocks,
+                )
+            for task in prange(self.tiles.tasks, schedule="static"):
+                self.tiles.make_ahead(self.shared, self.scratch(), task)
+            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
+                self.convolve(task)
+            for task in prange(self.sum_tasks, schedule="static"):
+                self.total_sums(task)
+            set_float_mode(mode)
+        self.stale = not self.kept
+
+    cdef void transform_filters(self, float *result, index_t group, index_t panel,
+                                index_t number) noexcept nogil:
+        cdef Range channels = block(number, self.channel_block, self.inputs)
+        cdef Range filters = block(panel, self.panel, self.outputs)
+        cdef Squares raw = self.raw_squares, planes = squares_of(&self.filter_planes, result)
+        raw.data = self.scratch() + self.raw_filters
+        self.pack(group, Range(0, self.taps), channels, filters, raw.data, self.filter_pitch)
+        self.leaves.transform(self.algorithm, FILTER, &raw, &planes, channels.count, filters.count)
+
+    cdef void convolve(self, index_t task) noexcept nogil:
+        cdef index_t band = task // (self.groups * self.filter_blocks)
+        cdef index_t group = task // self.filter_blocks % self.groups
+        cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
+        cdef index_t first_panel = filters.start // self.panel, panel, number
+        cdef float *scratch = self.scratch()
+        cdef float *tiles
+        cdef float *weights = scratch + self.own_filters
+        cdef Squares sums = squares_of(&self.sum_planes, scratch + self.sums)
+        cdef Squares pixels = self.band_squares
+        cdef Range columns
+        pixels.data = scratch + self.band
+
+        for panel in range(first_panel, first_panel + pieces(filters.count, self.panel)):
+            columns = block(panel, self.panel, self.outputs)
+            for number in range(self.channel_blocks):
+                tiles = self.tiles.find(self.shared, scratch, band, group, number, number)
+                if panel == first_panel and not self.tiles.ahead:
+                    self.tiles.make(tiles, scratch, band, group, number)
+                if self.packs_ahead:
+                    weights = self.packed() + self.filter_planes.floats * (
+                        (group * self.panels + panel) * self.channel_blocks + number
+                    )
+                else:
+                    self.transform_filters(weights, group, panel, number)
+                self.multiply(tiles, weights, sums.data, self.bands.cells(band),
+                              block(number, self.channel_block, self.inputs), columns.count)
+            self.leaves.transform(self.algorithm, OUTPUT, &sums, &pixels, self.bands.cells(band),
+                                  columns.count)
+            self.store(band, moved(columns, group * self.outputs), pixels.data, self.filter_pitch)
+
+    cdef void multiply(self, const float *tiles, const float *weights, float *sums, index_t cells,
+                       Range channels, index_t columns) noexcept nogil:
+        cdef index_t plane
+        cdef Product product = Product(
+            NULL, self.tiles.planes.rows, self.channel_steps, NULL, self.filter_pitch, NULL,
+            self.sum_planes.rows, cells, channels.count, columns, channels.start > 0, NULL,
+            self.filter_planes.plane if self.packs_ahead else self.tiles.planes.plane,
+        )
+        for plane in range(self.sum_planes.side * self.sum_planes.side):
+            product.a = tiles + plane * self.tiles.planes.plane
+            product.b = weights + plane * self.filter_planes.plane
+            product.c = sums + plane * self.sum_planes.plane
+            product.upcoming = (product.b if self.packs_ahead else product.a) + (
+                product.upcoming_floats
+            )
+            self.leaves.multiply(&product)
+
+
+cdef class WinogradGradient(GradientKernel):
+    """sums[plane, channel, filter] = Σ tiles[plane, tile, channel] * dy[plane, tile, filter]
+
+    A task is a block of channels times a panel of filters, over one chunk of the bands.
+    """
+
+    cdef WinogradKind algorithm
+    cdef Tiles tiles, gradients
+    cdef Planes sum_planes
+    cdef Squares raw_squares
+    cdef index_t sums, raw_filters
+    cdef const index_t *channel_rows
+
+    def __init__(self, Machine machine, operation, plan):
+        grid, groups = plan.grid, operation.groups
+        GradientKernel.__init__(self, machine, grid, operation, plan.source_shape, plan.chunks)
+        self.algorithm = algorithm_for(grid)
+        self.tiles = Tiles(self, self.bands, self.source, grid, INPUT, groups,
+                           plan.channel_block, plan.tiles_ahead, 1)
+        self.gradients = Tiles(self, self.bands, self.gradient, grid, OUTPUT_GRADIENT, groups,
+                               plan.filter_block, plan.gradients_ahead, 1)
+        self.tasks = self.chunks * groups * self.tiles.blocks * self.gradients.blocks
+        self.sum_planes = lay_out(self, grid, plan.channel_block, plan.filter_block)
+        tap = plan.channel_block * self.sum_planes.pitch
+        self.raw_squares = Squares(NULL, self.sum_planes.rows, grid.horizontal.size * tap, tap)
+        self.channel_rows = self.table(np.arange(plan.channel_block))
+        self.sums = self.reserve_scratch(self.sum_planes.floats)
+        self.raw_filters = self.reserve_scratch(self.taps * tap)
+
+    cdef void run(self) noexcept nogil:
+        cdef index_t task
+        cdef uint64_t mode = 0
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for task in prange(self.tiles.tasks, schedule="static"):
+                self.tiles.make_ahead(self.shared, self.scratch(), task)
+            for task in prange(self.gradients.tasks, schedule="static"):
+                self.gradients.make_ahead(self.shared, self.scratch(), task)
+            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
+                self.correlate(task)
+            for task in prange(self.sum_tasks, schedule="static"):
+                self.total_chunks(task)
+            set_float_mode(mode)
+
+    cdef void correlate(self, index_t task) noexcept nogil:
+        cdef index_t panel = task % self.gradients.blocks
+        task //= self.gradients.blocks
+        cdef index_t number = task % self.tiles.blocks
+        task //= self.tiles.blocks
+        cdef index_t group = task % self.tiles.groups, chunk = task // self.tiles.groups
+        cdef Range channels = block(number, self.tiles.block, self.tiles.channels)
+        cdef Range filters = block(panel, self.gradients.block, self.gradients.channels)
+        cdef Range bands = self.chunk(chunk)
+        cdef float *scratch = self.scratch()
+        cdef float *tiles
+        cdef float *gradients
+        cdef Squares sums = squares_of(&self.sum_planes, scratch + self.sums)
+        cdef Squares raw = self.raw_squares
+        cdef index_t band, plane, tap
+        cdef Product product = Product(
+            NULL, self.channel_rows, self.tiles.planes.rows, NULL, self.gradients.planes.pitch,
+            NULL, self.sum_planes.rows, channels.count, 0, filters.count, False, NULL,
+            self.gradients.planes.plane,
+        )
+
+        for band in range(bands.start, bands.start + bands.count):
+            tiles = self.tiles.find(self.shared, scratch, band, group, number, 0)
+            if not self.tiles.ahead:
+                self.tiles.make(tiles, scratch, band, group, number)
+            gradients = self.gradients.find(self.shared, scratch, band, group, panel, 0)
+            if not self.gradients.ahead:
+                self.gradients.make(gradients, scratch, band, group, panel)
+            product.depth = self.bands.cells(band)
+            product.accumulate = band > bands.start
+            for plane in range(self.sum_planes.side * self.sum_planes.side):
+                product.a = tiles + plane * self.tiles.planes.plane
+                product.b = gradients + plane * self.gradients.planes.plane
+                product.c = sums.data + plane * self.sum_planes.plane
+                product.upcoming = product.b + product.upcoming_floats
+                self.leaves.multiply(&product)
+
+        raw.data = scratch + self.raw_filters
+        self.leaves.transform(self.algorithm, FILTER_GRADIENT, &sums, &raw, channels.count,
+                              filters.count)
+        for tap in range(self.taps):
+            self.deliver(chunk, tap, channels, moved(filters, group * self.gradients.channels),
+                         raw.data + tap * raw.column, self.sum_planes.pitch)

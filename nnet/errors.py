@@ -1,0 +1,60 @@
+"""The exceptions and the warning that nnet raises."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """Bad input. The message names the cause and, where there is one, the file, line and fix."""
+
+
+class TrainingError(Error):
+    """A run that started and could not go on, as when its loss is not finite."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run that a signal stopped, raised once its checkpoint is saved."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+class InputWarning(UserWarning):
+    """Input that is used, but perhaps not as its author meant."""
+
+
+def printable(text: str | os.PathLike[str]) -> str:
+    """A user's text or path, with hidden characters escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in os.fspath(text))
+
+
+def suggest(word: str, known: Iterable[str], always: bool = False) -> str:
+    """A clause that offers a known word that is near or, if none is, all of them. With `always`,
+    it names the nearest however far off."""
+    choices = sorted(known)
+    if near := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
+        return f"did you mean '{printable(near[0])}'?"
+    if always:
+        return f"the nearest is '{printable(difflib.get_close_matches(word, choices, 1, 0)[0])}'"
+    return f"use one of: {printable(', '.join(choices))}"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Puts `place` in front of the message of an Error raised inside."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def file_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
+    """Turns the operating system's refusal into an Error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error

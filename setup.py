@@ -1,0 +1,80 @@
+"""Builds the Cython kernels, with OpenMP where the compiler has it."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+# Neither -march=native nor -ffast-math: one binary must run anywhere and keep NaNs visible.
+FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
+LEAVES = Path("nnet/_simd")
+CHECKED = os.environ.get("NNET_BOUNDSCHECK") == "1"
+
+Flags = tuple[list[str], list[str]]
+
+
+def openmp_candidates() -> list[Flags]:
+    """Compile and link flags to try: gcc's and clang's, then Apple clang's with libomp."""
+    candidates = [(["-fopenmp"], ["-fopenmp"])]
+    if sys.platform == "darwin":
+        for prefix in (sys.prefix, "/opt/homebrew/opt/libomp", "/usr/local/opt/libomp"):
+            compiling = ["-Xpreprocessor", "-fopenmp", f"-I{prefix}/include"]
+            candidates.append((compiling, [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lomp"]))
+    return candidates
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        compiling, linking = next(filter(self.links_openmp, openmp_candidates()), ([], []))
+        if not compiling:
+            self.warn("this compiler has no OpenMP: nnet will run on one thread")
+        for extension in self.extensions:
+            extension.extra_compile_args += compiling
+            extension.extra_link_args += linking
+        self.parallel = os.cpu_count()
+        super().build_extensions()
+
+    def links_openmp(self, flags: Flags) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            probe.write_text("#include <omp.h>\nint main(void) { return omp_get_thread_num(); }\n")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=flags[0])
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags[1])
+            except (CompileError, LinkError):
+                return False
+        return True
+
+
+def extension(source: Path) -> Extension:
+    # The leaves are linked once; the other kernels reach them through _kernel's table.
+    leaves = sorted(LEAVES.glob("*.c")) if source.stem == "_kernel" else []
+    return Extension(
+        f"nnet.{source.stem}",
+        [str(path) for path in (source, *leaves)],
+        depends=[str(path) for path in LEAVES.glob("*.h" if leaves else "leaves.h")],
+        include_dirs=[str(LEAVES)],
+        extra_compile_args=list(FLAGS),
+    )
+
+
+setup(
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("nnet").glob("_*.pyx"))],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+)
