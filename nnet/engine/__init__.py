@@ -1,0 +1,1 @@
+"""Runs a graph of layers: records, fuses, plans memory, and owns the flat buffers."""

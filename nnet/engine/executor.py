@@ -1,0 +1,185 @@
+"""Turns a graph into programs, once for each batch size and mode, and runs them."""
+
+import threading
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnet import operations as op
+from nnet.backends.base import Backend, Program
+from nnet.engine.fuse import fuse, prune
+from nnet.engine.graph import Graph, Trace
+from nnet.engine.memory import Layout
+from nnet.engine.optim import Buffers
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Recorder
+from nnet.tensor import Array, Shape, Tensor, aligned_empty
+
+CACHED_INFERENCES = 3  # batch sizes
+STEADY_BATCH = 4  # with more images than this, packing filters again costs too little to keep them
+
+
+@dataclass(frozen=True)
+class Inference:
+    program: Program
+    x: Array
+    outputs: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Forward and backward through one subdivision of the batch."""
+
+    program: Program
+    x: Array
+    targets: Array
+    images: slice
+
+
+@dataclass(frozen=True)
+class Training:
+    key: object
+    passes: list[Pass]
+    update: Program
+
+
+class Executor:
+    """Its memory serves one caller at a time; others wait."""
+
+    def __init__(
+        self, graph: Graph, backend: Backend, dtype: DTypeLike = np.float32, fused: bool = True
+    ) -> None:
+        self.graph, self.backend, self.dtype, self.fused = graph, backend, np.dtype(dtype), fused
+        self.buffers = Buffers(graph.parameters(), dtype)
+        self.counters = np.array([graph.seed, 0, 0], np.int64)
+        self.scalars = np.zeros(2)
+        self._lock = threading.RLock()
+        self._inferences: dict[int, Inference] = {}
+        self._training: Training | None = None
+        self._changed = False
+
+    def parameters_changed(self) -> None:
+        self._changed = True
+
+    def predict(self, x: Array) -> list[Array]:
+        """Each of the graph's outputs."""
+        with self._lock:
+            inference = self.inference(len(x))
+            if self._changed or any(p._lent for p in self.buffers.parameters.values()):
+                for stale in self._inferences.values():
+                    stale.program.refresh()
+                self._changed = False
+            inference.x[...] = x
+            inference.program()
+            return [output.array.copy() for output in inference.outputs]
+
+    def train(
+        self,
+        x: Array,
+        targets: Array,
+        rule: op.UpdateRule,
+        subdivisions: int,
+        step: int,
+        rate: float,
+    ) -> float:
+        """One update, unless the loss, which it returns, is not finite."""
+        with self._lock:
+            training = self.training(len(x), targets.shape[1:], rule, subdivisions)
+            self.counters[op.STEP] = step
+            self.scalars[op.RATE], self.scalars[op.LOSS] = rate, 0
+            for part in training.passes:
+                self.counters[op.FIRST_POSITION] = part.images.start
+                part.x[...] = x[part.images]
+                part.targets[...] = targets[part.images]
+                part.program()
+            self._changed = True
+            training.update()
+            return float(self.scalars[op.LOSS])
+
+    def inspect(self, x: Array, targets: Array | None) -> list[tuple[Array, Array | None]]:
+        """Each node's output in training mode and, given targets, its gradient. Nothing learns."""
+        with self._lock:
+            recorder, trace = self._trace(Tensor.of(np.ascontiguousarray(x, self.dtype)), True)
+            if targets is not None:
+                wanted = Tensor.of(np.ascontiguousarray(targets, self.dtype))
+                trace.record_backward(wanted, Tensor.of(np.zeros(2)), 1 / len(x))
+            pairs = [
+                (trace.outputs[n], trace.gradients.get(n)) for n in range(len(self.graph.nodes))
+            ]
+            keep = [tensor for pair in pairs for tensor in pair if tensor]
+            self._compile([recorder], keep)[0]()
+            return [(y.array, dy.array if dy else None) for y, dy in pairs]
+
+    def inference(self, images: int) -> Inference:
+        inference = self._inferences.pop(images, None)
+        if inference is None:
+            x = self._input(images, self.graph.input_shape[1:])
+            recorder, trace = self._trace(x, training=False)
+            outputs = [trace.outputs[number] for number in self.graph.outputs]
+            (program,) = self._compile([recorder], outputs, steady=images <= STEADY_BATCH)
+            inference = Inference(program, x.array, outputs)
+        self._inferences[images] = inference
+        if len(self._inferences) > CACHED_INFERENCES:
+            del self._inferences[next(iter(self._inferences))]
+        return inference
+
+    def training(
+        self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
+    ) -> Training:
+        key = images, target_shape, rule, subdivisions
+        if self._training is None or self._training.key != key:
+            self._training = None  # frees its arena before the next is made
+            self._training = self._plan_training(*key)
+        return self._training
+
+    def _plan_training(
+        self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
+    ) -> Training:
+        parts = [part for part in np.array_split(np.arange(images), subdivisions) if len(part)]
+        # Passes differ only in their size, and in whether gradients are already there to add to.
+        kinds = [(len(part), number > 0) for number, part in enumerate(parts)]
+        recorders, inputs = {}, {}
+        for kind in dict.fromkeys(kinds):
+            size, accumulate = kind
+            x, targets = (
+                self._input(size, self.graph.input_shape[1:]),
+                self._input(size, target_shape),
+            )
+            recorders[kind], trace = self._trace(x, True, accumulate)
+            trace.record_backward(targets, Tensor.of(self.scalars), 1 / images)
+            inputs[kind] = x.array, targets.array
+        programs = dict(zip(recorders, self._compile(list(recorders.values()), ()), strict=True))
+        passes = [
+            Pass(programs[kind], *inputs[kind], slice(int(part[0]), int(part[-1]) + 1))
+            for kind, part in zip(kinds, parts, strict=True)
+        ]
+        contributions: Counter[Parameter] = Counter()
+        for kind in kinds:
+            contributions.update(recorders[kind].contributions)
+        clock = Tensor.of(self.counters), Tensor.of(self.scalars)
+        update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
+        return Training((images, target_shape, rule, subdivisions), passes, update)
+
+    def _input(self, images: int, shape: Shape) -> Tensor:
+        flat = aligned_empty(images * int(np.prod(shape)), self.dtype)
+        return Tensor.of(flat.reshape(images, *shape))
+
+    def _trace(self, x: Tensor, training: bool, accumulate: bool = False) -> tuple[Recorder, Trace]:
+        recorder = Recorder(Tensor.of(self.counters), self.dtype, training, accumulate)
+        return recorder, Trace(self.graph, recorder, x)
+
+    def _compile(
+        self, recorders: Sequence[Recorder], keep: Collection[Tensor], steady: bool = False
+    ) -> list[Program]:
+        """Programs that share an arena, and so must take turns."""
+        lists = [prune(recorder.operations, keep) for recorder in recorders]
+        if self.fused:
+            lists = [fuse(operations, keep) for operations in lists]
+        layouts = [Layout(operations, keep) for operations in lists]
+        arena = aligned_empty(max(layout.nbytes for layout in layouts), np.uint8)
+        for layout in layouts:
+            layout.place(arena)
+        return [self.backend.bind(operations, steady) for operations in lists]

@@ -1,0 +1,166 @@
+"""Saves trips through memory by moving pointwise work into its neighbours.
+
+Two rules do it all, forward and backward. Work joins the *store* of the operation that makes its
+input, or else the *loads* of all that read its result, which is then never kept.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from nnet import operations as op
+from nnet.tensor import Tensor
+
+PLAIN = op.Stage()
+
+
+def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
+    """Drops operations that lead neither to `keep` nor to memory outside the program."""
+    needed, kept = {tensor.root for tensor in keep}, []
+    for operation in reversed(operations):
+        if isinstance(operation, op.Pool) and operation.winners not in needed:
+            operation = replace(operation, winners=None)
+        roots = [tensor.root for tensor in operation.writes()]
+        if any(root in needed or root.memory is not None for root in roots):
+            needed.update(tensor.root for tensor in operation.reads())
+            kept.append(operation)
+    return kept[::-1]
+
+
+def fuse(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
+    """Equivalent operations, in which the tensors of `keep` still exist."""
+    program = _Program(operations, keep)
+    for rule in (_join_store, _join_loads):
+        for position in range(len(operations)):
+            work = program.operations[position]
+            if isinstance(work, op.Pointwise) and _fusable(work.result.stage):
+                rule(program, position, work)
+    return [operation for operation in program.operations if operation]
+
+
+class _Program:
+    """Operations at fixed positions, indexed by the memory that they read and write."""
+
+    def __init__(self, operations: list[op.Operation], keep: Collection[Tensor]) -> None:
+        self.keep = {tensor.root for tensor in keep}
+        self.readers: defaultdict[Tensor, set[int]] = defaultdict(set)
+        self.writers: defaultdict[Tensor, set[int]] = defaultdict(set)
+        self.operations: list[Any] = [None] * len(operations)
+        for position, operation in enumerate(operations):
+            self.put(position, operation)
+
+    def put(self, position: int, operation: op.Operation | None) -> None:
+        for which, change in ((self.operations[position], set.discard), (operation, set.add)):
+            for tensor in which.reads() if which else ():
+                change(self.readers[tensor.root], position)
+            for tensor in which.writes() if which else ():
+                change(self.writers[tensor.root], position)
+        self.operations[position] = operation
+
+    def is_temporary(self, tensor: Tensor) -> bool:
+        """Whether it is a whole tensor, made by one operation and seen only by the program."""
+        whole = tensor.base is None and tensor.memory is None and tensor not in self.keep
+        return whole and len(self.writers[tensor]) == 1
+
+
+def _fusable(stage: op.Stage) -> bool:
+    return stage.activation in op.FUSED_ACTIVATIONS
+
+
+def _slots(stage: op.Stage) -> list[int]:
+    used = (stage.scale or stage.shift, stage.addend, stage.activation != "linear", stage.sums)
+    return [number for number, part in enumerate(used) if part]
+
+
+def _compose(first: op.Stage, second: op.Stage) -> op.Stage | None:
+    """One stage that does both, if their parts come in a stage's order."""
+    if not _fusable(first) or max(_slots(first), default=-1) >= min(_slots(second), default=4):
+        return None
+    parts = {name: part for name, part in vars(second).items() if part != getattr(PLAIN, name)}
+    return replace(first, **parts)
+
+
+def _join_store(program: _Program, position: int, work: op.Pointwise) -> None:
+    stage = work.result.stage
+    if _join_producer(program, position, work) or not stage.addend:
+        return
+    # A plain sum may join the producer of either term.
+    if stage == op.Stage(addend=op.Affine(stage.addend.tensor)):
+        swapped = op.Store(work.result.tensor, op.Stage(addend=op.Affine(work.x)))
+        _join_producer(program, position, op.Pointwise(stage.addend.tensor, swapped))
+
+
+def _join_producer(program: _Program, position: int, work: op.Pointwise) -> bool:
+    x, only_sums = work.x, work.result.tensor is None
+    if not program.is_temporary(x) or work.reads().count(x) > 1:
+        return False
+    (origin,) = program.writers[x]
+    producer = program.operations[origin]
+    store = getattr(producer, "result", None)
+    if not isinstance(store, op.Store) or store.tensor is not x:
+        return False
+    stage = _compose(store.stage, work.result.stage)
+    if stage is None or not (only_sums or program.readers[x] == {position}):
+        return False
+
+    # The joined operation runs at either one's position, if nothing is then read too early.
+    operands = (tensor.root for tensor in work.reads() if tensor is not x)
+    results = (tensor.root for tensor in producer.writes())
+    if all(writer < origin for root in operands for writer in program.writers[root]):
+        place, vacated = origin, position
+    elif all(reader >= position for root in results for reader in program.readers[root]):
+        place, vacated = position, origin
+    else:
+        return False
+    program.put(vacated, None)
+    program.put(place, replace(producer, result=op.Store(work.result.tensor or x, stage)))
+    return True
+
+
+def _join_loads(program: _Program, position: int, work: op.Pointwise) -> None:
+    y, stage = work.result.tensor, work.result.stage
+    if y is None or stage.sums or not program.is_temporary(y):
+        return
+    readers = program.readers[y]
+    # Writing y and reading it back must not be fewer trips than reading its operands each time.
+    operands = 1 + bool(stage.addend) + bool(stage.gate)
+    if operands * len(readers) > operands + 1 + len(readers):
+        return
+    rewritten = {reader: _substitute(program.operations[reader], y, work) for reader in readers}
+    if all(tensor.root is not y for reader in rewritten.values() for tensor in reader.reads()):
+        program.put(position, None)
+        for reader, operation in rewritten.items():
+            program.put(reader, operation)
+
+
+def _substitute(reader: Any, y: Tensor, work: op.Pointwise) -> Any:
+    """The reader, with `work` in place of its result y wherever it can take that."""
+    x, stage = work.x, work.result.stage
+    rescaling = op.Stage(stage.scale, stage.shift)
+
+    def operand(affine: op.Affine | None, slope_of: str = "linear") -> op.Affine | None:
+        same_slope = slope_of in op.SLOPE_FROM_OUTPUT and replace(rescaling, activation=slope_of)
+        if affine == op.Affine(y) and stage in (rescaling, same_slope):
+            return op.Affine(x, stage.scale, stage.shift)
+        if affine and affine.tensor is y and stage == PLAIN:
+            return replace(affine, tensor=x)
+        return affine
+
+    def operands(own: op.Stage) -> op.Stage:
+        if not _fusable(own):
+            return own
+        addend, partner = operand(own.addend), operand(own.partner)
+        return replace(own, addend=addend, gate=operand(own.gate, own.activation), partner=partner)
+
+    def access(part: op.Load | op.Store) -> op.Load | op.Store:
+        own = operands(part.stage)
+        both = _compose(stage, own) if isinstance(part, op.Load) and part.tensor is y else None
+        return op.Load(x, both) if both else replace(part, stage=own)
+
+    parts = {k: access(v) for k, v in vars(reader).items() if isinstance(v, op.Load | op.Store)}
+    reader = replace(reader, **parts)
+    if isinstance(reader, op.Pointwise) and reader.x is y and _fusable(reader.result.stage):
+        both = _compose(stage, reader.result.stage)
+        return replace(reader, x=x, result=replace(reader.result, stage=both)) if both else reader
+    return reader

@@ -1,0 +1,107 @@
+"""A network's structure: layers, and which feed which."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnet.errors import Error
+from nnet.layers.base import Head, Layer
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Backward, Recorder
+from nnet.operations import AddLoss
+from nnet.tensor import Shape, Tensor
+
+INPUT = -1  # the network's input, where a node's number is expected
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    layer: Layer
+    inputs: tuple[int, ...]
+    shape: Shape  # of its output, for one image
+    section: int  # Darknet's layer number; one section may make several nodes
+
+
+class Graph:
+    """Nodes in an order that they can run in. The outputs are the heads, and the last node."""
+
+    def __init__(self, input_shape: Shape, seed: int = 0) -> None:
+        self.input_shape = (1, *input_shape)
+        self.seed = seed
+        self.nodes: list[Node] = []
+
+    def add(self, layer: Layer, inputs: Sequence[int], section: int | None = None) -> int:
+        """Adds a layer, creating its parameters if it has none yet, and returns its number."""
+        number = len(self.nodes)
+        section = number if section is None else section
+        if not all(INPUT <= source < number for source in inputs):
+            raise Error(f"node {number} can only read earlier nodes, not {list(inputs)}")
+        shapes = [self.shape(source) for source in inputs]
+        shape = layer._checked_shape(*shapes)
+        if not layer._built:
+            layer._prepare(shapes, np.float32, self.seed, number)
+            if type(layer)._record is Layer._record:
+                # Layers that a user's layer holds make their parameters at their first call.
+                layer(*(np.zeros(shape, np.float32) for shape in shapes))
+        name = f"{section}.{layer.kind or type(layer).__name__}"
+        self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
+        return number
+
+    def shape(self, number: int) -> Shape:
+        return self.input_shape if number == INPUT else self.nodes[number].shape
+
+    @property
+    def heads(self) -> list[int]:
+        return [number for number, node in enumerate(self.nodes) if isinstance(node.layer, Head)]
+
+    @property
+    def outputs(self) -> list[int]:
+        return sorted({*self.heads, len(self.nodes) - 1})
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Every parameter once, under its first owner's name."""
+        names: dict[Parameter, str] = {}
+        for name, parameter in self._owned():
+            names.setdefault(parameter, name)
+        return {name: parameter for parameter, name in names.items()}
+
+    def _owned(self) -> Iterator[tuple[str, Parameter]]:
+        for node in self.nodes:
+            for name, parameter in node.layer._named_parameters():
+                yield f"{node.name}.{name}", parameter
+
+
+class Trace:
+    """A graph's forward operations, recorded, and the means to record its backward ones."""
+
+    def __init__(self, graph: Graph, recorder: Recorder, x: Tensor) -> None:
+        self.graph, self.recorder = graph, recorder
+        self.outputs = {INPUT: x}
+        self.gradients: dict[int, Tensor] = {}
+        self._backwards: list[Backward] = []
+        for number, node in enumerate(graph.nodes):
+            recorder.node = number
+            inputs = (self.outputs[source] for source in node.inputs)
+            self.outputs[number], backward = node.layer._record(recorder, *inputs)
+            self._backwards.append(backward)
+
+    def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
+        """Adds `weight` times every head's losses to the step's, and records all gradients."""
+        for number, node in reversed(list(enumerate(self.graph.nodes))):
+            self.recorder.node, self.recorder.backward = number, True
+            if isinstance(node.layer, Head):
+                x = self.outputs[node.inputs[0]]
+                losses, dx = node.layer._record_loss(self.recorder, x, targets, weight)
+                self.recorder.emit(AddLoss(losses, scalars, weight))
+                self._contribute(node.inputs[0], dx)
+            if number in self.gradients:
+                dxs = self._backwards[number](self.gradients[number])
+                for source, dx in zip(node.inputs, dxs, strict=True):
+                    self._contribute(source, dx)
+
+    def _contribute(self, number: int, gradient: Tensor) -> None:
+        """Forks sum their gradients here, so that no layer has to know of them."""
+        earlier = self.gradients.get(number)
+        self.gradients[number] = self.recorder.add(gradient, earlier) if earlier else gradient

@@ -1,0 +1,80 @@
+"""The flat buffers of parameters, gradients and optimizer state."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnet import operations as op
+from nnet.layers.parameter import Parameter
+from nnet.tensor import Array, Tensor, aligned_zeros
+
+ALIGNMENT = 16  # elements; whole vectors on every instruction set
+
+
+class Buffers:
+    """Holds every parameter in one array, so that an optimizer step is one loop."""
+
+    def __init__(self, parameters: Mapping[str, Parameter], dtype: DTypeLike) -> None:
+        self.parameters = dict(parameters)
+        self._ranges: dict[str, tuple[int, int]] = {}
+        size = 0
+        for name, parameter in sorted(parameters.items(), key=lambda item: item[1].role):
+            padded = -(-parameter._value.size // ALIGNMENT) * ALIGNMENT
+            self._ranges[name] = size, size + padded
+            size += padded
+        self.values, self.gradients, self.velocity, self.energy = (
+            aligned_zeros(size, dtype) for _ in range(4)
+        )
+        for name, parameter in parameters.items():
+            parameter._move(self.part(self.values, name), self.part(self.gradients, name))
+
+    def part(self, buffer: Array, name: str) -> Array:
+        """One parameter's part of a buffer, in the parameter's shape."""
+        start, value = self._ranges[name][0], self.parameters[name]._value
+        return buffer[start : start + value.size].reshape(value.shape)
+
+    def state(self, rule: op.UpdateRule) -> dict[str, Array]:
+        """Live views of what the optimizer remembers."""
+        moments = {"velocity": self.velocity, "energy": self.energy}
+        return {
+            f"{name}.{moment}": self.part(buffer, name)
+            for moment, buffer in list(moments.items())[: 1 if rule.method == "sgd" else 2]
+            for name, parameter in self.parameters.items()
+            if parameter.role != "statistic"
+        }
+
+    def update(
+        self,
+        rule: op.UpdateRule,
+        contributions: Mapping[Parameter, int],
+        counters: Tensor,
+        scalars: Tensor,
+    ) -> op.Update:
+        """The step for those parameters that received contributions, counted over the batch."""
+        segments: list[op.Segment] = []
+        for name, (start, stop) in self._ranges.items():
+            parameter = self.parameters[name]
+            if parameter not in contributions:
+                continue
+            if parameter.role == "statistic":
+                segment = op.Segment(start, stop, observations=contributions[parameter])
+            else:
+                # Darknet's Adam, like PyTorch's, decays biases and scales too.
+                decays = parameter.role == "weight" or rule.method == "adam"
+                segment = op.Segment(start, stop, rule.decay if decays else 0.0)
+            if segments and segments[-1].stop == start and segments[-1][2:] == segment[2:]:
+                segment = segment._replace(start=segments.pop().start)
+            segments.append(segment)
+        values, gradients, velocity, energy = map(
+            Tensor.of, (self.values, self.gradients, self.velocity, self.energy)
+        )
+        return op.Update(
+            values, gradients, velocity, energy, tuple(segments), rule, counters, scalars
+        )
+
+    def are_finite(self) -> bool:
+        # The extremes carry any NaN or infinity, and need no array of flags.
+        return not self.values.size or bool(
+            np.isfinite([self.values.min(), self.values.max()]).all()
+        )

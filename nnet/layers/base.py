@@ -1,0 +1,200 @@
+"""The contract of a layer, and how one runs on its own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnet import operations as op
+from nnet import random
+from nnet.errors import Error
+from nnet.layers.alone import differentiate
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Array, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a user's layer sees: the array module, the mode, and this step's random numbers."""
+
+    xp: ModuleType
+    training: bool
+    rng: np.random.Generator
+
+
+class Layer:
+    """A layer keeps settings and parameters, and nothing about the arrays that pass through it.
+
+    Shapes start with the number of images and end with the channels. A subclass stores each of its
+    constructor's arguments under the argument's name. It defines `forward` and `backward` on
+    arrays or, as the built-in layers do, `_record`.
+    """
+
+    kind: ClassVar[str | None] = None
+    _backward_reads_output: ClassVar[bool] = False
+
+    def __init__(self, seed: int = 0) -> None:
+        self.parameters: dict[str, Parameter] = {}
+        self._seed = random.check_seed(seed)
+        self._built = False
+        self._calls = 0  # made alone in training mode; each draws new random numbers
+
+    # The open signatures let each subclass name as many inputs as it takes.
+
+    def output_shape(self, *shapes: Any, **_: Any) -> Shape:
+        """The output's shape for inputs of these shapes. Raises Error if they do not suit."""
+        return tuple(shapes[0])
+
+    def build(self, rng: np.random.Generator, *shapes: Any, **_: Any) -> None:
+        """Creates the parameters. It is called once."""
+
+    def forward(self, ctx: Context, *inputs: Any, **_: Any) -> tuple[Array, Any]:
+        """Returns the output, and whatever `backward` needs."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    def backward(self, ctx: Context, saved: Any, dy: Array, /) -> Array | tuple[Array, ...]:
+        """Adds to the parameters' gradients, and returns that of each input."""
+        raise NotImplementedError(f"{type(self).__name__} does not define backward")
+
+    def __call__(self, *inputs: ArrayLike) -> Array:
+        """The output, in inference mode."""
+        return self.vjp(*inputs, training=False)[0]
+
+    def vjp(
+        self, *inputs: ArrayLike, training: bool = True
+    ) -> tuple[Array, Callable[[ArrayLike], Any]]:
+        """The output, and a function from its gradient to the input's, or to a tuple of them.
+
+        That function also adds into each parameter's `grad`. Float64 runs on the reference code,
+        and anything else as float32 on the kernels.
+        """
+        return differentiate(self, inputs, training)
+
+    def zero_grad(self) -> None:
+        for _, parameter in self._named_parameters():
+            parameter.zero_grad()
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        changed = {k: v for k, v in self._settings().items() if v != defaults[k].default}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
+
+    def _settings(self) -> dict[str, Any]:
+        names = inspect.signature(type(self)).parameters
+        return {
+            name: getattr(self, name) for name in names if name != "seed" and name in vars(self)
+        }
+
+    def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """Its own, then those of the layers that it holds as attributes."""
+        yield from self.parameters.items()
+        for attribute, part in vars(self).items():
+            if isinstance(part, Layer):
+                for name, parameter in part._named_parameters():
+                    yield f"{attribute}.{name}", parameter
+
+    def _checked_shape(self, *shapes: Shape) -> Shape:
+        """`output_shape`, after the checks that all layers share."""
+        for shape in shapes:
+            if len(shape) < 2 or 0 in shape[1:]:
+                raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
+        try:
+            inspect.signature(self.output_shape).bind(shapes[0], *shapes[1:])
+            inspect.signature(self._record).bind(None, *shapes)
+        except (TypeError, IndexError):
+            raise Error(f"{type(self).__name__} cannot take {len(shapes)} inputs") from None
+        return tuple(self.output_shape(*shapes))
+
+    def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
+        if not self._built:
+            self.build(random.generator(random.Stream.WEIGHTS, *key), *shapes)
+            self._built = True
+            for parameter in self.parameters.values():
+                parameter._cast(dtype)
+
+    def _record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
+        """Records the forward operations, and returns a function that records the backward ones."""
+        training, stream, name = recorder.training, recorder.node, type(self).__name__
+        state: list[Any] = []
+
+        def forward(counters: Array, *arrays: Array) -> None:
+            *xs, y = arrays
+            seed, step, position = counters.tolist()
+            rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
+            context = Context(np, training, rng)
+            output, saved = self.forward(context, *(_read_only(x) for x in xs))
+            y[...] = _shaped(output, y.shape, f"{name}.forward")
+            state[:] = context, saved
+
+        shape = self.output_shape(*(x.shape for x in inputs))
+        y = recorder.call(forward, [recorder.counters, *inputs], shape)
+
+        def record_backward(dy: Tensor) -> tuple[Tensor, ...]:
+            gradients = [recorder.gradient(p) for _, p in self._named_parameters()]
+            dxs = tuple(recorder.tensor(x.shape) for x in inputs)
+
+            def backward(*_: Array) -> None:
+                for gradient, accumulate in gradients:
+                    if not accumulate:
+                        gradient.array[...] = 0
+                found = self.backward(state[0], state[1], _read_only(dy.array))
+                for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
+                    dx.array[...] = _shaped(array, dx.shape, f"{name}.backward")
+
+            # What forward saved may be a view of an input, which must therefore still be there.
+            results = (*dxs, *(gradient for gradient, _ in gradients))
+            recorder.emit(op.Call(backward, (dy, y, *inputs), results))
+            return dxs
+
+        return y, record_backward
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _shaped(array: Any, shape: Shape, source: str) -> Any:
+    if np.shape(array) != shape:
+        raise Error(f"{source} returned shape {np.shape(array)}, where {shape} was expected")
+    return array
+
+
+class Head(Layer):
+    """A layer that gives a network an output and a loss."""
+
+    def _record_loss(
+        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """The loss of each image, and `weight` times the gradient that trains x."""
+        raise NotImplementedError
+
+    def _losses(self, outputs: Array, targets: Array) -> Array:
+        """The loss of each image, from the head's outputs."""
+        raise NotImplementedError
+
+
+KINDS: dict[str, type[Layer]] = {}
+
+LayerType = TypeVar("LayerType", bound=type[Layer])
+
+
+def register(kind: str) -> Callable[[LayerType], LayerType]:
+    """Makes a layer class the cfg section [kind], whose keys are the constructor's arguments."""
+
+    def enter(layer_type: LayerType) -> LayerType:
+        if kind in KINDS and KINDS[kind].__module__.startswith("nnet."):
+            raise Error(f"[{kind}] is one of nnet's own layers; register yours under another name")
+        KINDS[kind] = layer_type
+        layer_type.kind = kind
+        return layer_type
+
+    return enter

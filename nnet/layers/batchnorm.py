@@ -1,0 +1,64 @@
+"""Batch normalisation."""
+
+import numpy as np
+
+from nnet import operations as op
+from nnet.layers import checks
+from nnet.layers.base import Layer, register
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Shape, Tensor
+
+
+@register("batchnorm")
+class BatchNorm(Layer):
+    """scale * (x - mean) / sqrt(variance + 1e-5) + bias, for each channel.
+
+    Training uses the batch's mean and variance, and moves the running ones a tenth of the way
+    toward them. Inference uses the running ones.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def output_shape(self, shape: Shape) -> Shape:
+        checks.built_for(self.parameters.get("scale"), 0, shape[-1], "channels")
+        return shape
+
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        zeros = np.zeros(shape[-1], np.float32)
+        self.parameters["scale"] = Parameter(zeros + 1, "bias")
+        self.parameters["bias"] = Parameter(zeros, "bias")
+        self.parameters["mean"] = Parameter(zeros, "statistic")
+        self.parameters["variance"] = Parameter(zeros + 1, "statistic")
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        gain, bias = self.parameters["scale"], self.parameters["bias"]
+        running = self.parameters["mean"], self.parameters["variance"]
+        count, training = x.size // x.shape[-1], recorder.training
+
+        def vectors(number: int) -> list[Tensor]:
+            return [recorder.tensor(x.shape[-1:]) for _ in range(number)]
+
+        def gradients(first: Parameter, second: Parameter) -> tuple[Tensor, Tensor, bool]:
+            return recorder.gradient(first)[0], *recorder.gradient(second)
+
+        mean, variance = vectors(2) if training else map(recorder.value, running)
+        if training:
+            sums = recorder.channel_sums(x)
+            recorder.emit(op.Moments(sums, count, mean, variance, *gradients(*running)))
+        norm = op.Normalizer(*vectors(4))
+        recorder.emit(
+            op.Normalize(recorder.value(gain), recorder.value(bias), mean, variance, norm)
+        )
+
+        def backward(dy: Tensor) -> tuple[Tensor]:
+            sums = recorder.channel_sums(dy, op.Affine(x, shift=norm.minus_mean))
+            x_scale, x_shift = vectors(2)
+            recorder.emit(
+                op.NormalizeGradient(sums, count, norm, x_scale, x_shift, *gradients(gain, bias))
+            )
+            through_statistics = op.Affine(x, x_scale, x_shift) if training else None
+            return (recorder.pointwise(dy, op.Stage(norm.scale, addend=through_statistics)),)
+
+        return recorder.pointwise(x, op.Stage(norm.scale, norm.shift)), backward

@@ -1,0 +1,42 @@
+"""Checks on layers' settings and input shapes."""
+
+import numpy as np
+
+from nnet.errors import Error
+from nnet.layers.parameter import Parameter
+from nnet.operations import Pair, image_shape
+from nnet.tensor import Shape
+
+
+def whole(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def pair(name: str, value: int | Pair, least: int = 1) -> Pair:
+    """One number for both directions, or (vertical, horizontal)."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return whole(name, value[0], least), whole(name, value[1], least)
+    return (whole(name, value, least),) * 2
+
+
+def tidy(value: Pair) -> int | Pair:
+    return value[0] if value[0] == value[1] else value
+
+
+def images(shape: Shape) -> Shape:
+    if len(shape) not in (2, 4):
+        raise Error(f"expected an input of shape (images, height, width, channels), not {shape}")
+    return image_shape(shape)
+
+
+def dimensions(shape: Shape) -> str:
+    """One image's shape, as messages and tables show it."""
+    return "x".join(map(str, shape[1:]))
+
+
+def built_for(parameter: Parameter | None, axis: int, count: int, what: str) -> None:
+    """Checks that an input has as many channels or values as the parameters were made for."""
+    if parameter is not None and parameter.shape[axis] != count:
+        raise Error(f"the layer was built for {parameter.shape[axis]} {what}, not {count}")

@@ -1,0 +1,136 @@
+"""Convolutional and connected layers."""
+
+import math
+
+import numpy as np
+
+from nnet import operations as op
+from nnet.errors import Error
+from nnet.layers import checks
+from nnet.layers.base import Layer, register
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Backward, Recorder
+from nnet.operations import Pair
+from nnet.tensor import Shape, Tensor
+
+
+class Filtering(Layer):
+    """Filters, and perhaps a bias."""
+
+    bias: bool
+
+    def _create(self, rng: "np.random.Generator", shape: Shape) -> None:
+        limit = math.sqrt(2 / math.prod(shape[:-1]))
+        weight = rng.random(shape, np.float32)
+        weight -= 0.5
+        weight *= 2 * limit
+        self.parameters["weight"] = Parameter(weight)
+        if self.bias:
+            self.parameters["bias"] = Parameter(np.zeros(shape[-1], np.float32), "bias")
+
+    def _filter(
+        self, recorder: Recorder, x: Tensor, shape: Shape, window: op.Window, groups: int
+    ) -> tuple[Tensor, Backward]:
+        weight, bias = self.parameters["weight"], self.parameters.get("bias")
+        filter_shape = (*window.size, *weight.shape[-2:])
+        filters = recorder.value(weight).reshape(*filter_shape)
+        y = recorder.tensor(shape)
+        stage = op.Stage(shift=recorder.value(bias) if bias else None)
+        recorder.emit(op.Convolve(op.Load(x), filters, op.Store(y, stage), window, groups))
+
+        def backward(dy: Tensor) -> tuple[Tensor]:
+            if bias:
+                recorder.emit(op.BiasGradient(recorder.channel_sums(dy), *recorder.gradient(bias)))
+            gradient, accumulate = recorder.gradient(weight)
+            dw, dx = gradient.reshape(*filter_shape), recorder.tensor(x.shape)
+            recorder.emit(
+                op.FilterGradient(op.Load(x), op.Load(dy), dw, window, groups, accumulate)
+            )
+            recorder.emit(op.InputGradient(op.Load(dy), filters, op.Store(dx), window, groups))
+            return (dx,)
+
+        return y, backward
+
+
+@register("convolutional")
+class Conv(Filtering):
+    """Cross-correlation from (N, H, W, C) to (N, H', W', filters), with no activation.
+
+    `size`, `stride`, `padding` (zeros on each side) and `dilation` are a number or a (vertical,
+    horizontal) pair. The weight's shape is (size, size, C / groups, filters).
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        size: int | Pair = 1,
+        stride: int | Pair = 1,
+        padding: int | Pair = 0,
+        dilation: int | Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        self.filters = checks.whole("filters", filters)
+        self.groups = checks.whole("groups", groups)
+        self.bias = bool(bias)
+        self._window = op.Window(
+            checks.pair("size", size),
+            checks.pair("stride", stride),
+            checks.pair("padding", padding, least=0),
+            checks.pair("dilation", dilation),
+        )
+        self.size, self.stride, self.padding, self.dilation = map(
+            checks.tidy, vars(self._window).values()
+        )
+        if filters % groups:
+            raise Error(f"groups={groups} must divide filters={filters}")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        images, *sides, channels = checks.images(shape)
+        if channels % self.groups:
+            raise Error(f"groups={self.groups} must divide the input's {channels} channels")
+        what = "channels in a group" if self.groups > 1 else "channels"
+        checks.built_for(self.parameters.get("weight"), 2, channels // self.groups, what)
+        window = self._window
+        spans = [(k - 1) * d + 1 for k, d in zip(window.size, window.dilation, strict=True)]
+        room = [n + 2 * p - span for n, p, span in zip(sides, window.padding, spans, strict=True)]
+        if min(room) < 0:
+            raise Error(
+                f"a {spans[0]}x{spans[1]} filter does not fit the {sides[0]}x{sides[1]} input; "
+                "add padding, or use a smaller size or a larger input"
+            )
+        height, width = (n // stride + 1 for n, stride in zip(room, window.stride, strict=True))
+        return images, height, width, self.filters
+
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        self._create(rng, (*self._window.size, shape[-1] // self.groups, self.filters))
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        return self._filter(recorder, x, self.output_shape(x.shape), self._window, self.groups)
+
+
+@register("connected")
+class Connected(Filtering):
+    """A dense layer from (N, ...) to (N, outputs), with no activation.
+
+    The weight's shape is (inputs, outputs), with an image's inputs in (H, W, C) order.
+    """
+
+    def __init__(self, outputs: int, bias: bool = True, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.outputs = checks.whole("outputs", outputs)
+        self.bias = bool(bias)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        checks.built_for(self.parameters.get("weight"), 0, math.prod(shape[1:]), "inputs")
+        return shape[0], self.outputs
+
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        self._create(rng, (math.prod(shape[1:]), self.outputs))
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+        y, backward = self._filter(recorder, flat, self.output_shape(x.shape), op.Window((1, 1)), 1)
+        return y, lambda dy: (backward(dy)[0].reshape(*x.shape),)

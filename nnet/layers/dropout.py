@@ -1,0 +1,30 @@
+"""Dropout."""
+
+from nnet import operations as op
+from nnet.errors import Error
+from nnet.layers.base import Layer, register
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Tensor
+
+
+@register("dropout")
+class Dropout(Layer):
+    """In training, zeroes each element with this probability and scales up the others."""
+
+    def __init__(self, probability: float = 0.2, seed: int = 0) -> None:
+        super().__init__(seed)
+        if not 0 <= probability < 1:
+            raise Error(f"probability must be at least 0 and below 1, not {probability}")
+        self.probability = float(probability)
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        active, stream = recorder.training and self.probability > 0, recorder.node
+
+        def drop(v: Tensor) -> Tensor:
+            if not active:
+                return v
+            result = recorder.tensor(v.shape)
+            recorder.emit(op.Dropout(v, result, self.probability, recorder.counters, stream))
+            return result
+
+        return drop(x), lambda dy: (drop(dy),)

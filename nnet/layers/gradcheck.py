@@ -1,0 +1,62 @@
+"""Checks a layer's backward pass against finite differences."""
+
+import copy
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnet import random
+from nnet.errors import Error
+from nnet.layers.base import Layer
+from nnet.tensor import Array
+
+STEP = 1e-6
+MOST_PROBES = 64  # elements of each array
+
+
+def gradcheck(
+    layer: Layer, *inputs: ArrayLike, training: bool = True, tolerance: float = 1e-5
+) -> None:
+    """Raises Error where backward disagrees with central differences, in float64.
+
+    It probes some elements of each input and parameter, on a copy of the layer. At a kink, where
+    the slopes on the two sides differ, any gradient between them passes.
+    """
+    xs = [np.array(x, np.float64) for x in inputs]
+    layer = copy.deepcopy(layer)
+    rng = random.generator(0)
+    dy = rng.standard_normal(layer(*xs).shape)
+    for _, parameter in layer._named_parameters():
+        parameter._cast(np.float64)
+    layer.zero_grad()
+
+    def objective() -> float:
+        # Each copy draws the same random numbers, and starts from the same statistics.
+        return float(np.sum(copy.deepcopy(layer).vjp(*xs, training=training)[0] * dy))
+
+    differentiated = copy.deepcopy(layer)
+    dxs = differentiated.vjp(*xs, training=training)[1](dy)
+    probes: list[tuple[str, Array, Array]] = [
+        (f"input {number}", x, dx)
+        for number, (x, dx) in enumerate(zip(xs, dxs if len(xs) > 1 else [dxs], strict=True))
+    ]
+    gradients = dict(differentiated._named_parameters())
+    for name, parameter in layer._named_parameters():
+        if parameter.role != "statistic":
+            probes.append((f"parameter '{name}'", parameter.value, gradients[name].grad))
+
+    centre = objective()
+    for name, array, gradient in probes:
+        for flat_index in rng.permutation(array.size)[:MOST_PROBES]:
+            index = tuple(map(int, np.unravel_index(flat_index, array.shape)))
+            original, slopes = array[index], []
+            for step in (-STEP, STEP):
+                array[index] = original + step
+                slopes.append((objective() - centre) / step)
+            array[index] = original
+            margin = tolerance * max(1, *map(abs, slopes))
+            if not min(slopes) - margin <= gradient[index] <= max(slopes) + margin:
+                raise Error(
+                    f"{layer!r}: backward gives {gradient[index]:.6g} for {name} at {index}, "
+                    f"but finite differences give {np.mean(slopes):.6g}"
+                )

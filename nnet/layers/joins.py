@@ -1,0 +1,127 @@
+"""Layers that join branches."""
+
+from functools import partial
+
+from nnet import operations as op
+from nnet.errors import Error
+from nnet.layers import checks
+from nnet.layers.base import Layer, register
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Array, Shape, Tensor
+
+Region = tuple[slice, ...]
+
+
+def _paste(source: Region, target: Region, x: Array, result: Array) -> None:
+    result[...] = 0
+    result.reshape(op.image_shape(result.shape))[target] = x.reshape(op.image_shape(x.shape))[
+        source
+    ]
+
+
+@register("route")
+class Route(Layer):
+    """Joins its inputs' channels. With `groups`, it takes only slice `group_id` of each input."""
+
+    def __init__(self, groups: int = 1, group_id: int = 0) -> None:
+        super().__init__()
+        self.groups = checks.whole("groups", groups)
+        self.group_id = checks.whole("group_id", group_id, least=0)
+        if group_id >= groups:
+            raise Error(f"group_id={group_id} must be below groups={groups}")
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len({checks.images(shape)[:3] for shape in shapes}) > 1:
+            sizes = " and ".join(map(checks.dimensions, shapes))
+            raise Error(f"cannot join {sizes}: their numbers, heights and widths must be equal")
+        for shape in shapes:
+            if shape[-1] % self.groups:
+                raise Error(f"groups={self.groups} must divide the input's {shape[-1]} channels")
+        return *shapes[0][:-1], sum(shape[-1] // self.groups for shape in shapes)
+
+    def _record(self, recorder: Recorder, *inputs: Tensor) -> tuple[Tensor, Backward]:
+        if len(inputs) == self.groups == 1:
+            return inputs[0], lambda dy: (dy,)
+        y = recorder.tensor(self.output_shape(*(x.shape for x in inputs)))
+        places, start = [], 0
+        for x in inputs:
+            count = x.shape[-1] // self.groups
+            taken, given = (
+                (self.group_id * count, (self.group_id + 1) * count),
+                (start, start + count),
+            )
+            part = x.reshape(*y.shape[:-1], x.shape[-1])
+            part = part.channels(*taken) if self.groups > 1 else part
+            recorder.emit(op.Pointwise(part, op.Store(y.channels(*given))))
+            places.append((x.shape, taken, given))
+            start += count
+
+        def gradient(dy: Tensor, shape: Shape, taken: op.Pair, given: op.Pair) -> Tensor:
+            if self.groups == 1:
+                return recorder.pointwise(dy.channels(*given), op.Stage()).reshape(*shape)
+            pixels = (slice(None),) * 3
+            paste = partial(_paste, (*pixels, slice(*given)), (*pixels, slice(*taken)))
+            return recorder.call(paste, [dy], shape)
+
+        return y, lambda dy: tuple(gradient(dy, *place) for place in places)
+
+
+@register("shortcut")
+class Shortcut(Layer):
+    """alpha * x + beta * each other input, in the shape of x, with no activation.
+
+    Unequal shapes follow pjreddie's Darknet: only the channels that both have are added, the larger
+    map takes part with every few pixels, and alpha scales only what receives something.
+    """
+
+    def __init__(self, alpha: float = 1.0, beta: float = 1.0) -> None:
+        super().__init__()
+        self.alpha, self.beta = float(alpha), float(beta)
+
+    def output_shape(self, shape: Shape, other: Shape, *others: Shape) -> Shape:
+        for source in (other, *others):
+            _overlap(shape, source)
+        if self.alpha != 1 and others and any(source != shape for source in (other, *others)):
+            raise Error("alpha needs a single source, or sources of the input's shape")
+        return shape
+
+    def _record(self, recorder: Recorder, x: Tensor, *others: Tensor) -> tuple[Tensor, Backward]:
+        def move(v: Tensor, shape: Shape) -> Tensor:
+            """The part of v that meets a tensor of this shape, in that shape. Its own transpose."""
+            if v.shape == shape:
+                return v
+            return recorder.call(partial(_paste, *_overlap(v.shape, shape)), [v], shape)
+
+        def weighted(v: Tensor) -> Tensor:
+            if self.alpha == 1 or others[0].shape == x.shape:
+                return recorder.scaled(v, self.alpha)
+            receiving = move(move(v, others[0].shape), x.shape)
+            return recorder.add(v, recorder.scaled(receiving, self.alpha - 1))
+
+        def backward(dy: Tensor) -> tuple[Tensor, ...]:
+            shared = recorder.scaled(dy, self.beta)
+            return weighted(dy), *(move(shared, other.shape) for other in others)
+
+        y = weighted(x)
+        for other in others:
+            y = recorder.add(y, recorder.scaled(move(other, x.shape), self.beta))
+        return y, backward
+
+
+def _overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
+    """The parts of two tensors that a shortcut pairs up."""
+    if first == second:
+        return (), ()
+    a, b = checks.images(first), checks.images(second)
+    steps = [(max(1, p[1] // q[1]), max(1, p[2] // q[2])) for p, q in ((a, b), (b, a))]
+    if a[0] != b[0] or any(down != across for down, across in steps):
+        raise Error(
+            f"cannot add {checks.dimensions(second)} to {checks.dimensions(first)}: they need "
+            "equally many images, and the same ratio of heights as of widths"
+        )
+    _, height, width, channels = map(min, a, b)
+    one, other = (
+        (slice(None), slice(0, height * step, step), slice(0, width * step, step), slice(channels))
+        for step, _ in steps
+    )
+    return one, other

@@ -1,0 +1,68 @@
+"""A layer's learned arrays."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnet.errors import Error
+from nnet.tensor import Array, Shape
+
+Role = Literal["weight", "bias", "statistic"]
+
+
+class Parameter:
+    """An array and its gradient. `value` and `grad` are live: changing them changes the layer.
+
+    Weight decay applies to the role "weight" and not to "bias". A "statistic" is not trained but
+    follows what its layer observes.
+    """
+
+    def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
+        array = np.asarray(value)
+        self._value = np.array(array, array.dtype if array.dtype.kind == "f" else "f4", order="C")
+        self._grad = np.zeros(array.shape, self._value.dtype)
+        self.role = role
+        # Whether someone outside the engine may change the value at any time.
+        self._lent = False
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def value(self) -> Array:
+        self._lent = True
+        return self._value
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        self._assign(self.value, value)
+
+    @property
+    def grad(self) -> Array:
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: ArrayLike) -> None:
+        self._assign(self._grad, grad)
+
+    def zero_grad(self) -> None:
+        self._grad[...] = 0
+
+    def __repr__(self) -> str:
+        return f"Parameter(shape={self.shape}, dtype={self._value.dtype}, role={self.role!r})"
+
+    def _assign(self, array: Array, value: ArrayLike) -> None:
+        if np.ndim(value) and np.shape(value) != self.shape:
+            raise Error(f"expected an array of shape {self.shape}, not {np.shape(value)}")
+        array[...] = value
+
+    def _cast(self, dtype: DTypeLike) -> None:
+        if self._value.dtype != dtype:
+            self._value, self._grad = self._value.astype(dtype), self._grad.astype(dtype)
+
+    def _move(self, value: Array, grad: Array) -> None:
+        """Moves into parts of a network's flat buffers."""
+        value[...] = self._value
+        self._value, self._grad = value, grad

@@ -1,0 +1,77 @@
+"""What a layer sees while it is asked for its operations."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnet import operations as op
+from nnet.layers.parameter import Parameter
+from nnet.tensor import Shape, Tensor
+
+# From the gradient of a layer's output to those of its inputs.
+Backward = Callable[[Tensor], tuple[Tensor, ...]]
+
+
+class Recorder:
+    """Collects operations. A layer records everything that it could compute; the engine drops
+    what nobody needs, such as the gradient of a network's input.
+
+    With `accumulate`, gradients add to what the parameters hold. Otherwise the first one replaces
+    it, which saves clearing them.
+    """
+
+    def __init__(
+        self, counters: Tensor, dtype: DTypeLike, training: bool, accumulate: bool = False
+    ) -> None:
+        self.counters = counters
+        self.dtype = np.dtype(dtype)
+        self.training = training
+        self.accumulate = accumulate
+        self.node = 0  # the layer's number, which keeps its random numbers apart from others'
+        self.backward = False
+        self.operations: list[op.Operation] = []
+        self.contributions: dict[Parameter, int] = {}
+
+    def emit(self, operation: op.Operation) -> None:
+        self.operations.append(replace(operation, origin=(self.node, self.backward)))
+
+    def tensor(self, shape: Shape, dtype: DTypeLike | None = None) -> Tensor:
+        return Tensor(shape, self.dtype if dtype is None else dtype)
+
+    def constant(self, value: float, channels: int) -> Tensor:
+        return Tensor.of(np.full(channels, value, self.dtype))
+
+    def value(self, parameter: Parameter) -> Tensor:
+        return Tensor.of(parameter._value)
+
+    def gradient(self, parameter: Parameter) -> tuple[Tensor, bool]:
+        """Where a contribution to the gradient goes, and whether it must add to what is there."""
+        earlier = self.contributions.get(parameter, 0)
+        self.contributions[parameter] = earlier + 1
+        return Tensor.of(parameter._grad), self.accumulate or earlier > 0
+
+    def pointwise(self, x: Tensor, stage: op.Stage) -> Tensor:
+        y = self.tensor(x.shape)
+        self.emit(op.Pointwise(x, op.Store(y, stage)))
+        return y
+
+    def scaled(self, x: Tensor, factor: float) -> Tensor:
+        if factor == 1:
+            return x
+        return self.pointwise(x, op.Stage(scale=self.constant(factor, x.shape[-1])))
+
+    def add(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.pointwise(a, op.Stage(addend=op.Affine(b)))
+
+    def channel_sums(self, x: Tensor, partner: op.Affine | None = None) -> Tensor:
+        sums = self.tensor((2, x.shape[-1]), np.float64)
+        self.emit(op.Pointwise(x, op.Store(None, op.Stage(sums=sums, partner=partner))))
+        return sums
+
+    def call(self, function: Callable[..., object], inputs: list[Tensor], shape: Shape) -> Tensor:
+        """Records function(*input arrays, result array)."""
+        result = self.tensor(shape)
+        self.emit(op.Call(function, tuple(inputs), (result,)))
+        return result
