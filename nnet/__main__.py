@@ -1,0 +1,3 @@
+from nnet.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""The command line: arguments, progress, and all printing."""
+
+import sys
+import warnings
+
+import typer
+
+from nnet.cli import inspect, predict, train
+from nnet.cli.console import say
+from nnet.errors import Error, InputWarning, TrainingError
+
+app = typer.Typer(
+    help="Train convolutional networks on a CPU, from Darknet-style cfg files.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    train.train,
+    predict.valid,
+    predict.predict,
+    inspect.init,
+    inspect.export,
+    inspect.bench,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings(action="always", category=InputWarning):
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            app(arguments, prog_name="nnet")
+        except Error as error:
+            say(f"error: {error}")
+            sys.exit(1 if isinstance(error, TrainingError) else 2)
+        except MemoryError as error:
+            say(f"error: out of memory ({error}); use more subdivisions or a smaller network")
+            sys.exit(1)

@@ -1,0 +1,130 @@
+"""The commands that look into a network or write it out: init, export and bench."""
+
+from collections import defaultdict
+from typing import Annotated, Any
+
+from typer import Option
+
+from nnet.backends import Cpu
+from nnet.cli import options
+from nnet.cli.console import say, table
+from nnet.data import open_data
+from nnet.errors import printable
+from nnet.report.profile import (
+    Timing,
+    peak_flops,
+    profile_inference,
+    profile_training,
+    random_batch,
+)
+from nnet.report.summary import layer_rows, moments
+from nnet.tasks.classify import encode_targets
+from nnet.training.run_folder import json_line
+from nnet.training.validation import check_source, loader_for
+
+MOST_INSPECTED = 32  # images; every layer's output and gradient is kept at once
+
+
+def init(
+    model: options.Model,
+    data: options.Data = None,
+    weights: options.Weights = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Print the mean and variance of each layer's output and gradient on one batch."""
+    network = options.open_model(model, weights, settings, imports, None, seed, threads, device)
+    images = min(MOST_INSPECTED, -(-network._recipe.batch // network._recipe.subdivisions))
+    location = data or network._record.data or network._cfg_data
+    if location is None:
+        x, labels = random_batch(network, images)
+    else:
+        dataset = open_data(location, network.names)
+        source = dataset.train or dataset.valid or ()
+        check_source(network, source)
+        batch = next(iter(loader_for(network, source, images, seed=seed, workers=0)))
+        x, labels = batch.images, batch.targets
+    say(f"{images} images of {printable(location or 'noise')}, in training mode")
+    targets = None
+    if network._graph.heads:
+        network._check_trainable()
+        targets = encode_targets(labels, images, network._classes)
+    signals = network._executor.inspect(x, targets)
+    cells = []
+    for row in layer_rows(network._graph):
+        pairs = [moments(array) for array in signals[row.last_node]]
+        figures = [f"{pair[i]:.3e}" if pair else "n/a" for pair in pairs for i in (0, 1)]
+        cells.append((row.number, row.kind, row.output, *figures))
+    header = "", "layer", "output", "mean", "variance", "gradient mean", "gradient variance"
+    print(table("><>>>>>", header, cells))
+
+
+def export(
+    model: options.Model,
+    to: Annotated[str, Option(metavar="FILE", help="A .weights, .cfg or .safetensors file.")],
+    weights: options.Weights = None,
+    names: options.Names = None,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Write a model in the format that the file's suffix names."""
+    options.open_model(model, weights, settings, imports, names, seed).save(to)
+    print(f"wrote {printable(to)}")
+
+
+def bench(
+    model: options.Model,
+    inference: Annotated[bool, Option("--inference", help="Time predicting one image.")] = False,
+    json: options.Json = False,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Time each layer and pass of a training step, and name the kernel that ran."""
+    network = options.open_model(model, None, settings, imports, None, 0, threads, device)
+    backend = network._executor.backend
+    assert isinstance(backend, Cpu)
+    peak = peak_flops(backend)
+    say(f"{backend.describe()}, peak {peak / 1e9:.0f} GFLOP/s")
+    profile = (profile_inference if inference else profile_training)(network)
+
+    def rates(seconds: float, flops: int) -> dict[str, Any]:
+        speed = flops / seconds
+        return {"ms": seconds * 1e3, "gflops": speed / 1e9, "share_of_peak": speed / peak}
+
+    # Subdivisions repeat each operation, and batch norm has several small ones: add them up.
+    groups: defaultdict[tuple[Any, ...], list[Timing]] = defaultdict(list)
+    for timing in profile.timings:
+        groups[timing.layer, timing.kind, timing.direction, timing.kernel].append(timing)
+    rows = [
+        dict(zip(("layer", "kind", "pass", "kernel"), key, strict=True))
+        | {"tasks": max(timing.tasks for timing in group)}
+        | rates(sum(timing.seconds for timing in group), sum(timing.flops for timing in group))
+        for key, group in groups.items()
+    ]
+    total = rates(profile.seconds, profile.flops)
+    if json:
+        print(
+            json_line(
+                {"device": backend.describe(), "peak_gflops": peak / 1e9, **total, "layers": rows}
+            )
+        )
+        return
+
+    def figures(row: dict[str, Any]) -> tuple[str, ...]:
+        speed = (
+            (f"{row['gflops']:.0f}", f"{row['share_of_peak']:.0%}") if row["gflops"] else ("", "")
+        )
+        return f"{row['ms']:.3f}", *speed
+
+    cells = [
+        (*("" if cell is None else cell for cell in list(row.values())[:5]), *figures(row))
+        for row in rows
+    ]
+    header = "", "layer", "pass", "kernel", "tasks", "ms", "GFLOP/s", "of peak"
+    print(table("><<<>>>>", header, [*cells, ("", "total", "", "", "", *figures(total))]))

@@ -1,0 +1,134 @@
+"""The commands that use a trained network: valid and predict."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nnet.cli import options
+from nnet.cli.console import say, scores
+from nnet.data import open_data
+from nnet.data.sources.folders import image_files
+from nnet.errors import Error, file_errors, printable
+from nnet.files import beside, read_text
+from nnet.network import Network
+from nnet.training.run_folder import json_line
+from nnet.training.validation import validate
+
+FILES_AT_ONCE = 256  # results appear in groups of so many
+
+
+class Split(StrEnum):
+    valid = "valid"
+    test = "test"
+    train = "train"
+
+
+def valid(
+    models: Annotated[
+        list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
+    ],
+    data: options.Data = None,
+    split: Annotated[Split, Option(help="Which images to score.")] = Split.valid,
+    json: options.Json = False,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Score models, by default on the data that the first was trained on."""
+    networks = [
+        options.open_model(model, weights, settings, imports, names, 0, threads, device)
+        for model in models
+    ]
+    for model, network in zip(models, networks, strict=True):
+        _warn_if_untrained(network, weights)
+        if network.names and networks[0].names and network.names != networks[0].names:
+            raise Error(f"{printable(model)}: its classes are not those of {printable(models[0])}")
+    location = data or networks[0]._record.data or networks[0]._cfg_data
+    if location is None:
+        raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
+    dataset = open_data(location, networks[0].names)
+    source, how = getattr(dataset, split), dataset.validation
+    trained_on = [network._record.data or _location(network) for network in networks]
+    if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
+        # These models have seen none of this data, so none need be held out.
+        source, how = dataset.unsplit, "all images, as it has no splits"
+    if not source:
+        raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
+    say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
+
+    results = validate(networks, source)
+    if json:
+        each = [
+            {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)
+        ]
+        print(json_line(results[-1] | ({"models": each} if len(models) > 1 else {})))
+    else:
+        for label, metrics in zip([*map(printable, models), "ensemble"], results, strict=False):
+            print(f"{label}: {metrics['images']} images  {scores(metrics)}")
+
+
+def predict(
+    model: options.Model,
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Images, folders, or .txt lists.")
+    ],
+    top: Annotated[int, Option(min=1, metavar="K", help="How many classes to show.")] = 5,
+    json: options.Json = False,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Print the likeliest classes of images."""
+    network = options.open_model(model, weights, settings, imports, names, 0, threads, device)
+    _warn_if_untrained(network, weights)
+    files = [file for name in inputs for file in _files(name)]
+    for start in range(0, len(files), FILES_AT_ONCE):
+        for record in network.infer(files[start : start + FILES_AT_ONCE], top):
+            found = (f"{printable(p['name'])} {p['score']:.1%}" for p in record["predictions"])
+            print(json_line(record) if json else f"{printable(record['file'])}: {', '.join(found)}")
+
+
+def _location(network: Network) -> str | None:
+    return str(Path(network._cfg_data).resolve()) if network._cfg_data else None
+
+
+def _warn_if_untrained(network: Network, weights: str | None) -> None:
+    if network._cfg.path and not weights:
+        say(f"warning: {network._cfg.name} has random weights; give --weights, or a checkpoint")
+
+
+def _files(name: str) -> Iterator[str]:
+    path = Path(name)
+    with file_errors(name, "read it"):
+        path.stat()
+        if path.is_dir():
+            found = list(map(str, image_files(path)))
+        elif path.suffix.lower() in (".txt", ".list"):
+            found = list(_listed(path))
+        else:
+            found = [name]
+    if not found:
+        raise Error(f"{printable(name)}: it holds no images")
+    yield from found
+
+
+def _listed(path: Path) -> Iterator[str]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if name := line.strip().strip('"'):
+            spellings = (beside(spelling, path) for spelling in (name, name.replace("\\", "/")))
+            file = next(filter(Path.is_file, spellings), None)
+            if file is None:
+                raise Error(
+                    f"{printable(path)}:{number}: there is no file '{printable(name)}', beside the "
+                    "list or in the working directory"
+                )
+            yield str(file)

@@ -1,0 +1,141 @@
+"""The train command."""
+
+import time
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from nnet.cli import options
+from nnet.cli.console import say, scores, table
+from nnet.errors import Interrupted, printable
+from nnet.layers import BatchNorm
+from nnet.layers.checks import dimensions
+from nnet.network import Network
+from nnet.report.summary import layer_rows
+from nnet.training.trainer import Progress, Trainer
+
+LINE_SECONDS = 5  # between lines, without a terminal
+SMALL_NORM_GROUP = 4  # images
+
+
+def train(
+    cfg: Annotated[str, typer.Argument(metavar="CFG", help="A cfg, or a shipped cfg's name.")],
+    data: options.Data = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Default: a new folder under runs/.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")
+    ] = False,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Train a network, validating and saving as it goes."""
+    network = options.open_model(cfg, weights, settings, imports, names, seed, threads, device)
+    say(network._executor.backend.describe())
+    say(layer_table(network))
+    with Trainer(network, data, out, resume) as trainer:
+        where = printable(trainer.folder.path)
+        if network.step >= trainer.length:
+            print(f"{where} is finished already, after {network.step} steps")
+            return
+        _introduce(trainer)
+        try:
+            last = _follow(trainer)
+        except Interrupted as stop:
+            say(str(stop))
+            raise typer.Exit(128 + stop.signal) from None
+    print(f"trained {last.step} steps in {last.seconds:.1f} s")
+    if last.metrics:
+        print(scores(last.metrics))
+    print(f"saved in {where}")
+
+
+def layer_table(network: Network) -> str:
+    rows = layer_rows(network._graph)
+    cells = [
+        ("", "input", "", dimensions(network._graph.input_shape), "", ""),
+        *((r.number, r.kind, r.details, r.output, *_sizes(r.parameters, r.flops)) for r in rows),
+        ("", "total", "", "", *_sizes(sum(r.parameters for r in rows), sum(r.flops for r in rows))),
+    ]
+    return table("><<>>>", ("", "layer", "", "output", "parameters", "MFLOP"), cells)
+
+
+def _sizes(parameters: int, flops: int) -> tuple[str, str]:
+    return f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.2f}" if flops else ""
+
+
+def _introduce(trainer: Trainer) -> None:
+    network, recipe, dataset = trainer.network, trainer.recipe, trainer.dataset
+    say(
+        f"data: {printable(dataset.location or '')}, {len(dataset.train):,} training images; "
+        f"validating on {len(dataset.valid or ()):,} ({dataset.validation})"
+    )
+    say("augmentation: " + (" ".join(f"{k}={v}" for k, v in recipe.augment.items()) or "off"))
+    say(
+        f"recipe: {trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
+        f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
+        f"seed {network._record.seed}"
+    )
+    if any(isinstance(node.layer, BatchNorm) for node in network._graph.nodes):
+        group = max(1, recipe.batch // recipe.subdivisions)
+        if group < SMALL_NORM_GROUP:
+            say(f"warning: batch norm sees only {group} at a time; use a larger batch per pass")
+        elif recipe.subdivisions > 1:
+            say(f"batch norm sees {group} images at a time")
+    say(
+        f"output: {printable(trainer.folder.path)}"
+        + f", from step {network.step}" * bool(network.step)
+    )
+
+
+class _Meter:
+    """A smoothed loss, the speed, and the time left."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.length, self.batch = trainer.length, trainer.loader.batch
+        self.first_step, self.started = trainer.network.step, time.perf_counter()
+        self.loss: float | None = None
+
+    def update(self, progress: Progress) -> None:
+        self.step = progress.step
+        self.loss = progress.loss if self.loss is None else 0.9 * self.loss + 0.1 * progress.loss
+
+    def __str__(self) -> str:
+        pace = (time.perf_counter() - self.started) / (self.step - self.first_step)
+        left = timedelta(seconds=round(min(pace * (self.length - self.step), 1e12)))
+        return (
+            f"step {self.step}/{self.length}  loss {self.loss:.4f}  "
+            f"{self.batch / pace:,.0f} images/s  {left} left"
+        )
+
+
+def _follow(trainer: Trainer) -> Progress:
+    """Runs the trainer behind a bar or, without a terminal, plain lines. Returns its last step."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console, meter, shown = Console(stderr=True), _Meter(trainer), 0.0
+    columns = bars.BarColumn(), bars.TextColumn("{task.description}", markup=False)
+    live = console.is_terminal
+    with bars.Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not live
+    ) as bar:
+        task = bar.add_task("", total=trainer.length, completed=trainer.network.step)
+        for progress in trainer.steps():
+            meter.update(progress)
+            if time.perf_counter() - shown > (0.2 if live else LINE_SECONDS):
+                shown = time.perf_counter()
+                if live:
+                    bar.update(task, completed=progress.step, description=str(meter), refresh=True)
+                else:
+                    say(str(meter))
+            if progress.metrics:
+                say(f"step {progress.step}: valid {scores(progress.metrics)}")
+    return progress

@@ -1,0 +1,85 @@
+"""IDX files, as MNIST uses, plain or gzipped."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from nnet.data.sources import Arrays
+from nnet.errors import Error, file_errors, printable
+from nnet.tensor import Array
+
+TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+IMAGES_NAME = re.compile(r"(.*)images([-._]idx)[34](.*?)(\.gz)?")
+
+
+def read_idx(path: Path) -> Array:
+    with file_errors(path, "read it"):
+        content = path.read_bytes()
+    try:
+        if path.suffix == ".gz":
+            content = gzip.decompress(content)
+        zero, code, rank = struct.unpack_from(">HBB", content)
+        shape, dtype = struct.unpack_from(f">{rank}I", content, 4), np.dtype(TYPES[code])
+    except (OSError, EOFError, KeyError, struct.error, zlib.error):
+        raise Error(f"{printable(path)}: this is not an IDX file, or it is damaged") from None
+    start, size = 4 + 4 * rank, math.prod(shape) * dtype.itemsize
+    if zero or len(content) != start + size:
+        raise Error(
+            f"{printable(path)}: its header promises {size:,} bytes, but it holds "
+            f"{len(content) - start:,}; fetch it again"
+        )
+    array = np.frombuffer(content, dtype, offset=start).reshape(shape)
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def open_idx(images_path: Path) -> Arrays:
+    """An images file, with the labels file of the matching name."""
+    match = IMAGES_NAME.fullmatch(images_path.name)
+    if match is None:
+        raise Error(
+            f"{printable(images_path)}: expected a folder, or IDX images with a name like "
+            "train-images-idx3-ubyte"
+        )
+    name = f"{match[1]}labels{match[2]}1{match[3]}"
+    candidates = [images_path.with_name(name + suffix) for suffix in ("", ".gz")]
+    labels_path = next(filter(Path.is_file, candidates), None)
+    if labels_path is None:
+        raise Error(
+            f"{printable(images_path)}: its labels are missing; put {printable(name)} beside it"
+        )
+    images, labels = read_idx(images_path), read_idx(labels_path)
+    if images.ndim not in (3, 4) or not images.size:
+        raise Error(f"{printable(images_path)}: expected images, but its shape is {images.shape}")
+    if labels.shape != images.shape[:1] or labels.dtype.kind not in "iu":
+        raise Error(
+            f"{printable(labels_path)}: expected {len(images)} whole numbers, one for each image, "
+            f"but it holds {labels.dtype} of shape {labels.shape}"
+        )
+    return Arrays(images.reshape(*images.shape[:3], -1), labels.astype(np.int64), str(labels_path))
+
+
+def find_idx(folder: Path) -> dict[str, Path]:
+    """A folder's images files by split. One with no split in its name is for training."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if (match := IMAGES_NAME.fullmatch(path.name)) and not path.name.startswith("."):
+            words = set(re.split(r"[-._]", match[1].lower()))
+            split = (
+                "test"
+                if words & {"test", "t10k"}
+                else "valid"
+                if words & {"valid", "val"}
+                else "train"
+            )
+            first = found.setdefault(split, path)
+            if path.name.removesuffix(".gz") != first.name.removesuffix(".gz"):
+                raise Error(
+                    f"{printable(folder)}: both {printable(first.name)} and {printable(path.name)} "
+                    f"look like the {split} images; keep each data set in its own folder"
+                )
+    return found

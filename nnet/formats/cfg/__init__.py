@@ -1,0 +1,1 @@
+"""Darknet's cfg files: their syntax, their layers, and the recipe in [net]."""

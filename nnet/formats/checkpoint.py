@@ -1,0 +1,128 @@
+"""Checkpoints: safetensors files whose metadata describes the network and its run.
+
+docs/formats.md gives the layout. A change to it needs a new VERSION, and a way to read the old.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from nnet.engine.graph import Graph
+from nnet.errors import Error, file_errors, located, printable
+from nnet.files import PathLike, replacing
+from nnet.layers.base import KINDS
+from nnet.layers.parameter import Parameter
+from nnet.tensor import Array
+
+VERSION = 1
+METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
+
+
+@dataclass
+class Record:
+    """All that a checkpoint holds besides the graph and the arrays."""
+
+    cfg: str = ""
+    names: list[str] | None = None
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    step: int = 0
+    seen: int = 0  # images
+    length: int = 0  # the run's steps
+    data: str | None = None
+    images: int = 0  # in the training split
+    best: float | None = None  # the run's best value of its metric
+
+
+@dataclass
+class Checkpoint:
+    graph: Graph
+    record: Record
+    optimizer: dict[str, Array]
+
+
+def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
+    parameters = checkpoint.graph.parameters()
+    arrays = {name: parameter._value for name, parameter in parameters.items()}
+    arrays |= {f"optimizer.{name}": array for name, array in checkpoint.optimizer.items()}
+    names = {parameter: name for name, parameter in parameters.items()}
+    nodes = []
+    for node in checkpoint.graph.nodes:
+        if KINDS.get(node.layer.kind or "") is not type(node.layer):
+            raise Error(f"cannot save {type(node.layer).__name__}; name it with nnet.register")
+        nodes.append(
+            {
+                "kind": node.layer.kind,
+                "settings": node.layer._settings(),
+                "inputs": node.inputs,
+                "section": node.section,
+                "parameters": {name: names[p] for name, p in node.layer._named_parameters()},
+            }
+        )
+    graph = {"input": checkpoint.graph.input_shape[1:], "nodes": nodes}
+    metadata = {"version": VERSION, "graph": graph, **asdict(checkpoint.record)}
+    with replacing(path) as temporary:
+        temporary.touch()  # safetensors would make a file that only its owner may read
+        mode = temporary.stat().st_mode
+        try:
+            save_file(arrays, temporary, {METADATA_KEY: json.dumps(metadata)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        temporary.chmod(mode)
+
+
+def read_checkpoint(path: PathLike) -> Checkpoint:
+    with file_errors(path, "read it"), Path(path).open("rb"), located(printable(path)):
+        try:
+            with safe_open(path, framework="np") as file:
+                if METADATA_KEY not in (file.metadata() or {}):
+                    raise Error("this safetensors file is not an nnet checkpoint")
+                return _read(json.loads(file.metadata()[METADATA_KEY]), file)
+        except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise Error(f"this checkpoint is damaged or cut short ({error})") from error
+
+
+def _read(metadata: dict[str, Any], file: Any) -> Checkpoint:
+    version, description = metadata.pop("version"), metadata.pop("graph")
+    if version != VERSION:
+        raise Error(f"its format is version {version}, and this nnet reads {VERSION}; upgrade nnet")
+    record = Record(**metadata)
+    graph = Graph(tuple(description["input"]), record.seed)
+    loaded: dict[str, Parameter] = {}
+    for node in description["nodes"]:
+        if node["kind"] not in KINDS:
+            kind = printable(node["kind"])
+            raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
+        layer = KINDS[node["kind"]](**node["settings"])
+        graph.add(layer, node["inputs"], node["section"])
+        for local_name, parameter in list(layer._named_parameters()):
+            name = node["parameters"][local_name]
+            if name in loaded:
+                layer.parameters[local_name] = loaded[name]
+            else:
+                parameter._assign(parameter._value, file.get_tensor(name))
+                loaded[name] = parameter
+    optimizer = {
+        name.removeprefix("optimizer."): file.get_tensor(name)
+        for name in file.keys()  # noqa: SIM118 (it is not a mapping)
+        if name.startswith("optimizer.")
+    }
+    return Checkpoint(graph, record, optimizer)
+
+
+def copy_parameters(source: Graph, target: Graph) -> None:
+    """Copies all parameters by name or, if the two networks differ, none."""
+    theirs, ours = source.parameters(), target.parameters()
+    for name in theirs | ours:
+        have, need = (side[name].shape if name in side else "none" for side in (theirs, ours))
+        if have != need:
+            raise Error(
+                f"it does not fit this network: for {printable(name)} it has {have}, where the "
+                f"network has {need}; use the cfg that it was trained with"
+            )
+    for name, parameter in ours.items():
+        parameter._value[...] = theirs[name]._value

@@ -1,0 +1,1 @@
+"""What a network is and does, as rows for tables."""

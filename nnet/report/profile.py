@@ -1,0 +1,122 @@
+"""Times a network's training step, operation by operation."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnet import operations as op
+from nnet import random
+from nnet.backends import Cpu
+from nnet.backends.base import Program, Step
+from nnet.network import Network
+from nnet.tensor import Array
+
+PASSES = {op.InputGradient: "input gradient", op.FilterGradient: "weight gradient"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    layer: int | None
+    kind: str
+    direction: str
+    kernel: str
+    tasks: int
+    seconds: float
+    flops: int  # as a direct convolution would need, whatever the kernel
+
+
+@dataclass(frozen=True)
+class Profile:
+    timings: list[Timing]
+    seconds: float  # of a whole step
+    program_seconds: float  # of those, inside its programs
+
+    @property
+    def flops(self) -> int:
+        return sum(timing.flops for timing in self.timings)
+
+
+def seconds_of(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def peak_flops(backend: Cpu) -> float:
+    """The most multiplications and additions a second that the back end's threads can do."""
+    machine, rounds = backend.machine(), 4_000_000
+    return machine.spin(rounds) / min(seconds_of(lambda: machine.spin(rounds)) for _ in range(10))
+
+
+def random_batch(network: Network, images: int) -> tuple[Array, Array]:
+    rng = random.generator(0)
+    x = rng.random((images, *network.input_shape), np.float32)
+    return x, rng.integers(network._classes, size=images)
+
+
+def flops_of(operation: op.Operation) -> int:
+    match operation:
+        case op.Convolve(_, filters, op.Store(pixels)) if pixels:
+            pass
+        case op.InputGradient(op.Load(pixels), filters) | op.FilterGradient(
+            _, op.Load(pixels), filters
+        ):
+            pass
+        case _:
+            return 0
+    return 2 * filters.size * math.prod(pixels.shape[:-1])
+
+
+def profile_training(network: Network, seconds: float = 2.0) -> Profile:
+    """Trains the network on random images for about this long."""
+    recipe = network._recipe
+    x, labels = random_batch(network, recipe.batch)
+    network._record.length = network._record.length or 1000
+    network.train_step(x, labels)
+    training = network._executor.training(
+        len(x), (network._classes,), recipe.rule, recipe.subdivisions
+    )
+    programs = [*(part.program for part in training.passes), training.update]
+    return _profile(network, programs, lambda: network.train_step(x, labels), seconds)
+
+
+def profile_inference(network: Network, seconds: float = 2.0) -> Profile:
+    """For one image."""
+    x, _ = random_batch(network, 1)
+    network.predict(x)
+    programs = [network._executor.inference(1).program]
+    return _profile(network, programs, lambda: network.predict(x), seconds)
+
+
+def _profile(
+    network: Network, programs: list[Program], whole: Callable[[], object], seconds: float
+) -> Profile:
+    steps = [step for program in programs for step in program.steps]
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) < 3 or time.perf_counter() < deadline:
+        rounds.append(
+            [
+                seconds_of(whole),
+                sum(map(seconds_of, programs)),
+                *(seconds_of(step.run) for step in steps),
+            ]
+        )
+    total, inside, *medians = map(statistics.median, zip(*rounds, strict=True))
+    timings = [_timing(network, step, median) for step, median in zip(steps, medians, strict=True)]
+    return Profile(timings, total, inside)
+
+
+def _timing(network: Network, step: Step, seconds: float) -> Timing:
+    operation = step.operation
+    if operation.origin is None:
+        return Timing(None, "optimizer", "update", step.kernel, step.tasks, seconds, 0)
+    number, backward = operation.origin
+    node = network._graph.nodes[number]
+    direction = PASSES.get(type(operation), "backward" if backward else "forward")
+    kind, flops = str(node.layer.kind), flops_of(operation)
+    return Timing(node.section, kind, direction, step.kernel, step.tasks, seconds, flops)

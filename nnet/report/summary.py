@@ -1,0 +1,79 @@
+"""The layer table, and the statistics of each layer's signals. A row is a section of the cfg."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from nnet import layers
+from nnet.engine.graph import INPUT, Graph, Node
+from nnet.layers.checks import dimensions
+from nnet.layers.convolution import Filtering
+from nnet.layers.pooling import WindowPool
+from nnet.tensor import Array
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    number: int
+    kind: str
+    details: str
+    output: str
+    parameters: int
+    flops: int  # of a forward pass through one image
+    last_node: int
+
+
+def layer_rows(graph: Graph) -> list[LayerRow]:
+    rows = []
+    counted: set[layers.Parameter] = set()
+    for section, group in groupby(enumerate(graph.nodes), lambda pair: pair[1].section):
+        numbers, nodes = zip(*group, strict=True)
+        own = {p for node in nodes for _, p in node.layer._named_parameters()} - counted
+        counted |= own
+        rows.append(
+            LayerRow(
+                section,
+                str(nodes[0].layer.kind),
+                " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
+                dimensions(nodes[-1].shape),
+                sum(p._value.size for p in own if p.role != "statistic"),
+                sum(map(_flops, nodes)),
+                numbers[-1],
+            )
+        )
+    return rows
+
+
+def _flops(node: Node) -> int:
+    if not isinstance(node.layer, Filtering):
+        return 0
+    return 2 * node.layer.parameters["weight"]._value.size * math.prod(node.shape[:-1])
+
+
+def _details(graph: Graph, node: Node, leads: bool) -> str:
+    layer = node.layer
+    if isinstance(layer, layers.Conv | WindowPool):
+        (rows, columns), (down, across) = layer._window.size, layer._window.stride
+        text = f"{rows}x{columns}/{down}" + f",{across}" * (down != across)
+        groups = layer.groups if isinstance(layer, layers.Conv) else 1
+        return text + f" {groups} groups" * (groups > 1)
+    if isinstance(layer, layers.Route | layers.Shortcut):
+        sources = node.inputs[isinstance(layer, layers.Shortcut) :]
+        return "from " + ",".join(
+            "input" if n == INPUT else str(graph.nodes[n].section) for n in sources
+        )
+    if isinstance(layer, layers.Activation):
+        return layer.activation
+    if isinstance(layer, layers.Dropout):
+        return str(layer.probability)
+    return "" if leads else str(layer.kind)
+
+
+def moments(array: Array | None) -> tuple[float, float] | None:
+    """Mean and variance."""
+    if array is None:
+        return None
+    with np.errstate(all="ignore"):
+        return float(array.mean(dtype=np.float64)), float(array.var(dtype=np.float64))

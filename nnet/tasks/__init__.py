@@ -1,0 +1,1 @@
+"""A task is a kind of target, a metric, and a way to present predictions."""

@@ -1,0 +1,1 @@
+"""One training loop for every task. It yields events and prints nothing."""

@@ -1,0 +1,109 @@
+"""A run's folder: its checkpoints, its metrics, and the lock that keeps other runs out."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import json
+import math
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from nnet.errors import Error, file_errors, printable
+from nnet.files import PathLike, write_text
+
+RUNS = Path("runs")
+
+
+def json_line(record: dict[str, Any]) -> str:
+    """Strict JSON, in which a number that is not finite is null."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cleaned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(cleaned(record))
+
+
+class RunFolder:
+    def __init__(self, out: PathLike | None, name: str, resume: bool) -> None:
+        with file_errors(RUNS if out is None else out, "use it as the output folder"):
+            self.path = _default_folder(name, resume) if out is None else Path(out)
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+            self._lock = os.open(self.path, os.O_RDONLY)
+        self.last, self.best = self.path / "last.safetensors", self.path / "best.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+        try:
+            self._claim(resume)
+        except Error:
+            self.close()
+            raise
+
+    def _claim(self, resume: bool) -> None:
+        where = printable(self.path)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(
+                f"{where}: another run is using this folder; choose another --out"
+            ) from None
+        except OSError:
+            pass  # some network file systems have no locks, and must still serve
+        results = (self.last, self.best, self.metrics, self.path / "final.weights")
+        if not resume and any(path.exists() for path in results):
+            raise Error(f"{where}: it holds a run already; add --resume, or choose another --out")
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def rewind_metrics(self, step: int) -> float:
+        """Drops the lines of later steps, which will be made again. Returns the seconds spent."""
+        with file_errors(self.metrics, "read it"):
+            lines = self.metrics.read_bytes().splitlines() if step and self.metrics.exists() else []
+        kept, seconds = [], 0.0
+        for line in lines:
+            try:
+                record = json.loads(line)
+                if record["step"] <= step:
+                    kept.append(line.decode() + "\n")
+                    seconds = float(record["seconds"])
+            except (ValueError, LookupError, TypeError):
+                continue  # a line that a crash cut short
+        if kept or self.metrics.exists():
+            write_text(self.metrics, "".join(kept))
+        return seconds
+
+    def log(self, records: list[dict[str, Any]]) -> None:
+        with file_errors(self.metrics, "write it"), self.metrics.open("a") as file:
+            file.writelines(json_line(record) + "\n" for record in records)
+
+    def numbered(self, step: int) -> Path:
+        return self.path / f"step-{step:08d}.safetensors"
+
+    def keep_newest(self, count: int) -> None:
+        with file_errors(self.path, "remove an old checkpoint"):
+            for path in sorted(self.path.glob(f"step-{'[0-9]' * 8}.safetensors"))[:-count]:
+                path.unlink()
+
+
+def _default_folder(name: str, resume: bool) -> Path:
+    """runs/NAME-N: the latest to resume, or else the next."""
+    RUNS.mkdir(exist_ok=True)
+    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in RUNS.iterdir())
+    latest = max((int(match[1]) for match in matches if match), default=0)
+    if resume and latest:
+        return RUNS / f"{name}-{latest}"
+    for number in itertools.count(latest + 1):
+        try:
+            (path := RUNS / f"{name}-{number}").mkdir()
+            break
+        except FileExistsError:
+            continue  # another run took it just now
+    return path
