@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.helpers import SMALL, cfg_text, stripes, write_idx
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def third_party():
+    folder = os.environ.get("NNET_TEST_DATA")
+    if not folder:
+        pytest.skip("NNET_TEST_DATA does not name the folder of third-party files")
+    return Path(folder)
+
+
+@pytest.fixture
+def stripes_data():
+    """A folder of IDX files, in the working directory."""
+    folder = Path("stripes")
+    folder.mkdir()
+    for seed, (split, count) in enumerate([("train", 96), ("t10k", 30)]):
+        images, labels = stripes(count, seed)
+        write_idx(folder / f"{split}-images-idx3-ubyte", images)
+        write_idx(folder / f"{split}-labels-idx1-ubyte", labels)
+    (folder / "classes.names").write_text("rows\ncolumns\nplain\n")
+    return folder
+
+
+@pytest.fixture
+def make_cfg(stripes_data):
+    """Writes a cfg for the stripes. A key replaces its default or, as None, drops it."""
+
+    def make(layers=SMALL, name="small.cfg", **keys):
+        defaults = {"height": 12, "width": 12, "channels": 1, "batch": 16, "max_batches": 24}
+        defaults |= {"learning_rate": 0.02, "data": "stripes", "flip": 1, "shift": 1}
+        net = " ".join(f"{k}={v}" for k, v in (defaults | keys).items() if v is not None)
+        Path(name).write_text(cfg_text(f"[net] {net} {layers}"))
+        return name
+
+    return make

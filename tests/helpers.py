@@ -1,0 +1,86 @@
+"""What many tests share."""
+
+import hashlib
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from nnet.formats.cfg.sections import build_graph
+from nnet.formats.cfg.syntax import Cfg
+
+ROOT = Path(__file__).parent.parent
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """The largest error, relative to the largest expected value. A NaN fails."""
+    assert np.shape(actual) == np.shape(expected)
+    error = np.max(np.abs(np.asarray(actual, np.float64) - expected), initial=0)
+    assert error <= tolerance * np.max(np.abs(expected), initial=1e-6)
+
+
+def normal(seed, *shape, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def cfg_text(words):
+    """A cfg written on one line, with a space for each line break."""
+    return "\n".join(words.split()) + "\n"
+
+
+def graph_of(words, seed=0):
+    return build_graph(Cfg(cfg_text(words), "test.cfg"), seed)
+
+
+def digest(network):
+    arrays = (parameter.value.tobytes() for parameter in network.parameters.values())
+    return hashlib.sha256(b"".join(arrays)).hexdigest()
+
+
+def write_idx(path, array):
+    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+    path.write_bytes(header + array.astype(np.uint8).tobytes())
+
+
+def stripes(count, seed, side=12):
+    """Noisy images of three classes: horizontal stripes, vertical stripes, and none."""
+    labels = np.arange(count) % 3
+    images = np.random.default_rng(seed).integers(0, 100, (count, side, side))
+    images[labels == 0, ::3] += 150
+    images[labels == 1, :, ::3] += 150
+    return images.astype(np.uint8), labels
+
+
+# Forks, joins, strides, groups, dropout and a second head: nothing here is a plain chain.
+BRANCHING = """
+    [convolutional] filters=24 size=3 pad=1 batch_normalize=1 activation=leaky
+    [convolutional] filters=24 size=3 pad=1 batch_normalize=1 activation=relu
+    [convolutional] filters=24 size=3 pad=1 batch_normalize=1 activation=linear
+    [shortcut] from=-3 activation=relu
+    [convolutional] filters=24 size=3 pad=1 stride=2 groups=24 batch_normalize=1 activation=mish
+    [convolutional] filters=20 size=1 batch_normalize=1 activation=linear
+    [route] layers=3
+    [convolutional] filters=20 size=1 stride=2 batch_normalize=1 activation=linear
+    [shortcut] from=-3 activation=swish
+    [route] layers=-1,4
+    [maxpool] size=3 stride=2
+    [dropout] probability=0.1
+    [connected] output=3 activation=linear
+    [softmax]
+    [route] layers=9
+    [convolutional] filters=8 size=3 pad=1 groups=2 activation=relu6
+    [upsample]
+    [route] layers=-1,1
+    [local_avgpool] size=2 stride=2
+    [convolutional] filters=3 size=1 activation=linear
+    [avgpool]
+    [softmax]
+"""
+
+SMALL = """
+    [convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=leaky
+    [maxpool] size=2 stride=2
+    [dropout] probability=0.1
+    [connected] output=3 activation=linear
+    [softmax]
+"""

@@ -1,0 +1,128 @@
+"""The reference code against finite differences and SciPy, in float64."""
+
+import numpy as np
+import pytest
+from scipy import ndimage, signal, special
+
+import nnet
+from nnet import layers
+from nnet.backends.activations import ACTIVATIONS
+from nnet.layers.base import KINDS
+from tests.helpers import assert_close, normal
+
+IMAGE = (2, 6, 7, 4)
+
+CASES = [
+    (layers.Conv(5, 3, padding=1), [IMAGE]),
+    (layers.Conv(3, 3, stride=2), [(2, 6, 6, 2)]),
+    (layers.Conv(6, (2, 3), (3, 2), (1, 2), (2, 1), groups=2), [IMAGE]),
+    (layers.Conv(4, 3, stride=2, padding=1, groups=4, bias=False), [IMAGE]),
+    (layers.Conv(3), [(4, 5)]),
+    (layers.Connected(5), [IMAGE]),
+    (layers.BatchNorm(), [IMAGE]),
+    (layers.BatchNorm(), [(6, 3)]),
+    (layers.MaxPool(2), [IMAGE]),
+    (layers.MaxPool(3, 2, 0), [IMAGE]),
+    (layers.LocalAvgPool(3, 2), [IMAGE]),
+    (layers.AvgPool(), [IMAGE]),
+    (layers.Dropout(0.4), [IMAGE]),
+    (layers.Crop(4, 3, flip=True), [IMAGE]),
+    (layers.Route(), [IMAGE, (2, 6, 7, 3)]),
+    (layers.Route(2, 1), [IMAGE, IMAGE]),
+    (layers.Route(), [(2, 1, 1, 3), (2, 4)]),
+    (layers.Shortcut(), [IMAGE, IMAGE, IMAGE]),
+    (layers.Shortcut(0.5, 2), [(2, 3, 3, 5), (2, 6, 7, 4)]),
+    (layers.Shortcut(0.5, 2), [IMAGE, (2, 3, 3, 5)]),
+    (layers.Upsample(2, 0.7), [IMAGE]),
+    (layers.Upsample(-2), [(2, 6, 4, 3)]),
+    (layers.Softmax(), [(3, 5)]),
+    (layers.Softmax(2, 2.5), [IMAGE]),
+    (layers.Cost(), [IMAGE]),
+    *((layers.Activation(name), [IMAGE]) for name in ACTIVATIONS),
+]
+
+
+def doubles(seed, *shape):
+    return normal(seed, *shape, dtype=np.float64)
+
+
+def test_every_kind_of_layer_has_a_case():
+    built_in = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
+    assert {layer.kind for layer, _ in CASES} == built_in
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)
+def test_gradients_match_finite_differences(layer, shapes, training):
+    xs = [3 * doubles(number, *shape) for number, shape in enumerate(shapes)]
+    assert layer(*xs).shape == layer.output_shape(*shapes)
+    for number, parameter in enumerate(layer.parameters.values()):
+        parameter.value = 0.5 + np.abs(doubles(number, *parameter.shape))
+    nnet.gradcheck(layer, *xs, training=training)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "dilation", "groups"),
+    [((3, 3), 1, 1, 1, 1), ((2, 5), 2, 0, 1, 1), ((3, 2), 3, 2, 2, 2), ((1, 1), 2, 1, 1, 4)],
+)
+def test_convolution_matches_scipy(size, stride, padding, dilation, groups):
+    conv, x = layers.Conv(8, size, stride, padding, dilation, groups), doubles(0, 2, 9, 11, 4)
+    conv(x)
+    conv.parameters["bias"].value = bias = doubles(1, 8)
+    weight, inputs = conv.parameters["weight"].value, 4 // groups
+    spread = np.zeros(((size[0] - 1) * dilation + 1, (size[1] - 1) * dilation + 1, inputs, 8))
+    spread[::dilation, ::dilation] = weight
+    padded = np.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    maps = [
+        signal.correlate(
+            np.split(padded, groups, 3)[f * groups // 8], spread[None, ..., f], "valid"
+        )
+        for f in range(8)
+    ]
+    assert_close(conv(x), np.concatenate(maps, 3)[:, ::stride, ::stride] + bias, 1e-12)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 3), (2, 2), (4, 1)])
+def test_pooling_matches_scipy(size, stride):
+    x = doubles(0, 2, 9, 11, 3)
+    shift = size % 2 - 1  # Darknet's even windows reach further forward than back
+    window = {"size": (1, size, size, 1), "origin": (0, shift, shift, 0), "mode": "constant"}
+    largest = ndimage.maximum_filter(x, cval=-np.inf, **window)
+    mean = ndimage.uniform_filter(x, **window) / ndimage.uniform_filter(np.ones_like(x), **window)
+    assert_close(layers.MaxPool(size, stride)(x), largest[:, ::stride, ::stride], 0)
+    assert_close(layers.LocalAvgPool(size, stride)(x), mean[:, ::stride, ::stride], 1e-12)
+    assert_close(layers.AvgPool()(x), x.mean((1, 2), keepdims=True), 1e-12)
+
+
+def test_softmax_matches_scipy():
+    x = 100 * doubles(0, 4, 7)
+    assert_close(layers.Softmax(temperature=3)(x), special.softmax(x / 3, 1), 1e-12)
+
+
+def test_batch_norm_uses_the_variance_over_n_and_moves_a_tenth():
+    norm, x = layers.BatchNorm(), 2 * doubles(0, 3, 2, 2, 4) + 5
+    mean, variance = x.mean((0, 1, 2)), x.var((0, 1, 2))
+    assert_close(norm.vjp(x)[0], (x - mean) / np.sqrt(variance + 1e-5), 1e-12)
+    assert_close(norm(x), (x - 0.1 * mean) / np.sqrt(0.9 + 0.1 * variance + 1e-5), 1e-12)
+
+
+def test_dropout_keeps_the_mean_and_draws_afresh():
+    dropout, x = layers.Dropout(0.25), np.ones((20, 5000), np.float32)
+    first, second = dropout.vjp(x)[0], dropout.vjp(x)[0]
+    assert set(np.unique(first)) == {0, np.float32(4 / 3)}
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert np.mean((first == 0) & (other == 0)) == pytest.approx(0.25**2, abs=0.005)
+    assert (dropout(x) == x).all()
+
+
+def test_training_crops_cover_every_offset_and_both_directions():
+    x = np.tile(np.arange(12.0).reshape(1, 3, 4, 1), (300, 1, 1, 1))
+    y, _ = layers.Crop(2, 2, flip=True, noadjust=True).vjp(x)
+    corners = {
+        (a, b)
+        for top in (0, 4)
+        for left in range(top, top + 3)
+        for a, b in [(left, left + 1), (left + 1, left)]
+    }
+    assert set(map(tuple, y[:, 0, :, 0])) == corners

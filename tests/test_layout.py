@@ -1,0 +1,51 @@
+"""The package's structure."""
+
+import re
+import subprocess
+import sys
+
+from tests.helpers import ROOT
+
+# A module imports only from its own row and those before it.
+ROWS = [
+    {"errors", "files", "threads", "random", "tensor", "operations"},
+    {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
+    {"preprocess"},
+    {"backends"},
+    {"layers"},
+    {"engine"},
+    {"formats"},
+    {"data"},
+    {"tasks"},
+    {"network"},
+    {"report"},
+    {"training"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+
+
+def imports():
+    for path in [*ROOT.glob("nnet/**/*.py"), *ROOT.glob("nnet/*.pyx")]:
+        importer = path.relative_to(ROOT / "nnet").parts[0].partition(".")[0]
+        for module, names in re.findall(
+            r"^\s*from nnet(\S*) c?import (.*)", path.read_text(), re.M
+        ):
+            for name in [module.split(".")[1]] if module else re.findall(r"(?:^|, )(\w+)", names):
+                yield importer, name
+
+
+def test_modules_import_only_from_earlier_rows():
+    row = {name: number for number, names in enumerate(ROWS) for name in names}
+    assert [pair for pair in imports() if row[pair[1]] > row[pair[0]]] == []
+
+
+def test_only_back_ends_import_layer_kernels_and_data_knows_no_networks():
+    kernel_users = {user for user, name in imports() if name in ROWS[1] - {"_image"}}
+    assert kernel_users - ROWS[1] == {"backends"}
+    assert {name for user, name in imports() if user == "data"} <= ROWS[0] | {"preprocess", "data"}
+
+
+def test_importing_nnet_loads_no_heavy_package():
+    code = "import sys, nnet; print(*{'scipy', 'rich', 'typer', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+import nnet
+from nnet.preprocess import Preprocess, as_image
+from tests.helpers import assert_close
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (20, 31, 3), np.uint8)
+
+
+def fitted(image, *shape, pixel_range=None):
+    slot = np.full(shape, np.nan, np.float32)
+    Preprocess(*shape, pixel_range).fill_one(slot, as_image(image))
+    return slot
+
+
+@pytest.mark.parametrize(("side", "width"), [(8, 12), (45, 69)])
+def test_the_short_side_is_fitted_with_corners_aligned_and_the_centre_cut(side, width):
+    resized = ndimage.zoom(PIXELS / 255, (side / 20, width / 31, 1), order=1, mode="nearest")
+    left = (width - side) // 2
+    assert_close(fitted(PIXELS, side, side, 3), resized[:, left : left + side])
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "CMYK", "P", "L", "LA", "1"])
+def test_every_mode_becomes_rgb_or_grey(mode):
+    image = Image.fromarray(PIXELS).convert(mode)
+    image.save("picture.jpg", "TIFF")
+    assert_close(fitted("picture.jpg", 20, 31, 3), np.asarray(image.convert("RGB")) / 255)
+    assert_close(
+        fitted("picture.jpg", 20, 31, 1)[..., 0], np.asarray(image.convert("L")) / 255, 0.003
+    )
+
+
+def test_sixteen_bits_and_pixel_range():
+    deep = np.arange(12, dtype=np.uint16).reshape(3, 4) + 4000
+    Image.fromarray(deep).save("deep.png")
+    assert_close(fitted("deep.png", 3, 4, 1)[..., 0], deep / 65535, 1e-7)
+    assert_close(fitted("deep.png", 3, 4, 1, pixel_range=4095)[..., 0], deep / 4095, 1e-7)
+    with pytest.raises(nnet.Error, match="range of int64 pixels"):
+        fitted(deep.astype(np.int64), 3, 4, 1)
+
+
+def test_exif_rotation_is_applied():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(PIXELS).save("turned.png", exif=exif)
+    assert (as_image("turned.png") == np.rot90(PIXELS, -1)).all()
+
+
+@pytest.mark.parametrize("kept", [0, 20, 700])
+def test_a_damaged_image_is_named(kept):
+    Image.fromarray(PIXELS).save("whole.jpg")
+    Path("cut\r.jpg").write_bytes(Path("whole.jpg").read_bytes()[:kept])
+    with pytest.raises(nnet.Error, match=r"cut\\r\.jpg: cannot read the image"):
+        as_image("cut\r.jpg")
