@@ -1,0 +1,1 @@
+"""Races nnet against its peers. docs/performance.md gives the method."""

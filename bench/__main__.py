@@ -1,0 +1,33 @@
+"""python -m bench [COMMAND]; without a command, the training race."""
+
+import os
+import sys
+
+import typer
+
+from bench.racing import ONLY_AVX2
+from bench.training import training
+from nnet import Error
+
+COMMANDS = (training,)
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in COMMANDS:
+    app.command()(command)
+
+
+@app.callback()
+def options(avx2: bool = typer.Option(False, "--avx2", help="Hold every side to AVX2.")) -> None:
+    """Race nnet against its peers. Without a command, `training` runs."""
+    if avx2:
+        os.environ.update(ONLY_AVX2)
+
+
+shared = [word for word in sys.argv[1:] if word == "--avx2"]
+rest = [word for word in sys.argv[1:] if word != "--avx2"]
+named = rest and rest[0] in ("--help", *(command.__name__ for command in COMMANDS))
+try:
+    app([*shared, *([] if named else ["training"]), *rest], prog_name="python -m bench")
+except Error as error:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,53 @@
+"""nnet as a contestant, and its networks described for the peers."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import nnet
+from nnet.report.profile import random_batch
+
+WORKLOADS = Path(__file__).with_name("workloads")
+SEVEN = ("lenet", "vgg-small", "alexnet", "darknet-ref", "resnet18", "resnet50", "mobilenet")
+
+
+def open_cfg(cfg: str, settings: dict[str, Any], threads: int | None = None) -> nnet.Network:
+    """A workload by name, or any cfg, at a constant learning rate."""
+    path = WORKLOADS / f"{cfg}.cfg" if cfg in SEVEN else cfg
+    with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
+        steady = {"policy": "constant", "burn_in": 0}
+        return nnet.load(path, threads=threads, settings=steady | settings)
+
+
+def describe(network: nnet.Network) -> dict[str, Any]:
+    """All that a peer needs to build the same network, without importing nnet."""
+    names = {parameter: name for name, parameter in network.parameters.items()}
+    recipe = network._recipe
+    nodes = [
+        {
+            "kind": node.layer.kind,
+            "settings": node.layer._settings(),
+            "inputs": node.inputs,
+            "shape": node.shape,
+            "parameters": {key: (names[p], p.shape) for key, p in node.layer.parameters.items()},
+        }
+        for node in network._graph.nodes
+    ]
+    return {
+        "input": network.input_shape,
+        "nodes": nodes,
+        "classes": network._classes,
+        "batch": recipe.batch,
+        "subdivisions": recipe.subdivisions,
+        "smoothing": recipe.label_smoothing,
+        "rate": recipe.schedule.learning_rate,
+        "rule": asdict(recipe.rule),
+    }
+
+
+def training_step(cfg: str, settings: dict[str, Any], threads: int) -> Callable[[], object]:
+    network = open_cfg(cfg, settings, threads)
+    x, labels = random_batch(network, network._recipe.batch)
+    return lambda: network.train_step(x, labels)
