@@ -9,9 +9,11 @@ import numpy as np
 from cython.parallel cimport parallel, prange
 from libc.stdint cimport uint64_t
 
-from nnet._filters cimport FilterKernel
+from nnet._filters cimport FilterKernel, Task
 from nnet._kernel cimport Machine
-from nnet._leaves cimport Product, flush_denormals, index_t, pieces, set_float_mode
+from nnet._leaves cimport (
+    Lookahead, Product, flush_denormals, index_t, pace_over, pieces, round_up, set_float_mode,
+)
 from nnet._stage cimport GradientKernel, Range, block, moved
 
 
@@ -24,8 +26,8 @@ cdef class Convolution(FilterKernel):
     convolution per phase, all from the same patch. A task is a band times a block of filters.
     """
 
-    cdef index_t patch, patch_pitch, band, band_pitch, own_filters, own_pitch
-    cdef bint unpacked
+    cdef index_t patch, patch_pitch, patch_step, band, band_pitch, own_filters
+    cdef bint unpacked, unloaded
     cdef index_t phases
     cdef const index_t *patch_cells
     cdef const index_t *band_cells
@@ -40,7 +42,13 @@ cdef class Convolution(FilterKernel):
         if self.channel_block >= self.leaves.lanes:
             self.patch_pitch = self.pitch_for(self.channel_block)
         self.band_pitch = self.pitch_for(self.filter_block)
-        self.patch = self.reserve_scratch(grid.patch_pixels * self.patch_pitch)
+        self.unloaded = plan.unloaded
+        if self.unloaded:
+            self.patch_pitch = self.source.pitch
+        # Tasks that share a patch keep all of its blocks; otherwise each replaces the last.
+        floats = 0 if self.unloaded else round_up(grid.patch_pixels * self.patch_pitch, 16)
+        self.patch_step = floats if self.filter_blocks > 1 else 0
+        self.patch = self.reserve_scratch(floats + (self.channel_blocks - 1) * self.patch_step)
         self.band = self.reserve_scratch(grid.band_pixels * self.band_pitch)
 
         self.patch_cells = self.table(grid.cells_in_patch() * self.patch_pitch)
@@ -63,14 +71,15 @@ cdef class Convolution(FilterKernel):
             )
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef index_t run, task, packing_tasks = self.packing_tasks if self.stale else 0
         cdef uint64_t mode = 0
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
             for task in prange(packing_tasks, schedule="static"):
                 self.pack_panel(task)
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.convolve(task)
+            for run in prange(self.runs, schedule="dynamic"):
+                for task in range(self.run_starts[run], self.run_starts[run + 1]):
+                    self.convolve(self.task(task, run))
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
@@ -88,45 +97,56 @@ cdef class Convolution(FilterKernel):
     cdef void pack_panel(self, index_t task) noexcept nogil:
         cdef index_t panel = task % self.panels, rest = task // self.panels, phase
         cdef index_t group = rest // self.channel_blocks
-        cdef Range channels = block(rest % self.channel_blocks, self.channel_block, self.inputs)
+        cdef Range channels = self.channels(rest % self.channel_blocks)
         cdef Range taps
         for phase in range(self.phases):
             taps = self.taps_of(phase)
             self.pack(group, taps, channels, block(panel, self.panel, self.outputs),
                       self.packed_panel(group, panel, taps, channels.start), self.filter_pitch)
 
-    cdef void convolve(self, index_t task) noexcept nogil:
-        cdef index_t band = task // (self.groups * self.filter_blocks)
-        cdef index_t group = task // self.filter_blocks % self.groups, number, phase
-        cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
+    cdef void convolve(self, Task task) noexcept nogil:
+        cdef index_t band = task.bands.start, number, phase
         cdef Range channels
         cdef float *scratch = self.scratch()
+        cdef float *patch
+        cdef Lookahead lookahead
         for number in range(self.channel_blocks):
-            channels = block(number, self.channel_block, self.inputs)
-            self.source.load(self.bands.patch(band), moved(channels, group * self.inputs),
-                             scratch + self.patch, self.patch_pitch, 0)
+            channels = self.channels(number)
+            patch = scratch + self.patch + number * self.patch_step
+            if self.unloaded:
+                patch = (self.source.data + self.bands.patch(band).rows.start * self.patch_pitch
+                         + task.group * self.inputs + channels.start)
+            elif task.loads:
+                self.source.load(self.bands.patch(band), moved(channels, task.group * self.inputs),
+                                 patch, self.patch_pitch, 0)
+            self.look_past(&task, number, &lookahead)
+            pace_over(&lookahead, self.leaves, task.cells, channels.count * self.taps,
+                      task.filters.count)
             for phase in range(self.phases):
-                self.multiply(scratch, self.bands.cells(band), phase, group, channels, filters)
-        self.store(band, moved(filters, group * self.outputs), scratch + self.band, self.band_pitch)
+                self.multiply(&task, patch, phase, channels, &lookahead)
+        self.store(band, moved(task.filters, task.group * self.outputs), scratch + self.band,
+                   self.band_pitch)
 
-    cdef void multiply(self, float *scratch, index_t cells, index_t phase, index_t group,
-                       Range channels, Range filters) noexcept nogil:
-        cdef Range taps = self.taps_of(phase), columns
+    cdef void multiply(self, const Task *task, const float *patch, index_t phase, Range channels,
+                       Lookahead *lookahead) noexcept nogil:
+        cdef float *scratch = self.scratch()
+        cdef Range taps = self.taps_of(phase), filters = task.filters, columns
         cdef index_t panels = pieces(filters.count, self.panel), number
         cdef index_t first_panel = filters.start // self.panel
         cdef const float *b
         cdef index_t panel_step = self.panel
         cdef Product product
-        product.a = scratch + self.patch
+        product.a = patch
         product.a_rows = self.patch_cells
         product.a_steps = self.steps + taps.start * self.channel_block
         product.c_rows = self.band_cells
-        product.rows = cells
+        product.rows = task.cells
         product.depth = channels.count * taps.count
         product.accumulate = channels.start > 0
+        product.lookahead = lookahead
         product.upcoming_floats = 0
         if self.packs_ahead:
-            b = self.packed_panel(group, first_panel, taps, channels.start)
+            b = self.packed_panel(task.group, first_panel, taps, channels.start)
             product.b_pitch = self.filter_pitch
             panel_step = self.taps * self.inputs * self.filter_pitch
             product.upcoming_floats = product.depth * self.filter_pitch
@@ -136,7 +156,8 @@ cdef class Convolution(FilterKernel):
         else:
             b = scratch + self.own_filters
             product.b_pitch = self.band_pitch
-            self.pack(group, taps, channels, filters, scratch + self.own_filters, self.band_pitch)
+            self.pack(task.group, taps, channels, filters, scratch + self.own_filters,
+                      self.band_pitch)
 
         for number in range(panels):
             columns = block(number, self.panel, filters.count)
@@ -206,6 +227,9 @@ cdef class FilterGradient(GradientKernel):
         cdef Range bands = self.chunk(chunk), columns
         cdef index_t band, number, tap
         cdef float *scratch = self.scratch()
+        cdef Range sources = moved(channels, group * self.inputs)
+        cdef Range results = moved(filters, group * self.outputs)
+        cdef Lookahead lookahead
         cdef Product product
         product.a = scratch + self.patch
         product.a_rows = self.patch_rows
@@ -215,14 +239,17 @@ cdef class FilterGradient(GradientKernel):
         # A short last block leaves unused rows between the taps; they are computed and dropped.
         product.rows = (self.taps - 1) * self.channel_block + channels.count
         product.upcoming_floats = 0
+        product.lookahead = &lookahead
 
         for band in range(bands.start, bands.start + bands.count):
-            self.source.load(self.bands.patch(band), moved(channels, group * self.inputs),
-                             scratch + self.patch, self.patch_pitch, 0)
-            self.gradient.load(self.bands.band(band), moved(filters, group * self.outputs),
-                               scratch + self.band, self.band_pitch, 0)
+            self.source.load(self.bands.patch(band), sources, scratch + self.patch,
+                             self.patch_pitch, 0)
+            self.gradient.load(self.bands.band(band), results, scratch + self.band,
+                               self.band_pitch, 0)
+            self.look_past(band, chunk, sources, channels, results, &lookahead)
             product.depth = self.bands.cells(band)
             product.accumulate = band > bands.start
+            pace_over(&lookahead, self.leaves, product.rows, product.depth, filters.count)
             for number in range(pieces(filters.count, self.leaves.panel)):
                 columns = block(number, self.leaves.panel, filters.count)
                 product.b = scratch + self.band + columns.start
@@ -230,6 +257,6 @@ cdef class FilterGradient(GradientKernel):
                 product.columns = columns.count
                 self.leaves.multiply(&product)
         for tap in range(self.taps):
-            self.deliver(chunk, tap, channels, moved(filters, group * self.outputs),
+            self.deliver(chunk, tap, channels, results,
                          scratch + self.sums + tap * self.channel_block * self.band_pitch,
                          self.band_pitch)

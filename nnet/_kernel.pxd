@@ -13,6 +13,8 @@ cdef class Kernel:
     cdef index_t shared_floats, scratch_floats
     cdef float *shared
     cdef list held
+    cdef index_t runs
+    cdef const index_t *run_starts
 
     cdef void *address(self, tensor, dtype=*) except? NULL
     cdef const index_t *table(self, values) except NULL

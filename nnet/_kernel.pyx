@@ -78,6 +78,13 @@ cdef class Kernel:
             raise ValueError("the workspace is too small")
         self.held.append(workspace)
         self.shared = &workspace[0]
+        # Within a run of tasks, a thread knows what to fetch next. Runs shrink toward the end, so
+        # that the threads finish together.
+        starts = [0]
+        while (left := self.tasks - starts[len(starts) - 1]):
+            starts.append(self.tasks - left + max(1, left // (2 * self.threads - 1)))
+        self.runs = len(starts) - 1
+        self.run_starts = self.table(starts)
 
     def refresh(self):
         """Forgets whatever was derived from parameters, which have changed."""

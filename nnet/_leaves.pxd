@@ -6,6 +6,12 @@ ctypedef ptrdiff_t index_t
 
 
 cdef extern from "leaves.h" nogil:
+    enum: PIECE_FLOATS, MOST_PIECES, WHOLE_PIECE
+
+    ctypedef struct Lookahead:
+        const float *pieces[MOST_PIECES]
+        index_t count, position, pace
+
     ctypedef struct Product:
         const float *a
         const index_t *a_rows
@@ -18,6 +24,7 @@ cdef extern from "leaves.h" nogil:
         bint accumulate
         const float *upcoming
         index_t upcoming_floats
+        Lookahead *lookahead
 
     ctypedef enum ActivationKind:
         LINEAR
@@ -45,7 +52,7 @@ cdef extern from "leaves.h" nogil:
         index_t first_pixel, pixel_step, first_channel
         float *sums
         index_t sums_pitch
-        bint starts_sums
+        bint starts_sums, source_is_far, result_is_far
 
     ctypedef struct Windows:
         const float *patch
@@ -73,7 +80,7 @@ cdef extern from "leaves.h" nogil:
         index_t row, column
 
     ctypedef enum WinogradKind:
-        F2X3, F4X3, F2X5
+        F2X3, F4X3, F2X5, F4X5
 
     ctypedef enum TransformKind:
         INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT
@@ -124,3 +131,26 @@ cdef inline index_t pieces(index_t total, index_t size) noexcept nogil:
 
 cdef inline index_t round_up(index_t count, index_t multiple) noexcept nogil:
     return pieces(count, multiple) * multiple
+
+
+cdef inline void look_afresh(Lookahead *lookahead) noexcept nogil:
+    lookahead.count = lookahead.position = lookahead.pace = 0
+
+
+cdef inline void look_at(Lookahead *lookahead, const float *start, index_t pitch, index_t rows,
+                         index_t floats) noexcept nogil:
+    """Adds rows of memory to the lookahead, as far as it has room."""
+    cdef index_t row, piece
+    if floats == pitch:
+        rows, floats = 1, rows * floats
+    for row in range(rows):
+        for piece in range(min(pieces(floats, PIECE_FLOATS), MOST_PIECES - lookahead.count)):
+            lookahead.pieces[lookahead.count] = start + row * pitch + piece * PIECE_FLOATS
+            lookahead.count += 1
+
+
+cdef inline void pace_over(Lookahead *lookahead, const Leaves *leaves, index_t rows,
+                           index_t depth, index_t columns) noexcept nogil:
+    """Spreads the fetching over products of this total size."""
+    cdef index_t fours = pieces(rows, 8) * pieces(depth, 4) * pieces(columns, leaves.panel)
+    lookahead.pace = min(<index_t>WHOLE_PIECE, pieces(lookahead.count * WHOLE_PIECE, fours + 1))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport sqrtf
 
 from nnet._kernel cimport Kernel, Machine
 from nnet._leaves cimport index_t
@@ -79,7 +79,7 @@ cdef class Normalize(Kernel):
     cdef const float *variance
     cdef Normalizer result
     cdef index_t channels
-    cdef double epsilon
+    cdef float epsilon
 
     def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
@@ -93,13 +93,17 @@ cdef class Normalize(Kernel):
 
     cdef void run(self) noexcept nogil:
         cdef index_t i
-        cdef double inverse
+        cdef Normalizer result = self.result
+        cdef float one = 1, epsilon = self.epsilon
+        # Loops this simple are vectorised by the compiler.
         for i in range(self.channels):
-            inverse = 1 / sqrt(self.variance[i] + self.epsilon)
-            self.result.inverse_deviation[i] = inverse
-            self.result.minus_mean[i] = -self.mean[i]
-            self.result.scale[i] = self.gain[i] * inverse
-            self.result.shift[i] = self.bias[i] - <double>self.mean[i] * self.result.scale[i]
+            result.inverse_deviation[i] = one / sqrtf(self.variance[i] + epsilon)
+        for i in range(self.channels):
+            result.scale[i] = self.gain[i] * result.inverse_deviation[i]
+        for i in range(self.channels):
+            result.minus_mean[i] = -self.mean[i]
+        for i in range(self.channels):
+            result.shift[i] = self.bias[i] - self.mean[i] * result.scale[i]
 
 
 cdef class NormalizeGradient(SumsKernel):

@@ -1,5 +1,5 @@
 from nnet._kernel cimport Kernel
-from nnet._leaves cimport Leaves, Operand, Pipeline, Span, index_t
+from nnet._leaves cimport Leaves, Lookahead, Operand, Pipeline, Span, index_t
 
 
 cdef struct Range:
@@ -33,6 +33,7 @@ cdef class Port:
     cdef index_t pitch, height, width, channels
     cdef Pipeline pipeline
     cdef bint plain
+    cdef bint from_tensor  # what it stores comes from another tensor, not from scratch
     cdef double *sums
     cdef list held
 
@@ -40,6 +41,8 @@ cdef class Port:
     cdef int describe(self, affine, Operand *operand) except -1
     cdef void load(self, Box box, Range channels, float *scratch, index_t pitch,
                    float padding) noexcept nogil
+    cdef void announce(self, Box box, Range channels, Lookahead *lookahead) noexcept nogil
+    cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil
     cdef void read(self, const Span *span) noexcept nogil
     cdef index_t store(self, Box box, Range channels, const float *scratch, index_t pitch,
                        float *sums) noexcept nogil
@@ -61,8 +64,13 @@ cdef class GradientKernel(Kernel):
     cdef float *result
     cdef index_t size, taps, inputs, filters, chunks, partials, sum_tasks
     cdef bint accumulate
+    cdef bint source_ahead, gradient_ahead  # loaded before the tasks, and not by them
 
     cdef Range chunk(self, index_t chunk) noexcept nogil
+    cdef float *destination(self, index_t chunk, index_t tap, Range inputs,
+                            Range filters) noexcept nogil
+    cdef void look_past(self, index_t band, index_t chunk, Range sources, Range inputs,
+                        Range filters, Lookahead *lookahead) noexcept nogil
     cdef void deliver(self, index_t chunk, index_t tap, Range inputs, Range filters,
                       const float *scratch, index_t pitch) noexcept nogil
     cdef void total_chunks(self, index_t task) noexcept nogil

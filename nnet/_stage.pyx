@@ -11,8 +11,8 @@ from libc.string cimport memcpy, memset
 
 from nnet._kernel cimport Kernel, Machine
 from nnet._leaves cimport (
-    ActivationKind, Operand, Pipeline, Span, flush_denormals, index_t, pieces, round_up,
-    set_float_mode,
+    ActivationKind, Lookahead, Operand, Pipeline, Span, flush_denormals, index_t, look_afresh,
+    look_at, pieces, round_up, set_float_mode,
 )
 
 from nnet.operations import FUSED_ACTIVATIONS, Load, Stage
@@ -130,7 +130,8 @@ cdef class Port:
         cdef index_t line = box.columns.count * pitch, image, row
         cdef index_t rows_at_once = 1
         cdef Span span
-        if box.row_step == 1 and box.columns.count == columns.count == self.width:
+        cdef bint whole_rows = box.columns.count == columns.count == self.width
+        if whole_rows and box.row_step == box.column_step == 1:
             rows_at_once = max(1, rows.count)
         span.source_pitch = self.pitch * box.column_step
         span.result_pitch = pitch
@@ -139,15 +140,14 @@ cdef class Port:
         span.first_channel = channels.start
         span.pixel_step = box.column_step
         span.sums = NULL
+        span.source_is_far = True
+        span.result_is_far = False
 
         for image in range(box.images.start, box.images.start + box.images.count):
             fill(scratch, rows.start * line, padding)
             row = rows.start
             while row < rows.start + rows.count:
-                span.first_pixel = (
-                    (image * self.height + box.rows.start + row * box.row_step) * self.width
-                    + box.columns.start + columns.start * box.column_step
-                )
+                span.first_pixel = self.pixel_at(box, image, row, columns.start)
                 span.source = self.data + span.first_pixel * self.pitch + channels.start
                 span.result = scratch + row * line + columns.start * pitch
                 fill(scratch + row * line, columns.start * pitch, padding)
@@ -157,6 +157,35 @@ cdef class Port:
                 row += rows_at_once
             fill(scratch + row * line, (box.rows.count - row) * line, padding)
             scratch += box.rows.count * line
+
+    cdef void announce(self, Box box, Range channels, Lookahead *lookahead) noexcept nogil:
+        """Adds all that loading or storing the box will touch to the lookahead."""
+        cdef Range rows = inside(box.rows, box.row_step, self.height)
+        cdef Range columns = inside(box.columns, box.column_step, self.width)
+        cdef Operand operands[4]
+        cdef index_t i, image, row, pixel
+        operands[0] = Operand(self.data, self.pitch, NULL, NULL)
+        operands[1] = self.pipeline.addend
+        operands[2] = self.pipeline.gate
+        operands[3] = self.pipeline.partner
+        if box.row_step == box.column_step == 1 and columns.count == self.width:
+            rows.count, columns.count = 1, rows.count * columns.count
+        for i in range(4):
+            if not operands[i].data or (i and operands[i].data == self.data) or (
+                i == 3 and operands[3].data == operands[2].data
+            ):
+                continue
+            for image in range(box.images.start, box.images.start + box.images.count):
+                for row in range(rows.start, rows.start + rows.count):
+                    pixel = self.pixel_at(box, image, row, columns.start)
+                    look_at(lookahead,
+                            operands[i].data + pixel * operands[i].pitch + channels.start,
+                            operands[i].pitch * box.column_step, columns.count, channels.count)
+
+    cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil:
+        """The number of the pixel at this row and column of the box."""
+        return ((image * self.height + box.rows.start + row * box.row_step) * self.width
+                + box.columns.start + column * box.column_step)
 
     cdef void read(self, const Span *span) noexcept nogil:
         if self.plain and span.source_pitch == span.result_pitch == span.channels:
@@ -182,14 +211,13 @@ cdef class Port:
         span.sums = sums
         span.sums_pitch = self.channels
         span.starts_sums = True
+        span.source_is_far = self.from_tensor
+        span.result_is_far = True
 
         for image in range(box.images.count):
             for run in range(rows // rows_at_once):
                 row = run * rows_at_once
-                span.first_pixel = (
-                    ((box.images.start + image) * self.height + box.rows.start + row) * self.width
-                    + box.columns.start
-                )
+                span.first_pixel = self.pixel_at(box, box.images.start + image, row, 0)
                 span.source = scratch + (image * box.rows.count + row) * box.columns.count * pitch
                 if self.data:
                     span.result = self.data + span.first_pixel * self.pitch + channels.start
@@ -259,6 +287,7 @@ cdef class Pointwise(BandKernel):
         shape = (1, grid.vertical.length, 1, channels)
         BandKernel.__init__(self, machine, grid, Load(x), result, shape, channels)
         self.tasks = self.bands.count
+        self.result.from_tensor = True
 
     cdef void run(self) noexcept nogil:
         cdef index_t task, pitch = self.source.pitch
@@ -300,6 +329,29 @@ cdef class GradientKernel(Kernel):
         cdef index_t start = chunk * self.bands.count // self.chunks
         return Range(start, (chunk + 1) * self.bands.count // self.chunks - start)
 
+    cdef float *destination(self, index_t chunk, index_t tap, Range inputs,
+                            Range filters) noexcept nogil:
+        cdef float *start = self.result
+        if self.chunks > 1:
+            start = self.shared + self.partials + chunk * self.size
+        return start + (tap * self.inputs + inputs.start) * self.filters + filters.start
+
+    cdef void look_past(self, index_t band, index_t chunk, Range sources, Range inputs,
+                        Range filters, Lookahead *lookahead) noexcept nogil:
+        """Fills the lookahead with the chunk's next band or, after its last, the destination."""
+        cdef Range bands = self.chunk(chunk)
+        cdef index_t tap
+        look_afresh(lookahead)
+        if band + 1 == bands.start + bands.count:
+            for tap in range(self.taps):
+                look_at(lookahead, self.destination(chunk, tap, inputs, filters), self.filters,
+                        inputs.count, filters.count)
+            return
+        if not self.source_ahead:
+            self.source.announce(self.bands.patch(band + 1), sources, lookahead)
+        if not self.gradient_ahead:
+            self.gradient.announce(self.bands.band(band + 1), filters, lookahead)
+
     cdef void deliver(self, index_t chunk, index_t tap, Range inputs, Range filters,
                       const float *scratch, index_t pitch) noexcept nogil:
         """Hands in one tap's block, a row for each input."""
@@ -307,16 +359,14 @@ cdef class GradientKernel(Kernel):
         cdef Span span
         memset(&pipeline, 0, sizeof(pipeline))
         memset(&span, 0, sizeof(span))
-        span.result = self.result
-        if self.chunks > 1:
-            span.result = self.shared + self.partials + chunk * self.size
-        span.result += (tap * self.inputs + inputs.start) * self.filters + filters.start
+        span.result = self.destination(chunk, tap, inputs, filters)
         span.result_pitch = self.filters
         span.source = scratch
         span.source_pitch = pitch
         span.pixels = inputs.count
         span.channels = filters.count
         span.pixel_step = 1
+        span.result_is_far = True
         if self.accumulate and self.chunks == 1:
             pipeline.addend = Operand(span.result, self.filters, NULL, NULL)
         self.leaves.pointwise(&pipeline, &span)

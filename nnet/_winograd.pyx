@@ -9,18 +9,19 @@ import numpy as np
 from cython.parallel cimport parallel, prange
 from libc.stdint cimport uint64_t
 
-from nnet._filters cimport FilterKernel
+from nnet._filters cimport FilterKernel, Task
 from nnet._kernel cimport Kernel, Machine
 from nnet._leaves cimport (
-    F2X3, F2X5, F4X3, FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Leaves, Product,
-    Squares, TransformKind, WinogradKind, flush_denormals, index_t, pieces, round_up,
-    set_float_mode,
+    F2X3, F2X5, F4X3, F4X5, FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Leaves,
+    Lookahead, Product, Squares, TransformKind, WinogradKind, flush_denormals, index_t, pace_over,
+    pieces, round_up, set_float_mode,
 )
 from nnet._stage cimport Bands, GradientKernel, Port, Range, block, moved
 
 
 cdef WinogradKind algorithm_for(grid) except *:
-    return {(2, 3): F2X3, (4, 3): F4X3, (2, 5): F2X5}[grid.vertical.cell, grid.vertical.size]
+    kinds = {(2, 3): F2X3, (4, 3): F4X3, (2, 5): F2X5, (4, 5): F4X5}
+    return kinds[grid.vertical.cell, grid.vertical.size]
 
 
 cdef struct Planes:
@@ -41,7 +42,7 @@ cdef inline Squares squares_of(const Planes *planes, float *data) noexcept nogil
 
 
 cdef class Tiles:
-    """A tensor's transformed tiles, by band and block of channels.
+    """A tensor's transformed tiles, by stack of bands and block of channels.
 
     Those that many tasks need are transformed ahead, once. Otherwise a task makes its own.
     """
@@ -53,51 +54,59 @@ cdef class Tiles:
     cdef Bands bands
     cdef Planes planes
     cdef Squares pixels
-    cdef index_t groups, channels, block, blocks  # of one group
+    cdef index_t stack, groups, channels, block, blocks  # channels of one group
     cdef index_t loaded, start, tasks
     cdef bint ahead
 
-    def __init__(self, Kernel kernel, Bands bands, Port port, grid, TransformKind kind,
-                 index_t groups, index_t width, bint ahead, index_t blocks_at_once):
+    def __init__(self, Kernel kernel, Bands bands, Port port, plan, TransformKind kind,
+                 index_t groups, bint keeps_blocks):
+        grid = plan.grid
+        if kind == INPUT:
+            self.block, self.ahead = plan.channel_block, plan.tiles_ahead
+            (images, rows, columns), cells = grid.patch_shape, grid.cells_in_patch()
+        else:
+            self.block, self.ahead = plan.filter_block, plan.gradients_ahead
+            (images, rows, columns), cells = grid.band_shape, grid.cells_in_band()
         self.leaves = kernel.leaves
         self.algorithm = algorithm_for(grid)
         self.kind = kind
         self.port = port
         self.bands = bands
+        self.stack = plan.stack
         self.groups = groups
         self.channels = port.channels // groups
-        self.block = width
-        self.blocks = pieces(self.channels, width)
-        self.planes = lay_out(kernel, grid, grid.band_cells, width)
+        self.blocks = pieces(self.channels, self.block)
+        self.planes = lay_out(kernel, grid, self.stack * grid.band_cells, self.block)
         pitch = self.planes.pitch
-        if kind == INPUT:
-            (images, rows, columns), cells = grid.patch_shape, grid.cells_in_patch()
-        else:
-            (images, rows, columns), cells = grid.band_shape, grid.cells_in_band()
         self.pixels = Squares(NULL, kernel.table(cells * pitch), columns * pitch, pitch)
         self.loaded = kernel.reserve_scratch(images * rows * columns * pitch)
-        self.ahead = ahead
-        if ahead:
-            self.tasks = bands.count * groups * self.blocks
+        if self.ahead:
+            self.tasks = pieces(bands.count, self.stack) * groups * self.blocks
             self.start = kernel.reserve_shared(self.tasks * self.planes.floats)
         else:
-            self.start = kernel.reserve_scratch(blocks_at_once * self.planes.floats)
+            slots = self.blocks if keeps_blocks else 1
+            self.start = kernel.reserve_scratch(slots * self.planes.floats)
 
-    cdef float *find(self, float *shared, float *scratch, index_t band, index_t group,
+    cdef float *find(self, float *shared, float *scratch, index_t stack, index_t group,
                      index_t number, index_t slot) noexcept nogil:
         if self.ahead:
-            slot = (band * self.groups + group) * self.blocks + number
+            slot = (stack * self.groups + group) * self.blocks + number
         return (shared if self.ahead else scratch) + self.start + slot * self.planes.floats
 
-    cdef void make(self, float *result, float *scratch, index_t band, index_t group,
+    cdef void make(self, float *result, float *scratch, index_t stack, index_t group,
                    index_t number) noexcept nogil:
         cdef Range channels = moved(block(number, self.block, self.channels), group * self.channels)
+        cdef Range bands = block(stack, self.stack, self.bands.count)
         cdef Squares pixels = self.pixels, planes = squares_of(&self.planes, result)
+        cdef index_t band, cells
         pixels.data = scratch + self.loaded
-        self.port.load(self.bands.patch(band) if self.kind == INPUT else self.bands.band(band),
-                       channels, pixels.data, self.planes.pitch, 0)
-        self.leaves.transform(self.algorithm, self.kind, &pixels, &planes, self.bands.cells(band),
-                              channels.count)
+        for band in range(bands.start, bands.start + bands.count):
+            cells = self.bands.cells(band)
+            self.port.load(self.bands.patch(band) if self.kind == INPUT else self.bands.band(band),
+                           channels, pixels.data, self.planes.pitch, 0)
+            self.leaves.transform(self.algorithm, self.kind, &pixels, &planes, cells,
+                                  channels.count)
+            planes.squares += cells
 
     cdef void make_ahead(self, float *shared, float *scratch, index_t task) noexcept nogil:
         self.make(shared + self.start + task * self.planes.floats, scratch,
@@ -110,7 +119,7 @@ cdef class Winograd(FilterKernel):
 
         sums[plane, tile, filter] = Σ tiles[plane, tile, channel] * filters[plane, channel, filter]
 
-    A task is a band times a block of filters, taken a panel at a time.
+    A task is a stack of bands times a block of filters, taken a panel at a time.
     """
 
     cdef WinogradKind algorithm
@@ -124,10 +133,10 @@ cdef class Winograd(FilterKernel):
         FilterKernel.__init__(self, machine, operation, plan)
         grid, pitch = plan.grid, self.filter_pitch
         self.algorithm = algorithm_for(grid)
-        self.tiles = Tiles(self, self.bands, self.source, grid, INPUT, self.groups,
-                           self.channel_block, plan.tiles_ahead, self.channel_blocks)
+        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, self.groups,
+                           self.panels > 1)
         self.filter_planes = lay_out(self, grid, self.channel_block, pitch)
-        self.sum_planes = lay_out(self, grid, grid.band_cells, pitch)
+        self.sum_planes = lay_out(self, grid, self.stack * grid.band_cells, pitch)
         channels = np.arange(self.channel_block)
         self.channel_steps = self.table(channels)
         self.raw_squares = Squares(NULL, self.table(channels * self.taps * pitch),
@@ -143,7 +152,7 @@ cdef class Winograd(FilterKernel):
             self.own_filters = self.reserve_scratch(self.filter_planes.floats)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef index_t run, task, packing_tasks = self.packing_tasks if self.stale else 0
         cdef uint64_t mode = 0
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
@@ -155,8 +164,9 @@ cdef class Winograd(FilterKernel):
                 )
             for task in prange(self.tiles.tasks, schedule="static"):
                 self.tiles.make_ahead(self.shared, self.scratch(), task)
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.convolve(task)
+            for run in prange(self.runs, schedule="dynamic"):
+                for task in range(self.run_starts[run], self.run_starts[run + 1]):
+                    self.convolve(self.task(task, run))
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
@@ -164,60 +174,71 @@ cdef class Winograd(FilterKernel):
 
     cdef void transform_filters(self, float *result, index_t group, index_t panel,
                                 index_t number) noexcept nogil:
-        cdef Range channels = block(number, self.channel_block, self.inputs)
+        cdef Range channels = self.channels(number)
         cdef Range filters = block(panel, self.panel, self.outputs)
         cdef Squares raw = self.raw_squares, planes = squares_of(&self.filter_planes, result)
         raw.data = self.scratch() + self.raw_filters
         self.pack(group, Range(0, self.taps), channels, filters, raw.data, self.filter_pitch)
         self.leaves.transform(self.algorithm, FILTER, &raw, &planes, channels.count, filters.count)
 
-    cdef void convolve(self, index_t task) noexcept nogil:
-        cdef index_t band = task // (self.groups * self.filter_blocks)
-        cdef index_t group = task // self.filter_blocks % self.groups
-        cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
-        cdef index_t first_panel = filters.start // self.panel, panel, number
+    cdef void convolve(self, Task task) noexcept nogil:
+        cdef index_t first = task.filters.start // self.panel, panel
+        cdef index_t end = first + pieces(task.filters.count, self.panel)
+        cdef bint loads = task.loads and not self.tiles.ahead
+        cdef bint next_loads = task.next_loads and not self.tiles.ahead
+        for panel in range(first, end):
+            task.filters = block(panel, self.panel, self.outputs)
+            task.loads = loads and panel == first
+            task.next_loads = next_loads and panel + 1 == end
+            self.sum_panel(&task, panel)
+            self.store_panel(&task)
+
+    cdef void sum_panel(self, const Task *task, index_t panel) noexcept nogil:
         cdef float *scratch = self.scratch()
         cdef float *tiles
         cdef float *weights = scratch + self.own_filters
-        cdef Squares sums = squares_of(&self.sum_planes, scratch + self.sums)
-        cdef Squares pixels = self.band_squares
-        cdef Range columns
-        pixels.data = scratch + self.band
-
-        for panel in range(first_panel, first_panel + pieces(filters.count, self.panel)):
-            columns = block(panel, self.panel, self.outputs)
-            for number in range(self.channel_blocks):
-                tiles = self.tiles.find(self.shared, scratch, band, group, number, number)
-                if panel == first_panel and not self.tiles.ahead:
-                    self.tiles.make(tiles, scratch, band, group, number)
-                if self.packs_ahead:
-                    weights = self.packed() + self.filter_planes.floats * (
-                        (group * self.panels + panel) * self.channel_blocks + number
-                    )
-                else:
-                    self.transform_filters(weights, group, panel, number)
-                self.multiply(tiles, weights, sums.data, self.bands.cells(band),
-                              block(number, self.channel_block, self.inputs), columns.count)
-            self.leaves.transform(self.algorithm, OUTPUT, &sums, &pixels, self.bands.cells(band),
-                                  columns.count)
-            self.store(band, moved(columns, group * self.outputs), pixels.data, self.filter_pitch)
-
-    cdef void multiply(self, const float *tiles, const float *weights, float *sums, index_t cells,
-                       Range channels, index_t columns) noexcept nogil:
-        cdef index_t plane
+        cdef index_t number, plane, planes = self.sum_planes.side * self.sum_planes.side
+        cdef Lookahead lookahead
         cdef Product product = Product(
             NULL, self.tiles.planes.rows, self.channel_steps, NULL, self.filter_pitch, NULL,
-            self.sum_planes.rows, cells, channels.count, columns, channels.start > 0, NULL,
-            self.filter_planes.plane if self.packs_ahead else self.tiles.planes.plane,
+            self.sum_planes.rows, task.cells, 0, task.filters.count, False, NULL,
+            self.filter_planes.plane if self.packs_ahead else self.tiles.planes.plane, &lookahead,
         )
-        for plane in range(self.sum_planes.side * self.sum_planes.side):
-            product.a = tiles + plane * self.tiles.planes.plane
-            product.b = weights + plane * self.filter_planes.plane
-            product.c = sums + plane * self.sum_planes.plane
-            product.upcoming = (product.b if self.packs_ahead else product.a) + (
-                product.upcoming_floats
-            )
-            self.leaves.multiply(&product)
+        for number in range(self.channel_blocks):
+            tiles = self.tiles.find(self.shared, scratch, task.stack, task.group, number,
+                                    number if self.panels > 1 else 0)
+            if task.loads:
+                self.tiles.make(tiles, scratch, task.stack, task.group, number)
+            if self.packs_ahead:
+                weights = self.packed() + self.filter_planes.floats * (
+                    (task.group * self.panels + panel) * self.channel_blocks + number
+                )
+            else:
+                self.transform_filters(weights, task.group, panel, number)
+            product.depth = self.channels(number).count
+            product.accumulate = number > 0
+            self.look_past(task, number, &lookahead)
+            pace_over(&lookahead, self.leaves, task.cells, planes * product.depth, product.columns)
+            for plane in range(planes):
+                product.a = tiles + plane * self.tiles.planes.plane
+                product.b = weights + plane * self.filter_planes.plane
+                product.c = scratch + self.sums + plane * self.sum_planes.plane
+                product.upcoming = (
+                    (product.b if self.packs_ahead else product.a) + product.upcoming_floats
+                )
+                self.leaves.multiply(&product)
+
+    cdef void store_panel(self, const Task *task) noexcept nogil:
+        cdef Squares sums = squares_of(&self.sum_planes, self.scratch() + self.sums)
+        cdef Squares pixels = self.band_squares
+        cdef Range filters = moved(task.filters, task.group * self.outputs)
+        cdef index_t band, cells
+        pixels.data = self.scratch() + self.band
+        for band in range(task.bands.start, task.bands.start + task.bands.count):
+            cells = self.bands.cells(band)
+            self.leaves.transform(self.algorithm, OUTPUT, &sums, &pixels, cells, filters.count)
+            self.store(band, filters, pixels.data, self.filter_pitch)
+            sums.squares += cells
 
 
 cdef class WinogradGradient(GradientKernel):
@@ -237,10 +258,10 @@ cdef class WinogradGradient(GradientKernel):
         grid, groups = plan.grid, operation.groups
         GradientKernel.__init__(self, machine, grid, operation, plan.source_shape, plan.chunks)
         self.algorithm = algorithm_for(grid)
-        self.tiles = Tiles(self, self.bands, self.source, grid, INPUT, groups,
-                           plan.channel_block, plan.tiles_ahead, 1)
-        self.gradients = Tiles(self, self.bands, self.gradient, grid, OUTPUT_GRADIENT, groups,
-                               plan.filter_block, plan.gradients_ahead, 1)
+        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, groups, False)
+        self.gradients = Tiles(self, self.bands, self.gradient, plan, OUTPUT_GRADIENT, groups,
+                               False)
+        self.source_ahead, self.gradient_ahead = plan.tiles_ahead, plan.gradients_ahead
         self.tasks = self.chunks * groups * self.tiles.blocks * self.gradients.blocks
         self.sum_planes = lay_out(self, grid, plan.channel_block, plan.filter_block)
         tap = plan.channel_block * self.sum_planes.pitch
@@ -278,11 +299,13 @@ cdef class WinogradGradient(GradientKernel):
         cdef float *gradients
         cdef Squares sums = squares_of(&self.sum_planes, scratch + self.sums)
         cdef Squares raw = self.raw_squares
-        cdef index_t band, plane, tap
+        cdef index_t band, plane, tap, planes = self.sum_planes.side * self.sum_planes.side
+        cdef Range results = moved(filters, group * self.gradients.channels)
+        cdef Lookahead lookahead
         cdef Product product = Product(
             NULL, self.channel_rows, self.tiles.planes.rows, NULL, self.gradients.planes.pitch,
             NULL, self.sum_planes.rows, channels.count, 0, filters.count, False, NULL,
-            self.gradients.planes.plane,
+            self.gradients.planes.plane, &lookahead,
         )
 
         for band in range(bands.start, bands.start + bands.count):
@@ -294,7 +317,10 @@ cdef class WinogradGradient(GradientKernel):
                 self.gradients.make(gradients, scratch, band, group, panel)
             product.depth = self.bands.cells(band)
             product.accumulate = band > bands.start
-            for plane in range(self.sum_planes.side * self.sum_planes.side):
+            self.look_past(band, chunk, moved(channels, group * self.inputs), channels, results,
+                           &lookahead)
+            pace_over(&lookahead, self.leaves, product.rows, planes * product.depth, filters.count)
+            for plane in range(planes):
                 product.a = tiles + plane * self.tiles.planes.plane
                 product.b = gradients + plane * self.gradients.planes.plane
                 product.c = sums.data + plane * self.sum_planes.plane
@@ -305,5 +331,5 @@ cdef class WinogradGradient(GradientKernel):
         self.leaves.transform(self.algorithm, FILTER_GRADIENT, &sums, &raw, channels.count,
                               filters.count)
         for tap in range(self.taps):
-            self.deliver(chunk, tap, channels, moved(filters, group * self.gradients.channels),
-                         raw.data + tap * raw.column, self.sum_planes.pitch)
+            self.deliver(chunk, tap, channels, results, raw.data + tap * raw.column,
+                         self.sum_planes.pitch)

@@ -255,7 +255,7 @@ def load(
     """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
 
     `weights` is a .weights file or a checkpoint. `settings` overrides keys of the cfg, as the
-    command line's --set does. A checkpoint continues with its own seed.
+    command line's --set does. With `seed=0`, a checkpoint keeps its own.
     """
     backend, seed = backend_for(device, threads), random.check_seed(seed)
     checkpoint = read_checkpoint(model) if _is_checkpoint(model) else None
@@ -264,6 +264,8 @@ def load(
         items = value if isinstance(value, list | tuple) else [value]
         cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
 
+    if checkpoint:
+        checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
     if checkpoint and not settings:
         network = Network(checkpoint.graph, cfg, checkpoint.record, backend)
         with located(printable(model)):

@@ -77,6 +77,11 @@ class Store:
     tensor: Tensor | None
     stage: Stage = Stage()
 
+    @property
+    def shape(self) -> Shape:
+        assert self.tensor is not None
+        return self.tensor.shape
+
 
 @dataclass(frozen=True)
 class Window:

@@ -46,6 +46,13 @@ class Tensor:
         return self if self.base is None else self.base.root
 
     @property
+    def is_reshaped(self) -> bool:
+        """Whether it, or a base of it, groups the pixels differently from the root."""
+        return self.base is not None and (
+            self.shape[:-1] != self.base.shape[:-1] or self.base.is_reshaped
+        )
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

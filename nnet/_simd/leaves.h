@@ -8,10 +8,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Memory that a task will need after its products, fetched into cache while they run. */
+enum { PIECE_FLOATS = 64, MOST_PIECES = 2048, WHOLE_PIECE = 256 };
+typedef struct {
+    const float *pieces[MOST_PIECES];
+    ptrdiff_t count;
+    ptrdiff_t position, pace; /* in 256ths of a piece; the pace is for four rounds of a tile */
+} Lookahead;
+
 /* c[c_rows[m] + n] (+)= sum over k of a[a_rows[m] + a_steps[k]] * b[k * b_pitch + n]
  *
  * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
- * runs in the order of k, so cutting any of the three ranges leaves the bits as they are. */
+ * runs in the order of k, so cutting the rows or the columns leaves the bits as they are. */
 typedef struct {
     const float *a;
     const ptrdiff_t *a_rows, *a_steps;
@@ -21,8 +29,9 @@ typedef struct {
     const ptrdiff_t *c_rows;
     ptrdiff_t rows, depth, columns; /* at most a panel of columns */
     int accumulate;
-    const float *upcoming; /* memory to fetch into cache meanwhile */
+    const float *upcoming; /* the next product's operand, fetched meanwhile */
     ptrdiff_t upcoming_floats;
+    Lookahead *lookahead;
 } Product;
 
 typedef enum {
@@ -56,6 +65,7 @@ typedef struct {
     float *sums; /* NULL, or three rows: a pivot, the sum about it, the sum of products about it */
     ptrdiff_t sums_pitch;
     int starts_sums;
+    int source_is_far, result_is_far; /* in a tensor, not in scratch, and so worth prefetching */
 } Span;
 
 /* The window of cell m is patch[patch_cells[m] + taps[t]]; its pixel is band[band_cells[m]]. */
@@ -90,7 +100,7 @@ typedef struct {
     ptrdiff_t row, column;
 } Squares;
 
-typedef enum { F2X3, F4X3, F2X5 } WinogradKind;
+typedef enum { F2X3, F4X3, F2X5, F4X5 } WinogradKind;
 typedef enum { INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT } TransformKind;
 
 /* One optimizer step over `count` parameters. */

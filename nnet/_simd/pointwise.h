@@ -4,6 +4,13 @@
 #define STRIP (REGISTERS / 4)
 #define EACH_PIXEL UNROLL for (int i = 0; i < pixels; i++)
 
+#define PREFETCH_FLOATS 1024
+
+/* A strip's pixels lie apart, in an order that the processor's own prefetcher follows badly. */
+INLINE void fetch_strip(const float *first, ptrdiff_t pitch, ptrdiff_t ahead, const int pixels) {
+    EACH_PIXEL __builtin_prefetch((const void *)((uintptr_t)first + 4 * (i + ahead) * pitch));
+}
+
 INLINE void rescale(vec *v, const float *scale, const float *shift, ptrdiff_t channel,
                     const int pixels, int lanes) {
     if (!scale && !shift) return;
@@ -13,9 +20,10 @@ INLINE void rescale(vec *v, const float *scale, const float *shift, ptrdiff_t ch
 }
 
 INLINE void read_operand(vec *v, const Operand *operand, ptrdiff_t pixel, ptrdiff_t pixel_step,
-                         ptrdiff_t channel, const int pixels, int lanes) {
+                         ptrdiff_t channel, ptrdiff_t ahead, const int pixels, int lanes) {
     const float *data = operand->data + pixel * operand->pitch + channel;
     EACH_PIXEL v[i] = load_some(data + i * pixel_step * operand->pitch, lanes);
+    if (ahead) fetch_strip(data, pixel_step * operand->pitch, ahead, pixels);
     rescale(v, operand->scale, operand->shift, channel, pixels, lanes);
 }
 
@@ -34,20 +42,21 @@ INLINE void activate(vec *v, ActivationKind kind, const int derivative, const in
 }
 
 INLINE void strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t offset,
-                  const int pixels, int lanes) {
+                  ptrdiff_t ahead, const int pixels, int lanes) {
     const ptrdiff_t pixel = s->first_pixel + first * s->pixel_step;
     const ptrdiff_t channel = s->first_channel + offset;
     vec v[STRIP], other[STRIP];
 
     const float *source = s->source + first * s->source_pitch + offset;
     EACH_PIXEL v[i] = load_some(source + i * s->source_pitch, lanes);
+    if (s->source_is_far) fetch_strip(source, s->source_pitch, ahead, pixels);
     rescale(v, p->scale, p->shift, channel, pixels, lanes);
     if (p->addend.data) {
-        read_operand(other, &p->addend, pixel, s->pixel_step, channel, pixels, lanes);
+        read_operand(other, &p->addend, pixel, s->pixel_step, channel, ahead, pixels, lanes);
         EACH_PIXEL v[i] += other[i];
     }
     if (p->gate.data) {
-        read_operand(other, &p->gate, pixel, s->pixel_step, channel, pixels, lanes);
+        read_operand(other, &p->gate, pixel, s->pixel_step, channel, ahead, pixels, lanes);
         activate(other, p->activation, 1, pixels);
         EACH_PIXEL v[i] *= other[i];
     } else if (p->activation != LINEAR) {
@@ -56,6 +65,7 @@ INLINE void strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t o
     if (s->result) {
         float *result = s->result + first * s->result_pitch + offset;
         EACH_PIXEL store_some(result + i * s->result_pitch, v[i], lanes);
+        if (s->result_is_far) fetch_strip(result, s->result_pitch, ahead, pixels);
     }
     if (s->sums) {
         float *pivots = s->sums + channel, *sums = pivots + s->sums_pitch;
@@ -64,7 +74,8 @@ INLINE void strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t o
         /* Squares are taken about the first pixel, so that a large mean cannot drown a variance. */
         if (starts) store_some(pivots, p->partner.data ? splat(0) : v[0], lanes);
         if (p->partner.data) {
-            read_operand(other, &p->partner, pixel, s->pixel_step, channel, pixels, lanes);
+            if (p->partner.data == p->gate.data) ahead = 0;
+            read_operand(other, &p->partner, pixel, s->pixel_step, channel, ahead, pixels, lanes);
         } else {
             vec pivot = load_some(pivots, lanes);
             EACH_PIXEL other[i] = v[i] -= pivot;
@@ -76,16 +87,18 @@ INLINE void strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t o
     }
 }
 
-INLINE void strips(const Pipeline *p, const Span *s, ptrdiff_t first, const int pixels) {
+INLINE void strips(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t ahead,
+                   const int pixels) {
     ptrdiff_t offset = 0;
     for (; offset + LANES <= s->channels; offset += LANES)
-        strip(p, s, first, offset, pixels, LANES);
-    if (offset < s->channels) strip(p, s, first, offset, pixels, s->channels - offset);
+        strip(p, s, first, offset, ahead, pixels, LANES);
+    if (offset < s->channels) strip(p, s, first, offset, ahead, pixels, s->channels - offset);
 }
 
 static void pointwise(const Pipeline *restrict p, const Span *restrict s) {
-    ptrdiff_t first = 0;
-    for (; first + STRIP <= s->pixels; first += STRIP) strips(p, s, first, STRIP);
-    for (; first + 2 <= s->pixels; first += 2) strips(p, s, first, 2);
-    if (first < s->pixels) strips(p, s, first, 1);
+    ptrdiff_t first = 0, ahead = STRIP; /* pixels */
+    while (ahead * s->channels < PREFETCH_FLOATS) ahead *= 2;
+    for (; first + STRIP <= s->pixels; first += STRIP) strips(p, s, first, ahead, STRIP);
+    for (; first + 2 <= s->pixels; first += 2) strips(p, s, first, ahead, 2);
+    if (first < s->pixels) strips(p, s, first, ahead, 1);
 }

@@ -6,37 +6,62 @@
 typedef struct {
     uintptr_t address; /* not a pointer, since it may run past the end */
     ptrdiff_t step;
+    Lookahead *lookahead;
 } Prefetcher;
+
+INLINE void fetch_piece(uintptr_t address) {
+    UNROLL for (int line = 0; line < 4; line++)
+        __builtin_prefetch((const void *)(address + 64 * line), 0, 2);
+}
+
+/* A few cache lines at a time, so that memory works while the multipliers do. */
+INLINE void fetch_some(Prefetcher *ahead) {
+    if (ahead->step) {
+        fetch_piece(ahead->address);
+        ahead->address += ahead->step;
+    }
+    Lookahead *far = ahead->lookahead;
+    if (far->position < far->count * WHOLE_PIECE) {
+        fetch_piece((uintptr_t)far->pieces[(size_t)far->position / WHOLE_PIECE]);
+        far->position += far->pace;
+    }
+}
+
+INLINE void tile_round(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t step, const float *b,
+                       const int rows, const int vectors) {
+    vec column[TILE_VECTORS];
+    UNROLL for (int n = 0; n < vectors; n++) column[n] = load(b + n * LANES);
+    UNROLL for (int m = 0; m < rows; m++) {
+        vec factor = splat(a[m][step]);
+        UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += factor * column[n];
+    }
+}
 
 /* `rows` x `vectors` sums stay in registers while k runs. */
 INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const int rows,
                  const int vectors) {
     vec sum[8][TILE_VECTORS];
     const float *a[8], *b = p->b;
-    float *c = p->c;
     UNROLL for (int m = 0; m < rows; m++) {
         a[m] = p->a + p->a_rows[row + m];
         /* Hides the common base, or the compiler would add it again for every k. */
         __asm__("" : "+r"(a[m]));
-        UNROLL for (int n = 0; n < vectors; n++)
-            sum[m][n] = p->accumulate ? load(c + p->c_rows[row + m] + n * LANES) : splat(0);
+        UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = splat(0);
     }
     const ptrdiff_t b_pitch = p->b_pitch;
-    for (const ptrdiff_t *step = p->a_steps, *end = step + p->depth; step < end; step++) {
-        vec column[TILE_VECTORS];
-        UNROLL for (int n = 0; n < vectors; n++) column[n] = load(b + n * LANES);
-        UNROLL for (int m = 0; m < rows; m++) {
-            vec factor = splat(a[m][*step]);
-            UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += factor * column[n];
+    const ptrdiff_t *step = p->a_steps, *end = step + p->depth;
+    for (; end - step >= 4; step += 4) {
+        UNROLL for (int k = 0; k < 4; k++, b += b_pitch) {
+            __asm__("" : "+r"(b)); /* keeps the rounds apart, or their loads would spill */
+            tile_round(sum, a, step[k], b, rows, vectors);
         }
-        b += b_pitch;
-        if (vectors > 1) { /* a narrower tile has no load to spare */
-            __builtin_prefetch((const void *)ahead->address, 0, 2);
-            ahead->address += ahead->step;
-        }
+        fetch_some(ahead);
     }
+    for (; step < end; step++, b += b_pitch) tile_round(sum, a, *step, b, rows, vectors);
     UNROLL for (int m = 0; m < rows; m++) {
-        float *line = c + p->c_rows[row + m];
+        float *line = p->c + p->c_rows[row + m];
+        /* Added last, so that a long sum rounds like several short ones. */
+        if (p->accumulate) UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += load(line + n * LANES);
         UNROLL for (int n = 0; n < vectors; n++) store(line + n * LANES, sum[m][n]);
     }
 }
@@ -54,13 +79,11 @@ INLINE void tiles(const Product *p, Prefetcher *ahead, const int vectors) {
 }
 
 static void multiply(const Product *restrict p) {
-    /* The upcoming memory is fetched evenly over all rounds, a cache line each at most. */
-    ptrdiff_t rounds = (p->rows + 5) / 6 * p->depth;
-    Prefetcher ahead = {(uintptr_t)p->b, 0};
-    if (p->upcoming_floats && rounds)
-        ahead = (Prefetcher){(uintptr_t)p->upcoming,
-                             least(64, (4 * p->upcoming_floats + rounds - 1) / rounds)};
-
+    Prefetcher ahead = {(uintptr_t)p->upcoming, 0, p->lookahead};
+    if (p->upcoming_floats) {
+        ptrdiff_t fours = (p->rows + 5) / 6 * (p->depth / 4) + 1;
+        ahead.step = 4 * least(PIECE_FLOATS, (p->upcoming_floats + fours - 1) / fours);
+    }
     switch ((p->columns + LANES - 1) / LANES) {
     case 1: tiles(p, &ahead, 1); break;
     case 2: tiles(p, &ahead, 2); break;

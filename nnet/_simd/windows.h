@@ -84,19 +84,27 @@ static void max_windows(const Windows *restrict w, const Winners *restrict winne
     for (; first < w->cells; first++) max_cells(w, winners, first, 1);
 }
 
-/* result += source, where `tap` won or, without winners, everywhere. Both sides are scratch. */
-static void spread(const Block *restrict b, const Winners *restrict winners, int tap) {
-    for (ptrdiff_t row = 0; row < b->rows; row++)
-        for (ptrdiff_t channel = 0; channel < b->columns; channel += LANES) {
-            vec share = load(b->source + row * b->source_pitch + channel);
-            if (winners->data) {
-                ptrdiff_t at = row * winners->pitch + channel;
-                int lanes = least(LANES, b->columns - channel);
-                ivec winner = winners->wide ? (ivec)load_some((float *)winners->data + at, lanes)
-                                            : load_bytes((uint8_t *)winners->data + at, lanes);
-                share = choose(winner == tap, share, splat(0));
-            }
-            float *result = b->result + row * b->result_pitch + channel;
-            store(result, load(result) + share);
+INLINE void spread_vector(const Block *b, const Winners *winners, int tap, ptrdiff_t channel,
+                          int lanes) {
+    for (ptrdiff_t row = 0; row < b->rows; row++) {
+        vec share = load(b->source + row * b->source_pitch + channel);
+        if (winners->data) {
+            ptrdiff_t at = row * winners->pitch + channel;
+            ivec winner = winners->wide ? (ivec)load_some((float *)winners->data + at, lanes)
+                                        : load_bytes((uint8_t *)winners->data + at, lanes);
+            share = choose(winner == tap, share, splat(0));
         }
+        float *result = b->result + row * b->result_pitch + channel;
+        store(result, load(result) + share);
+    }
+}
+
+/* result += source, where `tap` won or, without winners, everywhere. Both sides are scratch. */
+static void spread(const Block *block, const Winners *chosen, int tap) {
+    const Block b = *block;
+    const Winners winners = *chosen;
+    ptrdiff_t channel = 0;
+    for (; channel + LANES <= b.columns; channel += LANES)
+        spread_vector(&b, &winners, tap, channel, LANES);
+    if (channel < b.columns) spread_vector(&b, &winners, tap, channel, b.columns - channel);
 }

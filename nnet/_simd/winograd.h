@@ -5,7 +5,7 @@
  * The matrices evaluate and interpolate polynomials at n = m + r - 1 points, the last of them at
  * infinity. Rows of B' hold the coefficients of the products of (x - point) that omit one point. */
 
-typedef const float Matrix[6][6];
+typedef const float Matrix[8][8];
 
 /* Four points: 0, 1, -1. */
 static Matrix B4 = {{-1, 0, 1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, -1, 0, 1}};
@@ -18,8 +18,7 @@ static Matrix A4_2 = {{1, 0}, {1, 1}, {1, -1}, {0, 1}};
 #define AT_0 (1 / (P * P * Q * Q))
 #define AT_P (1 / (2 * P * P * (P * P - Q * Q)))
 #define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
-#define POWERS(x, factor) \
-    {factor, factor * (x), factor * (x) * (x), factor * (x) * (x) * (x), factor * (x) * (x) * (x) * (x)}
+#define POWERS(x, f) {f, f * (x), f * (x) * (x), f * (x) * (x) * (x), f * (x) * (x) * (x) * (x)}
 #define FINITE_POINTS(at_0, at_p, at_q) \
     POWERS(0, at_0), POWERS(P, at_p), POWERS(-P, at_p), POWERS(Q, at_q), POWERS(-Q, at_q)
 
@@ -35,6 +34,24 @@ static Matrix G6_3 = {FINITE_POINTS(AT_0, AT_P, AT_Q), {0, 0, 1}};
 static Matrix G6_5 = {FINITE_POINTS(AT_0, AT_P, AT_Q), {0, 0, 0, 0, 1}};
 static Matrix A6_4 = {FINITE_POINTS(1, 1, 1), {0, 0, 0, 1}};
 static Matrix A6_2 = {FINITE_POINTS(1, 1, 1), {0, 1}};
+
+/* Eight points: 0, 1, -1, 2, -2, 1/2, -1/2. They round too much for tiles wider than 4. */
+#define SEVEN_POINTS(at_0, at_1, at_2, at_half)                                   \
+    POWERS(0, at_0), POWERS(1, at_1), POWERS(-1, at_1), POWERS(2, at_2), POWERS(-2, at_2), \
+    POWERS(0.5, at_half), POWERS(-0.5, at_half)
+
+static Matrix B8 = {
+    {-1, 0, 5.25, 0, -5.25, 0, 1, 0},
+    {0, 1, 1, -4.25, -4.25, 1, 1, 0},
+    {0, -1, 1, 4.25, -4.25, -1, 1, 0},
+    {0, 0.5, 0.25, -2.5, -1.25, 2, 1, 0},
+    {0, -0.5, 0.25, 2.5, -1.25, -2, 1, 0},
+    {0, 2, 4, -2.5, -5, 0.5, 1, 0},
+    {0, -2, 4, 2.5, -5, -0.5, 1, 0},
+    {0, -1, 0, 5.25, 0, -5.25, 0, 1},
+};
+static Matrix G8_5 = {SEVEN_POINTS(-1, -2.0 / 9, 1.0 / 90, 32.0 / 45), {0, 0, 0, 0, 1}};
+static Matrix A8_4 = {SEVEN_POINTS(1, 1, 1, 1), {0, 0, 0, 1}};
 
 /* Row `i` of the matrix, or of its transpose, times x. The matrix is known when this is compiled,
  * so its zeros cost nothing. The sum runs backwards because most rows end in a one. */
@@ -56,9 +73,9 @@ INLINE void sandwich(Matrix matrix, const int transposed, const int in, const in
         for (ptrdiff_t channel = 0; channel < channels; channel += LANES) {
             const float *from = source.data + source.squares[square] + channel;
             float *to = result.data + result.squares[square] + channel;
-            vec line[6], half[6][6];
+            vec line[8], half[8][8];
             UNROLL for (int j = 0; j < in; j++, from += source.column) {
-                __asm__("" : "+r"(from)); /* or 36 addresses are precomputed and spilled */
+                __asm__("" : "+r"(from)); /* or all addresses are precomputed and spilled */
                 UNROLL for (int i = 0; i < in; i++) line[i] = load(from + i * source.row);
                 UNROLL for (int i = 0; i < out; i++)
                     half[i][j] = row_times(matrix, transposed, i, line, in);
@@ -90,5 +107,6 @@ static void transform(WinogradKind algorithm, TransformKind kind, const Squares 
     case F2X3: transform_with(B4, G4_3, A4_2, 2, 3, kind, source, result, count, channels); break;
     case F4X3: transform_with(B6, G6_3, A6_4, 4, 3, kind, source, result, count, channels); break;
     case F2X5: transform_with(B6, G6_5, A6_2, 2, 5, kind, source, result, count, channels); break;
+    case F4X5: transform_with(B8, G8_5, A8_4, 4, 5, kind, source, result, count, channels); break;
     }
 }

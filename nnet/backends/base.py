@@ -1,5 +1,6 @@
 """What the engine needs of a back end."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -22,8 +23,14 @@ class Program:
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
+        self.seconds = 0.0  # spent in it so far
 
     def __call__(self) -> None:
+        start = time.perf_counter()
+        self._run()
+        self.seconds += time.perf_counter() - start
+
+    def _run(self) -> None:
         for step in self.steps:
             step.run()
 
@@ -32,6 +39,10 @@ class Program:
 
 
 class Backend(Protocol):
+    @property
+    def threads(self) -> int:
+        """The CPU budget, which loaders keep to as well."""
+
     def describe(self) -> str:
         """What will run, for the first lines of a log."""
 

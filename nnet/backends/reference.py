@@ -13,6 +13,8 @@ from nnet.tensor import Array, Shape, Tensor
 
 
 class Reference:
+    threads = 1
+
     def describe(self) -> str:
         return "reference (NumPy)"
 
@@ -57,14 +59,9 @@ def _load(source: op.Load) -> Array:
 
 
 def _store(v: Array, result: op.Store) -> None:
-    v = _staged(v.reshape(_shape(result)) if result.tensor else v, result.stage)
+    v = _staged(v.reshape(result.shape) if result.tensor else v, result.stage)
     if result.tensor:
         result.tensor.array[...] = v
-
-
-def _shape(result: op.Store) -> Shape:
-    assert result.tensor is not None
-    return result.tensor.shape
 
 
 def _put(result: Tensor, v: Array, accumulate: bool) -> None:
@@ -114,7 +111,7 @@ def _pointwise(o: op.Pointwise) -> None:
 @perform.register
 def _convolve(o: op.Convolve) -> None:
     x, w = _grouped(_load(o.source), o.groups), _by_tap(o.filters.array, o.groups)
-    y = _grouped(np.zeros(_shape(o.result), x.dtype), o.groups)
+    y = _grouped(np.zeros(o.result.shape, x.dtype), o.groups)
     for tap, full, small in _taps(o.window, x.shape, y.shape):
         y[small] += _einsum("nhwgc,cgf->nhwgf", x[full], w[tap])
     _store(y, o.result)
@@ -123,7 +120,7 @@ def _convolve(o: op.Convolve) -> None:
 @perform.register
 def _input_gradient(o: op.InputGradient) -> None:
     dy, w = _grouped(_load(o.source), o.groups), _by_tap(o.filters.array, o.groups)
-    dx = _grouped(np.zeros(_shape(o.result), dy.dtype), o.groups)
+    dx = _grouped(np.zeros(o.result.shape, dy.dtype), o.groups)
     for tap, full, small in _taps(o.window, dx.shape, dy.shape):
         dx[full] += _einsum("nhwgf,cgf->nhwgc", dy[small], w[tap])
     _store(dx, o.result)
@@ -149,7 +146,7 @@ def _divisors(window: op.Window, full: Shape, small: Shape) -> Array:
 @perform.register
 def _pool(o: op.Pool) -> None:
     x = _load(o.source)
-    y = np.full(_shape(o.result), -np.inf if o.reduction == "max" else 0, x.dtype)
+    y = np.full(o.result.shape, -np.inf if o.reduction == "max" else 0, x.dtype)
     winners = np.zeros(y.shape, np.int32)
     for tap, full, small in _taps(o.window, x.shape, y.shape):
         if o.reduction == "max":
@@ -165,7 +162,7 @@ def _pool(o: op.Pool) -> None:
 @perform.register
 def _unpool(o: op.Unpool) -> None:
     dy = _load(o.source)
-    dx = np.zeros(_shape(o.result), dy.dtype)
+    dx = np.zeros(o.result.shape, dy.dtype)
     if o.reduction == "mean":
         dy = dy / _divisors(o.window, dx.shape, dy.shape)
     for tap, full, small in _taps(o.window, dx.shape, dy.shape):

@@ -1,7 +1,8 @@
 """Saves trips through memory by moving pointwise work into its neighbours.
 
 Two rules do it all, forward and backward. Work joins the *store* of the operation that makes its
-input, or else the *loads* of all that read its result, which is then never kept.
+input, or else the *loads* of all that read its result, which is then never kept. A third rule
+spares routes their copies.
 """
 
 from collections import defaultdict
@@ -13,6 +14,8 @@ from nnet import operations as op
 from nnet.tensor import Tensor
 
 PLAIN = op.Stage()
+# Operations that accept some of a wider tensor's channels.
+STRIDED = (op.Pointwise, op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool)
 
 
 def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
@@ -31,7 +34,7 @@ def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.O
 def fuse(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
     """Equivalent operations, in which the tensors of `keep` still exist."""
     program = _Program(operations, keep)
-    for rule in (_join_store, _join_loads):
+    for rule in (_join_store, _join_loads, _make_in_place):
         for position in range(len(operations)):
             work = program.operations[position]
             if isinstance(work, op.Pointwise) and _fusable(work.result.stage):
@@ -164,3 +167,19 @@ def _substitute(reader: Any, y: Tensor, work: op.Pointwise) -> Any:
         both = _compose(stage, reader.result.stage)
         return replace(reader, x=x, result=replace(reader.result, stage=both)) if both else reader
     return reader
+
+
+def _make_in_place(program: _Program, position: int, work: op.Pointwise) -> None:
+    """Has a tensor made in the place that a plain copy would put it."""
+    x, place = work.x, work.result.tensor
+    if work.result.stage != PLAIN or place is None or place.base is None:
+        return
+    if x.base is not None or x.memory is not None or x in program.keep:
+        return
+    users = [program.operations[user] for user in program.readers[x] | program.writers[x]]
+    views = [t for user in users for t in (*user.reads(), *user.writes()) if t.root is x]
+    if all(isinstance(user, STRIDED) for user in users) and not any(v.is_reshaped for v in views):
+        program.put(position, None)
+        for index in (program.readers, program.writers):
+            index[place.root] |= index.pop(x)
+        x.base = place

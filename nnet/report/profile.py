@@ -33,7 +33,7 @@ class Timing:
 class Profile:
     timings: list[Timing]
     seconds: float  # of a whole step
-    program_seconds: float  # of those, inside its programs
+    python_seconds: float  # of those, outside its programs: checks, and copying the batch in
 
     @property
     def flops(self) -> int:
@@ -71,17 +71,21 @@ def flops_of(operation: op.Operation) -> int:
     return 2 * filters.size * math.prod(pixels.shape[:-1])
 
 
+def training_programs(network: Network) -> list[Program]:
+    """What a step on the cfg's batch runs, in order."""
+    recipe, shape = network._recipe, (network._classes,)
+    training = network._executor.training(recipe.batch, shape, recipe.rule, recipe.subdivisions)
+    return [*(part.program for part in training.passes), training.update]
+
+
 def profile_training(network: Network, seconds: float = 2.0) -> Profile:
     """Trains the network on random images for about this long."""
-    recipe = network._recipe
-    x, labels = random_batch(network, recipe.batch)
+    x, labels = random_batch(network, network._recipe.batch)
     network._record.length = network._record.length or 1000
     network.train_step(x, labels)
-    training = network._executor.training(
-        len(x), (network._classes,), recipe.rule, recipe.subdivisions
+    return _profile(
+        network, training_programs(network), lambda: network.train_step(x, labels), seconds
     )
-    programs = [*(part.program for part in training.passes), training.update]
-    return _profile(network, programs, lambda: network.train_step(x, labels), seconds)
 
 
 def profile_inference(network: Network, seconds: float = 2.0) -> Profile:
@@ -96,19 +100,18 @@ def _profile(
     network: Network, programs: list[Program], whole: Callable[[], object], seconds: float
 ) -> Profile:
     steps = [step for program in programs for step in program.steps]
+
+    def busy() -> float:
+        return sum(program.seconds for program in set(programs))
+
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < 3 or time.perf_counter() < deadline:
-        rounds.append(
-            [
-                seconds_of(whole),
-                sum(map(seconds_of, programs)),
-                *(seconds_of(step.run) for step in steps),
-            ]
-        )
-    total, inside, *medians = map(statistics.median, zip(*rounds, strict=True))
+        before, total = busy(), seconds_of(whole)
+        rounds.append([total, total - (busy() - before), *(seconds_of(s.run) for s in steps)])
+    total, python, *medians = map(statistics.median, zip(*rounds, strict=True))
     timings = [_timing(network, step, median) for step, median in zip(steps, medians, strict=True)]
-    return Profile(timings, total, inside)
+    return Profile(timings, total, python)
 
 
 def _timing(network: Network, step: Step, seconds: float) -> Timing:

@@ -205,7 +205,8 @@ class Trainer:
     def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:
         self._flush()
         if batch is not None:
-            outputs = self.network._executor.inspect(batch.images[:16], None)
+            sample = batch.images[: self.network._predicted_at_once]
+            outputs = self.network._executor.inspect(sample, None)
             nodes = zip(self.network._graph.nodes, outputs, strict=True)
             first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
             what += f", first in layer {first.name}" if first else ""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnet.data import Loader
+from nnet.data.loader import MOST_WORKERS
 from nnet.data.sources import Source
 from nnet.errors import Error
 from nnet.layers import Softmax
@@ -25,6 +26,7 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
     """A loader whose batches fit the network."""
     fit = network._preprocess
     size = fit.height, fit.width
+    options.setdefault("workers", min(network._executor.backend.threads, MOST_WORKERS))
     return Loader(
         source, batch, size, channels=fit.channels, pixel_range=fit.pixel_range, **options
     )

@@ -11,7 +11,7 @@ import nnet
 from nnet import layers
 from nnet._kernel import INSTRUCTION_SETS
 from nnet.backends import Cpu, Reference
-from nnet.backends.cpu.plans import WINOGRAD
+from nnet.backends.cpu.convolutions import WINOGRAD
 from nnet.layers.alone import differentiate
 from nnet.operations import FUSED_ACTIVATIONS
 from tests.helpers import assert_close, normal
@@ -49,8 +49,9 @@ def compare(layer, xs, isa, algorithm=None, training=True):
     exact = passes(layer, [x.astype(np.float64) for x in xs], Reference(), training)
     for actual, expected in zip(found, exact, strict=True):
         assert_close(actual, expected)
-    alone = passes(layer, xs, Cpu(1, isa, algorithm), training)
-    assert [a.tobytes() for a in alone] == [a.tobytes() for a in found]
+    for threads in (1, 24):
+        other = passes(layer, xs, Cpu(threads, isa, algorithm), training)
+        assert [a.tobytes() for a in other] == [a.tobytes() for a in found]
 
 
 def test_a_nan_fails_the_comparison():
@@ -74,7 +75,7 @@ def test_direct_convolution(isa, shape, inputs, outputs, groups, size, stride, p
 @settings(max_examples=40)
 @given(st.tuples(images, sides, sides), channels, channels, st.sampled_from([1, 1, 2]), pairs(0, 5))
 def test_winograd(isa, algorithm, shape, inputs, outputs, groups, padding):
-    conv = layers.Conv(outputs * groups, WINOGRAD[algorithm][0], 1, padding, groups=groups)
+    conv = layers.Conv(outputs * groups, WINOGRAD[algorithm][1], 1, padding, groups=groups)
     compare(conv, [normal(0, *shape, inputs * groups)], isa, algorithm)
 
 
@@ -102,11 +103,29 @@ def test_depthwise_convolution(isa, shape, size, stride, padding, dilation):
         ((2, 67, 67, 3), {"filters": 96, "size": 11, "stride": 4}),
         ((2, 40, 150, 300), {"filters": 300, "size": 3, "padding": 1, "groups": 300}),
         ((2, 14, 14, 128), {"filters": 128, "size": 3, "padding": 1, "groups": 32}),
+        ((2, 5, 1, 2), {"filters": 3, "size": 1, "stride": (1, 2)}),
         ((2, 14, 14, 24), {"filters": 48, "size": 3, "stride": 2, "groups": 24}),
     ],
 )
 def test_convolutions_large_enough_for_every_kind_of_blocking(isa, shape, settings):
     compare(layers.Conv(**settings), [normal(0, *shape)], isa)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "size"),
+    [((4, 14, 14, 1024), 1024, 3), ((4, 27, 27, 512), 512, 5), ((64, 56, 56, 32), 32, 5)],
+)
+def test_winograd_keeps_its_accuracy_over_long_sums(shape, filters, size):
+    x = np.maximum(normal(0, *shape), 0)
+    compare(layers.Conv(filters, size, padding=size // 2), [x], INSTRUCTION_SETS[0])
+
+
+def test_winograd_can_be_turned_off(monkeypatch):
+    conv, x = layers.Conv(64, 3), normal(0, 4, 18, 18, 64)
+    direct = differentiate(conv, [x], False, Cpu(algorithm="direct"))[0]
+    assert (conv(x) != direct).any()
+    monkeypatch.setenv("NNET_WINOGRAD", "0")
+    assert (conv(x) == direct).all()
 
 
 @every_instruction_set

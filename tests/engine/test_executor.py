@@ -170,6 +170,18 @@ def test_a_chain_of_blocks_needs_no_pointwise_pass_of_its_own():
         assert not {step.kernel for step in program.steps} & {"pointwise", "reference"}
 
 
+def test_routes_copy_nothing_and_memory_grows_with_what_backward_needs():
+    block = "[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=leaky "
+    words = f"{NET} {block} {f'{block} [route] layers=-1,-2 ' * 12} [avgpool] [softmax]"
+    executor = Executor(graph_of(words), Cpu())
+    assert "pointwise" not in {step.kernel for step in executor.inference(4).program.steps}
+    steps = executor.training(4, (208,), RULE, 1).passes[0].program.steps
+    maps = [t.array for step in steps for t in step.operation.writes() if t.shape[1:3] == (12, 12)]
+    bounds = np.array([np.lib.array_utils.byte_bounds(array) for array in maps])
+    # Each block's raw and joined output, and two gradients of the widest route.
+    assert np.ptp(bounds) <= 4.1 * (4 * 12 * 12 * 208 * 4)
+
+
 def test_a_step_allocates_no_buffers():
     executor = Executor(graph_of(NET + BRANCHING), Cpu())
     x, targets = batch(64)

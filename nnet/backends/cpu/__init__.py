@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from nnet import _conv, _depthwise, _dropout, _loss, _norm, _optim, _pool, _stag
 from nnet import operations as op
 from nnet._kernel import INSTRUCTION_SETS, OPENMP, Kernel, Machine, Sequence
 from nnet.backends.base import Program, Step
-from nnet.backends.cpu import plans
+from nnet.backends.cpu import convolutions, cutting
+from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.errors import Error, printable
 from nnet.tensor import aligned_empty
@@ -56,27 +58,30 @@ class Cpu:
             )
         self.algorithm = algorithm or ("direct" if os.environ.get("NNET_WINOGRAD") == "0" else None)
 
+    @property
+    def threads(self) -> int:
+        return self.budget.threads
+
     def describe(self) -> str:
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
     def machine(self) -> Machine:
-        return Machine(self.instruction_set, self.budget.threads)
+        return Machine(self.instruction_set, self.threads)
 
     def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
-        chosen = [self._choose(operation, steady) for operation in operations]
-        kernels = [choice[1] for choice in chosen if choice]
-        floats = max((kernel.workspace_floats for kernel in kernels), default=0)
-        workspace = aligned_empty(floats + 1, np.float32)
-        for kernel in kernels:
-            kernel.attach(workspace)
-        steps = [
-            Step(operation, Sequence([choice[1]]), choice[0], choice[1].tasks)
-            if choice
-            else reference_step(operation)
-            for operation, choice in zip(operations, chosen, strict=True)
-        ]
-        return CompiledProgram(steps, [choice[1] if choice else None for choice in chosen])
+        steps: list[Step] = []
+        calls: list[Kernel | Callable[[], object]] = []
+        for operation in operations:
+            name, tasks, parts = "reference", 1, []
+            for part in widen_groups(operation, self.machine().lanes):
+                if choice := self._choose(part, steady):
+                    name, shared = choice[0], choice[1].threads == self.threads
+                    tasks = choice[1].tasks if shared else 1
+                parts.append(choice[1] if choice else reference_step(part).run)
+            steps.append(Step(operation, _in_turn(parts), name, tasks))
+            calls += parts
+        return CompiledProgram(steps, calls)
 
     def _choose(self, operation: op.Operation, steady: bool) -> tuple[str, Kernel] | None:
         """The name and the kernel for an operation, if it has one."""
@@ -84,40 +89,47 @@ class Cpu:
         machine = self.machine() if work >= PARALLEL_WORK else Machine(self.instruction_set, 1)
         match operation:
             case op.Convolve() | op.InputGradient():
-                plan = plans.convolution(operation, machine, self.algorithm, steady)
+                plan = convolutions.convolution(operation, machine, self.algorithm, steady)
                 kernel = CONVOLUTIONS.get(plan.algorithm, _winograd.Winograd)
                 return plan.algorithm, kernel(machine, operation, plan)
             case op.FilterGradient():
-                plan = plans.filter_gradient(operation, machine, self.algorithm)
+                plan = convolutions.filter_gradient(operation, machine, self.algorithm)
                 kernel = FILTER_GRADIENTS.get(plan.algorithm, _winograd.WinogradGradient)
                 return plan.algorithm, kernel(machine, operation, plan)
             case op.Pool() | op.Unpool():
                 kernel = _pool.Pool if isinstance(operation, op.Pool) else _pool.Unpool
-                return "pool", kernel(machine, operation, plans.pooling(operation, machine))
+                return "pool", kernel(machine, operation, cutting.pooling(operation, machine))
             case op.Pointwise(x, result) if result.stage.activation in op.FUSED_ACTIVATIONS:
-                return "pointwise", _stage.Pointwise(machine, plans.pointwise(x.shape), x, result)
+                return "pointwise", _stage.Pointwise(machine, cutting.pointwise(x.shape), x, result)
             case op.Softmax(x, result, temperature):
                 return "compiled", _loss.Softmax(machine, x, result, temperature)
         plain = PLAIN_KERNELS.get(type(operation))
         return ("compiled", plain(machine, operation)) if plain else None
 
 
+def _in_turn(parts: list[Any]) -> Callable[[], object]:
+    """One function for kernels and Python functions, with each stretch of kernels as one call."""
+    calls: list[Callable[[], object]] = []
+    for compiled, stretch in groupby(parts, lambda part: isinstance(part, Kernel)):
+        members = list(stretch)
+        calls += [Sequence(members)] if compiled else members
+    return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+
+
 class CompiledProgram(Program):
-    """Joins each stretch of kernels into one call."""
+    """Its kernels take turns with one workspace."""
 
-    def __init__(self, steps: list[Step], kernels: list[Kernel | None]) -> None:
+    def __init__(self, steps: list[Step], calls: list[Any]) -> None:
         super().__init__(steps)
-        self._kernels = [kernel for kernel in kernels if kernel]
-        self._calls: list[Callable[[], object]] = []
-        for compiled, stretch in groupby(zip(steps, kernels, strict=True), lambda p: bool(p[1])):
-            if compiled:
-                self._calls.append(Sequence([kernel for _, kernel in stretch if kernel]))
-            else:
-                self._calls += [step.run for step, _ in stretch]
+        self._kernels = [call for call in calls if isinstance(call, Kernel)]
+        floats = max((kernel.workspace_floats for kernel in self._kernels), default=0)
+        workspace = aligned_empty(floats + 1, np.float32)
+        for kernel in self._kernels:
+            kernel.attach(workspace)
+        self._call = _in_turn(calls)
 
-    def __call__(self) -> None:
-        for call in self._calls:
-            call()
+    def _run(self) -> None:
+        self._call()
 
     def refresh(self) -> None:
         for kernel in self._kernels:

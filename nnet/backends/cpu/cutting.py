@@ -1,0 +1,112 @@
+"""Cuts a kernel's work into tasks.
+
+The algorithm, the bands, the chunks and the blocks that a sum runs over fix the order of every
+sum, so they depend on shapes alone. Blocks that only share out results may follow the threads.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from nnet import operations as op
+from nnet._geometry import Axis, Grid
+from nnet._kernel import Machine
+from nnet.tensor import Shape
+
+MANY_THREADS = 64  # bands and chunks are cut to leave work for this many
+TASKS_PER_THREAD = 8  # so that a slow core delays a kernel little
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: str
+    grid: Grid
+    source_shape: Shape
+    channel_block: int
+    filter_block: int = 0
+    packing: str = "shared"
+    unloaded: bool = False  # the product reads the source where it lies
+    stack: int = 1  # bands that a task multiplies at once
+    chunks: int = 1
+    tiles_ahead: bool = False
+    gradients_ahead: bool = False
+
+
+def pieces(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def even_block(total: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal blocks of about `most` or less, rounded up to a multiple."""
+    size = pieces(total, pieces(total, max(most, multiple)))
+    return min(total, pieces(size, multiple) * multiple)
+
+
+def shared_out(total: int, most: int, other_tasks: int, machine: Machine) -> int:
+    """A block of at most `most`, made smaller where that gives the threads enough tasks.
+
+    It is narrower than the register tile only if some threads would otherwise have none.
+    """
+    wanted = TASKS_PER_THREAD * machine.threads if machine.threads > 1 else 1
+    if 2 * other_tasks * pieces(total, machine.panel) < machine.threads:
+        return even_block(total, machine.lanes, machine.lanes)
+    if other_tasks * pieces(total, machine.panel) < machine.threads:
+        return even_block(total, 2 * machine.lanes, 2 * machine.lanes)
+    return even_block(total, min(most, pieces(total, pieces(wanted, other_tasks))), machine.panel)
+
+
+def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
+    """Cuts a grid into bands of about so many cells."""
+    images, rows, columns = grid.shape
+    if cells >= rows * columns:
+        band = even_block(images, cells // (rows * columns)), rows, columns
+    elif columns == 1:
+        band = 1, even_block(rows, cells, 6 if cells >= 6 else 1), 1  # whole register tiles
+    elif whole_rows or 2 * columns <= 3 * cells:
+        band = 1, even_block(rows, max(1, round(cells / columns))), columns
+    else:
+        band = 1, 1, even_block(columns, cells)
+    return replace(grid, band=band)
+
+
+def column(pixels: int) -> Grid:
+    """For work without a window, whose bands need not respect rows or images."""
+    return Grid(1, Axis.forward(pixels, 1, 1, 0, 1), Axis.forward(1, 1, 1, 0, 1))
+
+
+def window_grid(window: op.Window, result: Shape, backward: bool) -> Grid:
+    images, *sides, _ = op.image_shape(result)
+    axis = Axis.backward if backward else Axis.forward
+    settings = zip(sides, window.size, window.stride, window.padding, window.dilation, strict=True)
+    vertical, horizontal = (axis(*setting) for setting in settings)
+    return Grid(images, vertical, horizontal)
+
+
+def pointwise(shape: Shape) -> Grid:
+    pixels = math.prod(shape[:-1])
+    least, most = pieces(4096, shape[-1]), pieces(65536, shape[-1])
+    return cut(column(pixels), clamp(pixels // (2 * MANY_THREADS), max(8, least), min(most, 1024)))
+
+
+def channelwise(
+    algorithm: str, grid: Grid, source: Shape, machine: Machine, whole_rows: bool = False
+) -> Plan:
+    """For kernels that do little but load and store: long runs of memory, and few rows twice."""
+    channels, rows, columns = source[-1], grid.vertical, grid.horizontal
+    pixels = max(rows.cell, rows.advance) * max(columns.cell, columns.advance)
+    block = even_block(channels, 256, machine.lanes)
+    cells = 49152 // (max(block, machine.lanes) * pixels)
+    if rows.span > rows.advance:
+        cells = max(cells, 4 * columns.cells // rows.advance)
+    for_many = max(grid.cells * pieces(channels, 64) // MANY_THREADS, 8192 // (block * pixels))
+    grid = cut(grid, max(1, min(cells, for_many)), whole_rows)
+    block = min(block, max(64, 131072 // grid.patch_pixels))
+    return Plan(algorithm, grid, source, shared_out(channels, block, grid.bands, machine))
+
+
+def pooling(operation: op.Pool | op.Unpool, machine: Machine) -> Plan:
+    grid = window_grid(operation.window, operation.result.shape, isinstance(operation, op.Unpool))
+    return channelwise("pool", grid, operation.source.tensor.shape, machine, whole_rows=True)
