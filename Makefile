@@ -42,4 +42,5 @@ $(VENV)/test.stamp $(VENV)/lint.stamp: $(VENV)/%.stamp: pyproject.toml | $(VENV)
 
 $(VENV)/bench.stamp: bench/requirements.txt | $(VENV)/build.stamp
 	$(PIP) --requirement bench/requirements.txt
+	$(PIP) --no-deps openvino  # its dependencies bring telemetry
 	@touch $@

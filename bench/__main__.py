@@ -5,11 +5,16 @@ import sys
 
 import typer
 
+from bench.chart import chart
+from bench.cores import cores
+from bench.fashion import fashion
+from bench.inference import inference, startup
+from bench.layers import layers
 from bench.racing import ONLY_AVX2
 from bench.training import training
 from nnet import Error
 
-COMMANDS = (training,)
+COMMANDS = (training, layers, inference, startup, cores, fashion, chart)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

@@ -1,6 +1,7 @@
 """The options and the report that every benchmark shares."""
 
 import json
+import statistics
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,3 +45,10 @@ def publish(report: dict[str, Any], columns: dict[str, tuple[str, str]], path: P
         write_text(path, json.dumps(report, indent=1) + "\n")
     else:
         print(json.dumps(report))
+
+
+def with_means(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """The rows, and the geometric mean of each kind of ratio."""
+    keys = [key for key in rows[0] if key.endswith("ratio")]
+    means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
+    return {"rows": rows, "geometric_mean": means}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import nnet
-from nnet.report.profile import random_batch
+from nnet.report.profile import profile_training, random_batch
 
 WORKLOADS = Path(__file__).with_name("workloads")
 SEVEN = ("lenet", "vgg-small", "alexnet", "darknet-ref", "resnet18", "resnet50", "mobilenet")
@@ -30,6 +30,7 @@ def describe(network: nnet.Network) -> dict[str, Any]:
             "kind": node.layer.kind,
             "settings": node.layer._settings(),
             "inputs": node.inputs,
+            "section": node.section,
             "shape": node.shape,
             "parameters": {key: (names[p], p.shape) for key, p in node.layer.parameters.items()},
         }
@@ -51,3 +52,19 @@ def training_step(cfg: str, settings: dict[str, Any], threads: int) -> Callable[
     network = open_cfg(cfg, settings, threads)
     x, labels = random_batch(network, network._recipe.batch)
     return lambda: network.train_step(x, labels)
+
+
+def prediction(folder: str, threads: int) -> Callable[[], object]:
+    network = nnet.load(Path(folder, "model.safetensors"), threads=threads)
+    x, _ = random_batch(network, 1)
+    return lambda: network.predict(x)
+
+
+def layer_times(cfg: str, settings: dict[str, Any], threads: int) -> dict[int | None, Any]:
+    """For each section with filters, its forward kernel and the seconds of all three passes."""
+    times: dict[int | None, Any] = {}
+    for timing in profile_training(open_cfg(cfg, settings, threads)).timings:
+        if timing.flops:
+            entry = times.setdefault(timing.layer, {"kernel": timing.kernel, "seconds": 0})
+            entry["seconds"] += timing.seconds
+    return times

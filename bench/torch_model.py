@@ -70,14 +70,16 @@ class Model(torch.nn.Module):
             for source in node["inputs"]:
                 if self.last_reader[source] == number:
                     values.pop(source, None)
-            own = {key: self.arrays[name] for key, (name, _) in node["parameters"].items()}
-            run = getattr(self, f"run_{node['kind']}")
-            values[number] = run(node, node["settings"] | own, *inputs)
+            values[number] = self.run(node, *inputs)
             if number in self.given:
                 values[number] = self.given[number]
             if node["kind"] == "softmax":
                 logits.append(values[number])
         return logits
+
+    def run(self, node: Node, *inputs: torch.Tensor) -> torch.Tensor:
+        own = {key: self.arrays[name] for key, (name, _) in node["parameters"].items()}
+        return getattr(self, f"run_{node['kind']}")(node, {**node["settings"], **own}, *inputs)
 
     def run_convolutional(self, node: Node, s: Node, x: torch.Tensor) -> torch.Tensor:
         bias = s["bias"] if "bias" in node["parameters"] else None

@@ -1,10 +1,15 @@
 """Tuned PyTorch as a contestant. nnet is never imported here, and so costs it nothing."""
 
 import json
+import math
+import statistics
+import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch.nn import functional as F
@@ -12,10 +17,10 @@ from torch.nn import functional as F
 from bench.torch_model import Model, to_torch
 
 
-def configure(threads: int) -> None:
+def configure(threads: int, seed: int = 0) -> None:
     torch.set_flush_denormal(True)  # as nnet's kernels do; new threads inherit it
     torch.set_num_threads(threads)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
 
 
 class Trainer:
@@ -99,3 +104,62 @@ def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
 
     ours = {name: to_torch(after[name]) for name in exact}
     return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*step(torch.float32))}
+
+
+def export_onnx(folder: str) -> None:
+    description = json.loads(Path(folder, "network.json").read_text())
+    model = Model(description, load_file(Path(folder, "model.safetensors"))).eval()
+    model.arrays = {name: array.detach().contiguous() for name, array in model.arrays.items()}
+
+    class Probabilities(torch.nn.Module):
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return model(x)[-1].softmax(1)
+
+    x = torch.zeros(1, *description["input"]).movedim(-1, 1).contiguous()
+    with warnings.catch_warnings(action="ignore"):
+        path = str(Path(folder, "model.onnx"))
+        torch.onnx.export(Probabilities(), (x,), path, input_names=["x"], dynamo=False)
+
+
+def layer_times(folder: str, threads: int) -> dict[int, float]:
+    """For each section with filters, the seconds of its forward and backward passes alone."""
+    configure(threads)
+    description = json.loads(Path(folder, "network.json").read_text())
+    model, batch, times = Model(description), description["batch"], {}
+    for node in model.nodes:
+        if "weight" not in node["parameters"]:
+            continue
+        (source,), weight = node["inputs"], model.arrays[node["parameters"]["weight"][0]]
+        shape = description["input"] if source < 0 else model.nodes[source]["shape"][1:]
+        x = torch.rand(batch, *shape).movedim(-1, 1).requires_grad_(source >= 0)
+        dy, seconds = torch.rand(batch, *node["shape"][1:]).movedim(-1, 1), []
+        for _ in range(7):
+            start = time.perf_counter()
+            torch.autograd.grad(model.run(node, x), [weight, x][: 1 + x.requires_grad], dy)
+            seconds.append(time.perf_counter() - start)
+        times[node["section"]] = statistics.median(seconds[2:])
+    return times
+
+
+def train_recipe(folder: str, threads: int, seed: int) -> dict[str, float]:
+    """Trains on images that are already tensors in memory, then scores the test images."""
+    configure(threads, seed)
+    description = json.loads(Path(folder, "network.json").read_text())
+    with np.load(Path(folder, "data.npz")) as arrays:
+        images, labels, test_images, test_labels = map(torch.from_numpy, arrays.values())
+    images, test_images, model = images / 255, test_images / 255, Model(description)
+    trainer, batch, rates = Trainer(description, model), description["batch"], description["rates"]
+    start = time.perf_counter()
+    epochs = math.ceil(batch * len(rates) / len(images))
+    order = torch.cat([torch.randperm(len(images)) for _ in range(epochs)])
+    for rate, picks in zip(rates, order.split(batch), strict=False):
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = rate
+        x = images[picks]
+        if description["flip"]:
+            x = torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x.flip(2), x)
+        trainer.step(x.movedim(-1, 1), labels[picks])
+    with torch.inference_mode():
+        found = [model.eval()(x.movedim(-1, 1))[-1].argmax(1) for x in test_images.split(256)]
+    top1 = (torch.cat(found) == test_labels).double().mean().item()
+    return {"torch_top1": top1, "torch_s": time.perf_counter() - start}

@@ -1,7 +1,6 @@
 """Races a training step against tuned PyTorch."""
 
 import json
-import statistics
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +9,21 @@ import numpy as np
 from safetensors.numpy import save_file
 from typer import Argument, Option
 
-from bench.common import Json, Rounds, Settings, Threads, heading, parse_settings, publish
+from bench.common import (
+    Json,
+    Rounds,
+    Settings,
+    Threads,
+    heading,
+    parse_settings,
+    publish,
+    with_means,
+)
 from bench.nnet_side import SEVEN, describe, open_cfg
 from bench.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.cli.console import say
-from nnet.report.profile import flops_of, peak_flops, random_batch
+from nnet.report.profile import flops_of, peak_flops, random_batch, training_programs
 
 COLUMNS = {
     "network": ("network", "{}"),
@@ -76,11 +84,7 @@ def training(
         report["rows"].append(_row(Path(cfg).stem, flops, results) | {"errors": errors})
     for row in report["rows"]:
         row["share_of_peak"] = row["gflops"] / report["peak_gflops"]
-    means = [key for key in report["rows"][0] if key.endswith("ratio")]
-    report["geometric_mean"] = {
-        k: statistics.geometric_mean(r[k] for r in report["rows"]) for k in means
-    }
-    publish(report, COLUMNS, json_path)
+    publish(report | with_means(report["rows"]), COLUMNS, json_path)
 
 
 def _write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
@@ -88,11 +92,9 @@ def _write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
     network = open_cfg(cfg, settings)
     network._check_trainable()
     (folder / "network.json").write_text(json.dumps(describe(network)))
-    recipe = network._recipe
-    plan = network._executor.training(
-        recipe.batch, (network._classes,), recipe.rule, recipe.subdivisions
+    return sum(
+        flops_of(s.operation) for program in training_programs(network) for s in program.steps
     )
-    return sum(flops_of(step.operation) for part in plan.passes for step in part.program.steps)
 
 
 def _check(cfg: str, settings: dict[str, Any], peer: dict[str, Any]) -> Any:
