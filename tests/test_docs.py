@@ -1,0 +1,27 @@
+"""The manual says what the code does."""
+
+import re
+
+import nnet
+from nnet.backends.activations import ACTIVATIONS
+from nnet.engine.schedule import POLICIES
+from nnet.layers.base import KINDS
+from tests.helpers import ROOT
+
+
+def test_the_python_examples_run(monkeypatch):
+    monkeypatch.setitem(KINDS, "gain", type("Placeholder", (), {}))  # restored afterwards
+    names = {"__name__": "examples"}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+        exec(code, names)
+    assert names["probabilities"].shape == (8, 10) and names["y"].shape == (2, 4, 4, 32)
+
+
+def test_the_cfg_reference_has_every_section_key_and_activation(make_cfg):
+    cfgs = [make_cfg(name=f"{p}.cfg", policy=p) for p in POLICIES if p != "steps"]
+    cfgs += [make_cfg(adam=1), *(ROOT / "tests/darknet_cases").glob("[a-l]*.cfg")]
+    sections = [section for cfg in cfgs for section in nnet.load(cfg)._cfg.sections]
+    kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
+    needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
+    quoted = " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/cfg.md").read_text()))
+    assert needed - set(re.findall(r"\w+", quoted)) == set()
