@@ -42,6 +42,7 @@ cdef extern from "leaves.h" nogil:
         ActivationKind activation
         Operand gate
         Operand partner
+        bint for_variance
 
     ctypedef struct Span:
         const float *source

@@ -98,6 +98,7 @@ cdef class Port:
         self.describe(stage.addend, &self.pipeline.addend)
         self.describe(stage.gate, &self.pipeline.gate)
         self.describe(stage.partner, &self.pipeline.partner)
+        self.pipeline.for_variance = stage.for_variance
         if stage.sums is not None:
             self.held.append(stage.sums.array)
             self.sums = <double *><size_t>stage.sums.array.ctypes.data

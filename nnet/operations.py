@@ -60,6 +60,7 @@ class Stage:
     gate: Affine | None = None
     sums: Tensor | None = None
     partner: Affine | None = None
+    for_variance: bool = False  # the squares must stay accurate beside a large mean
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ typedef struct {
     ActivationKind activation;
     Operand gate;
     Operand partner;
+    int for_variance;
 } Pipeline;
 
 /* A run of pixels that goes through a pipeline. */

@@ -71,8 +71,8 @@ INLINE void strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t o
         float *pivots = s->sums + channel, *sums = pivots + s->sums_pitch;
         float *products = sums + s->sums_pitch;
         const int starts = s->starts_sums && first == 0;
-        /* Squares are taken about the first pixel, so that a large mean cannot drown a variance. */
-        if (starts) store_some(pivots, p->partner.data ? splat(0) : v[0], lanes);
+        /* A variance is taken about the first pixel, so that a large mean cannot drown it. */
+        if (starts) store_some(pivots, p->for_variance ? v[0] : splat(0), lanes);
         if (p->partner.data) {
             if (p->partner.data == p->gate.data) ahead = 0;
             read_operand(other, &p->partner, pixel, s->pixel_step, channel, ahead, pixels, lanes);

@@ -45,7 +45,7 @@ class BatchNorm(Layer):
 
         mean, variance = vectors(2) if training else map(recorder.value, running)
         if training:
-            sums = recorder.channel_sums(x)
+            sums = recorder.channel_sums(x, for_variance=True)
             recorder.emit(op.Moments(sums, count, mean, variance, *gradients(*running)))
         norm = op.Normalizer(*vectors(4))
         recorder.emit(

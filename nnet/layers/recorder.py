@@ -65,9 +65,12 @@ class Recorder:
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         return self.pointwise(a, op.Stage(addend=op.Affine(b)))
 
-    def channel_sums(self, x: Tensor, partner: op.Affine | None = None) -> Tensor:
+    def channel_sums(
+        self, x: Tensor, partner: op.Affine | None = None, for_variance: bool = False
+    ) -> Tensor:
         sums = self.tensor((2, x.shape[-1]), np.float64)
-        self.emit(op.Pointwise(x, op.Store(None, op.Stage(sums=sums, partner=partner))))
+        stage = op.Stage(sums=sums, partner=partner, for_variance=for_variance)
+        self.emit(op.Pointwise(x, op.Store(None, stage)))
         return sums
 
     def call(self, function: Callable[..., object], inputs: list[Tensor], shape: Shape) -> Tensor:

@@ -104,6 +104,7 @@ def test_depthwise_convolution(isa, shape, size, stride, padding, dilation):
         ((2, 40, 150, 300), {"filters": 300, "size": 3, "padding": 1, "groups": 300}),
         ((2, 14, 14, 128), {"filters": 128, "size": 3, "padding": 1, "groups": 32}),
         ((2, 5, 1, 2), {"filters": 3, "size": 1, "stride": (1, 2)}),
+        ((3, 13, 20, 2), {"filters": 2, "size": 5, "padding": 5, "groups": 2}),  # sums that cancel
         ((2, 14, 14, 24), {"filters": 48, "size": 3, "stride": 2, "groups": 24}),
     ],
 )
