@@ -45,7 +45,7 @@ class BuildKernels(build_ext):
             probe.write_text("#include <omp.h>\nint main(void) { return omp_get_thread_num(); }\n")
             try:
                 objects = self.compiler.compile([str(probe)], folder, extra_postargs=flags[0])
-                self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags[1])
+                self.compiler.link_shared_object(objects, "probe", folder, extra_postargs=flags[1])
             except (CompileError, LinkError):
                 return False
         return True

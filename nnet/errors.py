@@ -1,6 +1,7 @@
 """The exceptions and the warning that nnet raises."""
 
 import difflib
+import numbers
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,3 +59,9 @@ def file_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)

@@ -33,7 +33,7 @@ from nnet.formats.checkpoint import (
 )
 from nnet.formats.weights import read_weights, write_weights
 from nnet.layers.parameter import Parameter
-from nnet.preprocess import Preprocess, as_image, full_scale
+from nnet.preprocess import Preprocess, as_array, as_image, full_scale, is_one_image
 from nnet.tasks import classify
 from nnet.tensor import Array, Shape
 
@@ -50,6 +50,8 @@ class Network:
         self._executor = Executor(graph, backend)
         self._classes = math.prod(graph.nodes[-1].shape)
         self._trainable = False
+        self._file = Path("network")  # that it was loaded from
+        self._names_are_given = False  # by the user, and so not to be replaced by a data set's
 
     @property
     def input_shape(self) -> Shape:
@@ -64,6 +66,7 @@ class Network:
     @names.setter
     def names(self, names: Iterable[str] | None) -> None:
         self._record.names = None if names is None else [str(name) for name in names]
+        self._names_are_given = names is not None
 
     @property
     def step(self) -> int:
@@ -95,13 +98,17 @@ class Network:
 
     def infer(self, images: Iterable[PathLike | ArrayLike], top: int = 5) -> list[dict[str, Any]]:
         """For files or arrays of any size, a record each with the `top` likeliest classes."""
-        items: list[Any] = [images] if isinstance(images, str | os.PathLike) else list(images)
+        items: list[Any] = [images] if is_one_image(images) else list(images)
         preprocess, size, records = self._preprocess, self._predicted_at_once, []
         for start in range(0, len(items), size):
             part = items[start : start + size]
             batch = np.empty((len(part), *self.input_shape), np.float32)
             for slot, item in zip(batch, part, strict=True):
-                preprocess.fill_one(slot, as_image(item))
+                image = as_image(item)
+                with located(
+                    printable(item) if isinstance(item, str | os.PathLike) else "an array"
+                ):
+                    preprocess.fill_one(slot, image)
             for item, scores in zip(part, self.predict(batch), strict=True):
                 file = os.fspath(item) if isinstance(item, str | os.PathLike) else None
                 found = classify.predictions(scores.ravel(), self.names, top)
@@ -168,7 +175,7 @@ class Network:
         return name if name is None or name in BUNDLED else beside(name, self._cfg.path)
 
     def _images(self, x: ArrayLike) -> Array:
-        images = np.asarray(x)
+        images = as_array(x)
         if images.shape[1:] != self.input_shape:
             expected = ", ".join(map(str, self.input_shape))
             raise Error(f"expected images of shape (N, {expected}), not {images.shape}")
@@ -218,7 +225,7 @@ class Network:
             checkpoint = read_checkpoint(path)
             with located(printable(path)):
                 copy_parameters(checkpoint.graph, self._graph)
-            self.names, self._record.data = checkpoint.record.names, checkpoint.record.data
+            self._record.names, self._record.data = checkpoint.record.names, checkpoint.record.data
         else:
             read_weights(path, self._graph)
         self._restart()
@@ -255,7 +262,8 @@ def load(
     """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
 
     `weights` is a .weights file or a checkpoint. `settings` overrides keys of the cfg, as the
-    command line's --set does. With `seed=0`, a checkpoint keeps its own.
+    command line's --set does; on a checkpoint, either starts it afresh from step 0.
+    With `seed=0`, a checkpoint keeps its own.
     """
     backend, seed = backend_for(device, threads), random.check_seed(seed)
     checkpoint = read_checkpoint(model) if _is_checkpoint(model) else None
@@ -277,6 +285,7 @@ def load(
         cfg.report_unread()
         if checkpoint:
             network._load_weights(model)
+    network._file = Path(model)
     if weights is not None:
         network._load_weights(weights)
     return network

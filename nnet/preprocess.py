@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,26 +24,46 @@ def decode(path: PathLike) -> Array:
     with file_errors(path, "read the image"):
         try:
             with Image.open(path) as opened:
-                image = ImageOps.exif_transpose(opened) or opened
-                if image.mode not in ("L", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
-                    image = image.convert("L" if image.mode in ("1", "LA") else "RGBA")
-                pixels = np.asarray(image)
+                return _pixels(opened)
         except UnidentifiedImageError:
             raise OSError("it is empty, damaged or not an image") from None
         except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
             raise OSError(str(error)) from error
+
+
+def _pixels(opened: Image.Image) -> Array:
+    image = ImageOps.exif_transpose(opened) or opened
+    if image.mode not in ("L", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
+        image = image.convert("L" if image.mode in ("1", "LA") else "RGBA")
+    pixels = np.atleast_3d(np.asarray(image))
     # Pillow holds some 16-bit files in 32-bit integers.
-    return np.atleast_3d(pixels.astype(np.uint16) if image.mode.startswith("I") else pixels)
+    if image.mode.startswith("I") and 0 <= pixels.min() <= pixels.max() < 2**16:
+        return pixels.astype(np.uint16)
+    return pixels
+
+
+def as_array(values: Any) -> Array:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise Error("expected an array, but its items differ in shape") from None
 
 
 def as_image(image: PathLike | ArrayLike) -> Array:
     """A file, a Pillow image or an array, as (H, W, C)."""
     if isinstance(image, str | os.PathLike):
         return decode(image)
-    pixels = np.asarray(image)
+    pixels = _pixels(image) if isinstance(image, Image.Image) else as_array(image)
     if pixels.ndim not in (2, 3) or not pixels.size:
         raise Error(f"expected an image of shape (height, width, channels), not {pixels.shape}")
     return np.atleast_3d(pixels)
+
+
+def is_one_image(images: object) -> bool:
+    """Whether this is an image, where several may be given. A stack of grey ones is wider."""
+    if isinstance(images, np.ndarray):
+        return images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
+    return isinstance(images, str | os.PathLike | Image.Image)
 
 
 def full_scale(dtype: np.dtype, pixel_range: float | None) -> float:

@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
@@ -84,3 +85,12 @@ SMALL = """
     [connected] output=3 activation=linear
     [softmax]
 """
+
+
+def make_classes(folder, **counts):
+    for name, count in counts.items():
+        Path(folder, name).mkdir(parents=True)
+        for number in range(count):
+            Image.new("RGB", (6 + number, 5), (number, 0, 0)).save(
+                Path(folder, name, f"{number} é.PNG")
+            )

@@ -58,6 +58,14 @@ def test_infer_takes_files_and_arrays_of_any_size(network):
     assert (file["file"], array["file"], len(large["predictions"])) == ("a.png", None, 2)
 
 
+def test_infer_tells_one_image_from_several(network):
+    one = [IMAGES[0], PIXELS[0], Image.fromarray(IMAGES[0]), IMAGES[:1], PIXELS[:1]]
+    assert all(network.infer(image) == network.infer([IMAGES[0]]) for image in one)
+    assert len(network.infer(IMAGES[:7])) == 7
+    with pytest.raises(nnet.Error, match="differ in shape"):
+        network.predict([PIXELS[0], PIXELS[0, 1:]])
+
+
 def test_class_numbers_and_weights_are_the_same_targets(make_cfg):
     by_number, by_weight = (nnet.load(make_cfg(label_smooth_eps=0.1)) for _ in range(2))
     assert by_number.train_step(PIXELS, LABELS) == by_weight.train_step(PIXELS, np.eye(3)[LABELS])

@@ -29,6 +29,7 @@ def test_the_short_side_is_fitted_with_corners_aligned_and_the_centre_cut(side, 
 def test_every_mode_becomes_rgb_or_grey(mode):
     image = Image.fromarray(PIXELS).convert(mode)
     image.save("picture.jpg", "TIFF")
+    assert (as_image(image) == as_image("picture.jpg")).all()
     assert_close(fitted("picture.jpg", 20, 31, 3), np.asarray(image.convert("RGB")) / 255)
     assert_close(
         fitted("picture.jpg", 20, 31, 1)[..., 0], np.asarray(image.convert("L")) / 255, 0.003
@@ -42,6 +43,8 @@ def test_sixteen_bits_and_pixel_range():
     assert_close(fitted("deep.png", 3, 4, 1, pixel_range=4095)[..., 0], deep / 4095, 1e-7)
     with pytest.raises(nnet.Error, match="range of int64 pixels"):
         fitted(deep.astype(np.int64), 3, 4, 1)
+    Image.fromarray(deep.astype(np.int32) << 16).save("deeper.tif")
+    assert_close(fitted("deeper.tif", 3, 4, 1, pixel_range=2**28)[..., 0], deep / 4096, 1e-7)
 
 
 def test_exif_rotation_is_applied():

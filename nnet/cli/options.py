@@ -44,10 +44,10 @@ def open_model(
     device: str = "cpu",
 ) -> Network:
     for module in imports or ():
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
+        is_file = module.endswith(".py")
+        sys.path.append(str(Path(module).resolve().parent if is_file else Path.cwd()))
         try:
-            importlib.import_module(module.removesuffix(".py"))
+            importlib.import_module(Path(module).stem if is_file else module)
         except (ImportError, TypeError, ValueError) as error:
             raise Error(f"--import {printable(module)}: {error}") from error
     pairs = {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}

@@ -35,6 +35,7 @@ def valid(
     json: options.Json = False,
     weights: options.Weights = None,
     names: options.Names = None,
+    seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
     settings: options.Settings = None,
@@ -42,7 +43,7 @@ def valid(
 ) -> None:
     """Score models, by default on the data that the first was trained on."""
     networks = [
-        options.open_model(model, weights, settings, imports, names, 0, threads, device)
+        options.open_model(model, weights, settings, imports, names, seed, threads, device)
         for model in models
     ]
     for model, network in zip(models, networks, strict=True):
@@ -82,13 +83,14 @@ def predict(
     json: options.Json = False,
     weights: options.Weights = None,
     names: options.Names = None,
+    seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Print the likeliest classes of images."""
-    network = options.open_model(model, weights, settings, imports, names, 0, threads, device)
+    network = options.open_model(model, weights, settings, imports, names, seed, threads, device)
     _warn_if_untrained(network, weights)
     files = [file for name in inputs for file in _files(name)]
     for start in range(0, len(files), FILES_AT_ONCE):

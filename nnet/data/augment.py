@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from nnet import random
-from nnet.errors import Error, printable, suggest
+from nnet.errors import Error, printable, suggest, whole_number
 from nnet.tensor import Array
 
 
@@ -21,8 +21,7 @@ class Augment:
         for key, value in keys.items():
             if key not in known:
                 raise Error(f"unknown augmentation '{printable(key)}'; {suggest(key, known)}")
-            if not isinstance(value, int | np.integer) or value < 0:
-                raise Error(f"{key} must be a whole number of at least 0, not {value!r}")
+            whole_number(key, value, least=0)
         return cls(**keys)
 
     def moves(self, seed: int, positions: Array) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nnet import random
-from nnet.data.sources import Source, Subset, labels_of
+from nnet.data.sources import Files, Source, Subset, labels_of
 from nnet.data.sources.folders import class_files, label_files, subfolders
 from nnet.data.sources.idx import find_idx, open_idx
 from nnet.errors import Error, file_errors, printable
@@ -16,10 +16,12 @@ from nnet.files import PathLike, read_names
 BUNDLED = {"fashion-sample": Path(__file__).with_name("fashion-sample")}
 SPLIT_FOLDERS = {
     "train": "train",
+    "training": "train",
     "valid": "valid",
     "val": "valid",
     "validation": "valid",
     "test": "test",
+    "testing": "test",
 }
 HELD_OUT = 5  # one image in so many
 
@@ -36,6 +38,11 @@ class Dataset:
     validation: str = "the validation split"
     location: str | None = None
     unsplit: Source | None = None
+
+    @property
+    def by_name(self) -> bool:
+        """Whether its classes are folders, whose numbers depend on the names given."""
+        return isinstance(self.unsplit or self.train, Files)
 
 
 def open_data(data: PathLike, names: Sequence[str] | None = None) -> Dataset:
@@ -73,6 +80,11 @@ def _split_folders(folder: Path) -> dict[str, Path]:
                 f"{printable(folder)}: both {splits[split].name}/ and {path.name}/ look like the "
                 f"{split} split; keep one of them"
             )
+    if splits and "train" not in splits and len(subfolders(folder)) > len(splits):
+        raise Error(
+            f"{printable(folder)}: it has {next(iter(splits.values())).name}/ but no train/; put "
+            "the training images' class folders in train/"
+        )
     return splits or {"train": folder}
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from nnet import random
 from nnet.data.augment import Augment
 from nnet.data.samplers import Order, Sampler
-from nnet.data.sources import Arrays, Files, Source, describe, whole
-from nnet.errors import Error, located
+from nnet.data.sources import Arrays, Files, Source, as_pair, check_is_source, describe, whole
+from nnet.errors import Error, located, whole_number
 from nnet.preprocess import Preprocess, as_image
 from nnet.tensor import Array
 from nnet.threads import cpu_budget
@@ -59,10 +59,13 @@ class Loader:
         pixel_range: float | None = None,
         workers: int | None = None,
     ) -> None:
-        if not len(source):
-            raise Error("the source holds no images")
-        if min(batch, *(size or ()), 1 if channels is None else channels) < 1:
-            raise Error("batch, size and channels must be at least 1")
+        check_is_source(source)
+        if size is not None and np.shape(size) != (2,):
+            raise Error(f"size must be (height, width), not {size!r}")
+        counts = {"batch": batch, "channels": channels, "size": min(size) if size else None}
+        for name, count in (counts | {"workers": workers, "epochs": epochs}).items():
+            if count is not None:
+                whole_number(name, count, least=int(name in counts))
         if not 0 <= shard[0] < shard[1]:
             raise Error(f"shard must be (rank, ranks) with 0 <= rank < ranks, not {shard}")
         self.source, self.batch, self.size, self.channels = source, batch, size, channels
@@ -142,7 +145,8 @@ class Loader:
         image, target = self.source[index]
         if callable(self.augment):
             rng = random.generator(random.Stream.AUGMENT, self.seed, position)
-            image, target = self.augment(as_image(image).copy(), target, rng)
+            changed = self.augment(as_image(image).copy(), target, rng)
+            image, target = as_pair(changed, "what augment returns")
         return as_image(image), target
 
     def _assemble(

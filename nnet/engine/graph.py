@@ -42,7 +42,7 @@ class Graph:
         shape = layer._checked_shape(*shapes)
         if not layer._built:
             layer._prepare(shapes, np.float32, self.seed, number)
-            if type(layer)._record is Layer._record:
+            if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
                 layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"

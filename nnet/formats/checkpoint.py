@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -69,10 +70,16 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
         temporary.touch()  # safetensors would make a file that only its owner may read
         mode = temporary.stat().st_mode
         try:
-            save_file(arrays, temporary, {METADATA_KEY: json.dumps(metadata)})
+            save_file(arrays, temporary, {METADATA_KEY: json.dumps(metadata, default=_plain)})
         except SafetensorError as error:
             raise OSError(str(error)) from error
         temporary.chmod(mode)
+
+
+def _plain(setting: object) -> object:
+    if isinstance(setting, np.generic):
+        return setting.item()
+    raise Error(f"cannot save a layer made with a {type(setting).__name__}; use numbers or text")
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:

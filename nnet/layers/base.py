@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -32,13 +32,18 @@ class Context:
 class Layer:
     """A layer keeps settings and parameters, and nothing about the arrays that pass through it.
 
-    Shapes start with the number of images and end with the channels. A subclass stores each of its
-    constructor's arguments under the argument's name. It defines `forward` and `backward` on
-    arrays or, as the built-in layers do, `_record`.
+    Shapes start with the number of images and end with the channels. A subclass defines
+    `forward` and `backward` on arrays or, as the built-in layers do, `_record`.
     """
 
     kind: ClassVar[str | None] = None
     _backward_reads_output: ClassVar[bool] = False
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        layer = super().__new__(cls)
+        layer._arguments = arguments, keywords
+        return layer
 
     def __init__(self, seed: int = 0) -> None:
         self.parameters: dict[str, Parameter] = {}
@@ -82,23 +87,32 @@ class Layer:
             parameter.zero_grad()
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
+        defaults = inspect.signature(type(self).__init__).parameters
         changed = {k: v for k, v in self._settings().items() if v != defaults[k].default}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
 
+    @property
+    def _is_array_code(self) -> bool:
+        return type(self)._record is Layer._record
+
     def _settings(self) -> dict[str, Any]:
-        names = inspect.signature(type(self)).parameters
-        return {
-            name: getattr(self, name) for name in names if name != "seed" and name in vars(self)
-        }
+        """The arguments that would make this layer again. A built-in layer has tidied its own."""
+        signature = inspect.signature(type(self).__init__)
+        if not self._is_array_code:
+            return {k: vars(self)[k] for k in signature.parameters if k not in ("self", "seed")}
+        arguments, keywords = self._arguments
+        given = signature.bind(self, *arguments, **keywords)
+        given.apply_defaults()
+        return {k: v for k, v in list(given.arguments.items())[1:] if k != "seed"}
 
     def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Its own, then those of the layers that it holds as attributes."""
+        """Its own, then those of the layers that it holds."""
         yield from self.parameters.items()
         for attribute, part in vars(self).items():
-            if isinstance(part, Layer):
-                for name, parameter in part._named_parameters():
-                    yield f"{attribute}.{name}", parameter
+            if attribute != "_arguments":
+                for path, layer in _layers_in(attribute, part):
+                    for name, parameter in layer._named_parameters():
+                        yield f"{path}.{name}", parameter
 
     def _checked_shape(self, *shapes: Shape) -> Shape:
         """`output_shape`, after the checks that all layers share."""
@@ -154,6 +168,14 @@ class Layer:
             return dxs
 
         return y, record_backward
+
+
+def _layers_in(path: str, part: object) -> Iterator[tuple[str, Layer]]:
+    if isinstance(part, Layer):
+        yield path, part
+    elif isinstance(part, list | tuple | dict):
+        for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+            yield from _layers_in(f"{path}.{key}", item)
 
 
 def _read_only(array: Array) -> Array:

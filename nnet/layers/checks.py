@@ -1,24 +1,16 @@
 """Checks on layers' settings and input shapes."""
 
-import numpy as np
-
-from nnet.errors import Error
+from nnet.errors import Error, whole_number
 from nnet.layers.parameter import Parameter
 from nnet.operations import Pair, image_shape
 from nnet.tensor import Shape
 
 
-def whole(name: str, value: int, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
 def pair(name: str, value: int | Pair, least: int = 1) -> Pair:
     """One number for both directions, or (vertical, horizontal)."""
     if isinstance(value, tuple | list) and len(value) == 2:
-        return whole(name, value[0], least), whole(name, value[1], least)
-    return (whole(name, value, least),) * 2
+        return whole_number(name, value[0], least), whole_number(name, value[1], least)
+    return (whole_number(name, value, least),) * 2
 
 
 def tidy(value: Pair) -> int | Pair:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error
+from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.parameter import Parameter
@@ -72,8 +72,8 @@ class Conv(Filtering):
         seed: int = 0,
     ) -> None:
         super().__init__(seed)
-        self.filters = checks.whole("filters", filters)
-        self.groups = checks.whole("groups", groups)
+        self.filters = whole_number("filters", filters)
+        self.groups = whole_number("groups", groups)
         self.bias = bool(bias)
         self._window = op.Window(
             checks.pair("size", size),
@@ -120,7 +120,7 @@ class Connected(Filtering):
 
     def __init__(self, outputs: int, bias: bool = True, seed: int = 0) -> None:
         super().__init__(seed)
-        self.outputs = checks.whole("outputs", outputs)
+        self.outputs = whole_number("outputs", outputs)
         self.bias = bool(bias)
 
     def output_shape(self, shape: Shape) -> Shape:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nnet import operations as op
 from nnet import random
 from nnet.backends.reference import image_keys
-from nnet.errors import Error
+from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
@@ -26,8 +26,8 @@ class Crop(Layer):
         seed: int = 0,
     ) -> None:
         super().__init__(seed)
-        self.crop_height = checks.whole("crop_height", crop_height)
-        self.crop_width = checks.whole("crop_width", crop_width)
+        self.crop_height = whole_number("crop_height", crop_height)
+        self.crop_width = whole_number("crop_width", crop_width)
         self.flip, self.noadjust = bool(flip), bool(noadjust)
 
     def output_shape(self, shape: Shape) -> Shape:

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error, printable, suggest
-from nnet.layers import checks
+from nnet.errors import Error, printable, suggest, whole_number
 from nnet.layers.base import Head, register
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
@@ -32,7 +31,7 @@ class Softmax(Head):
 
     def __init__(self, groups: int = 1, temperature: float = 1.0) -> None:
         super().__init__()
-        self.groups = checks.whole("groups", groups)
+        self.groups = whole_number("groups", groups)
         if not temperature > 0:
             raise Error(f"temperature must be above 0, not {temperature}")
         self.temperature = float(temperature)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from nnet import operations as op
-from nnet.errors import Error
+from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
@@ -25,8 +25,8 @@ class Route(Layer):
 
     def __init__(self, groups: int = 1, group_id: int = 0) -> None:
         super().__init__()
-        self.groups = checks.whole("groups", groups)
-        self.group_id = checks.whole("group_id", group_id, least=0)
+        self.groups = whole_number("groups", groups)
+        self.group_id = whole_number("group_id", group_id, least=0)
         if group_id >= groups:
             raise Error(f"group_id={group_id} must be below groups={groups}")
 

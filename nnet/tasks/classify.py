@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error
+from nnet.preprocess import as_array
 from nnet.tensor import Array
 
 
@@ -30,7 +31,7 @@ def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: flo
 
     Smoothing moves that share of each class's weight evenly to the others, as in Darknet.
     """
-    given = np.asarray(targets)
+    given = as_array(targets)
     if given.shape == (images,) and given.dtype.kind in "iu":
         numbers = given.tolist()
         if not 0 <= min(numbers) <= max(numbers) < classes:

@@ -94,13 +94,14 @@ class RunFolder:
 
 
 def _default_folder(name: str, resume: bool) -> Path:
-    """runs/NAME-N: the latest to resume, or else the next."""
+    """runs/NAME-N: the latest with a checkpoint to resume, or else the next."""
     RUNS.mkdir(exist_ok=True)
     matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in RUNS.iterdir())
-    latest = max((int(match[1]) for match in matches if match), default=0)
-    if resume and latest:
-        return RUNS / f"{name}-{latest}"
-    for number in itertools.count(latest + 1):
+    runs = {int(match[1]): RUNS / match[0] for match in matches if match}
+    started = [number for number, path in runs.items() if (path / "last.safetensors").exists()]
+    if resume and started:
+        return runs[max(started)]
+    for number in itertools.count(max(runs, default=0) + 1):
         try:
             (path := RUNS / f"{name}-{number}").mkdir()
             break

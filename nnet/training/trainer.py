@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 import time
 import warnings
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from nnet.data import Batch, Dataset, Loader, open_data
-from nnet.data.dataset import with_validation
-from nnet.data.sources import Source, describe
+from nnet.data import Batch, Loader
+from nnet.data.sources import describe
 from nnet.errors import Error, InputWarning, Interrupted, TrainingError, located, printable
 from nnet.files import PathLike, write_text
 from nnet.formats.checkpoint import copy_parameters, read_checkpoint
 from nnet.network import Network, _stored_cfg, load
+from nnet.training.inputs import Data, open_training_data
 from nnet.training.run_folder import RunFolder
 from nnet.training.signals import deferred_signals
-from nnet.training.validation import check_source, loader_for, validate
-
-Data = PathLike | Dataset | Source | Loader
+from nnet.training.validation import loader_for, validate
 
 MOST_VALIDATIONS = 100  # in a run, by default
 LONGEST_UNSAVED = 1000  # steps, by default
@@ -56,32 +53,34 @@ class Trainer:
         self, network: Network, data: Data | None, out: PathLike | None, resume: bool = False
     ) -> None:
         self.network = network
+        self._unlogged: list[dict[str, Any]] = []
+        if resume and out is None and network._file.name == "last.safetensors":
+            out = network._file.parent
+        with ExitStack() as undo:  # a run that is refused leaves the network's own state alone
+            undo.callback(setattr, network, "_record", replace(network._record))
+            self._prepare(data)
+            self.folder = RunFolder(out, network._file.stem, resume)
+            undo.callback(self.folder.close)
+            if resume and self.folder.last.exists():
+                self._resume()
+            else:
+                network._restart()
+            undo.pop_all()
+
+    def _prepare(self, data: Data | None) -> None:
+        network = self.network
         network._check_trainable()
-        self.dataset = _open(network, data)
+        self.dataset = dataset = open_training_data(network, data)
         self.loader = self._loader(data)
-        for source in (self.dataset.train, self.dataset.valid or ()):
-            check_source(network, source)
-        network._restart()
-        network._fit_length(len(self.dataset.train))
+        network._fit_length(len(dataset.train))
         self.recipe, self.length = network._recipe, network._record.length
         if not self.length:
             raise Error(
                 f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
             )
-        network.names = self.dataset.names or network.names
-        network._record.data = self.dataset.location
-        epoch = math.ceil(len(self.dataset.train) / self.loader.batch)
+        epoch = math.ceil(len(dataset.train) / self.loader.batch)
         self.valid_every = self.recipe.valid_every or max(epoch, self.length // MOST_VALIDATIONS)
         self.save_every = self.recipe.checkpoint_every or min(self.valid_every, LONGEST_UNSAVED)
-
-        self.folder = RunFolder(out, (network._cfg.path or Path("run")).stem, resume)
-        self._unlogged: list[dict[str, Any]] = []
-        try:
-            if resume and self.folder.last.exists():
-                self._resume()
-        except BaseException:
-            self.folder.close()
-            raise
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +98,7 @@ class Trainer:
         batches = self.loader._from_step(network.step, reuse=True)
         with deferred_signals() as signals:
             while network.step < self.length:
-                batch, rate = next(batches), network._next_rate()
+                batch, rate = self._next(batches), network._next_rate()
                 loss = network.train_step(batch.images, batch.targets)
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss is {loss} at step {network.step + 1}", batch)
@@ -122,12 +121,16 @@ class Trainer:
                         signals[0],
                     )
 
+    def _next(self, batches: Iterator[Batch]) -> Batch:
+        try:
+            return next(batches)
+        except Error:  # a damaged image; once it is mended, the run can resume from here
+            if self.network.step:
+                self._save(final=False)
+            raise
+
     def _loader(self, data: Data | None) -> Loader:
         network, recipe = self.network, self.network._recipe
-        if not len(self.dataset.train):
-            raise Error(
-                f"{printable(self.dataset.location or 'the data')}: it has no training images"
-            )
         if not isinstance(data, Loader):
             seed, source = network._record.seed, self.dataset.train
             return loader_for(network, source, recipe.batch, augment=recipe.augment, seed=seed)
@@ -234,20 +237,6 @@ def _identity(sections: list[Any], record: Any) -> dict[str, object]:
             if prefix + key not in FREE_KEYS:
                 identity[prefix + key] = entry.value
     return identity
-
-
-def _open(network: Network, data: Data | None) -> Dataset:
-    if data is None:
-        data = network._cfg_data or network._record.data
-    if data is None:
-        raise Error(
-            f"{network._cfg.net.place}: there is no data; add data= to [net], or pass --data"
-        )
-    if isinstance(data, str | os.PathLike):
-        return open_data(data, network.names)
-    if isinstance(data, Loader):
-        return Dataset(data.source, validation="a Loader has no validation split")
-    return data if isinstance(data, Dataset) else with_validation({"train": data})
 
 
 def train(

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import nnet
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernel import OPENMP
+from nnet.backends import Cpu
 from nnet.cli import main
 from tests.helpers import ROOT, digest, stripes
 
@@ -42,7 +43,7 @@ def start(*arguments, **options):
 def test_train_introduces_the_run_in_plain_lines(run, make_cfg):
     output = run("train", make_cfg(), "--out", "run", "--threads", 3, "--set", "shift=2")
     assert output.err.startswith(
-        f"cpu: {os.environ.get('NNET_ISA', INSTRUCTION_SETS[0])}, 3 threads"
+        f"cpu: {Cpu().instruction_set}, {'3 threads' if OPENMP else '1 thread (this build has no'}"
     )
     for expected in (
         "3x3/1 batchnorm leaky",

@@ -3,20 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import nnet
 from nnet.data import Loader, open_data
-from tests.helpers import write_idx
-
-
-def make_classes(folder, **counts):
-    for name, count in counts.items():
-        Path(folder, name).mkdir(parents=True)
-        for number in range(count):
-            Image.new("RGB", (6 + number, 5), (number, 0, 0)).save(
-                Path(folder, name, f"{number} é.PNG")
-            )
+from tests.helpers import make_classes, write_idx
 
 
 def test_the_bundled_sample_is_balanced():
@@ -84,6 +74,15 @@ def test_splits_and_trained_models_match_classes_by_name():
     make_classes("photos/val", dogs=1)
     with pytest.raises(nnet.Error, match=r"photos/val/dogs: .*did you mean 'dog'"):
         open_data("photos")
+
+
+def test_split_folders_are_never_taken_for_classes():
+    make_classes("photos/Testing", cat=1, dog=1)
+    make_classes("photos", cat=1, dog=1)
+    with pytest.raises(nnet.Error, match="has Testing/ but no train/"):
+        open_data("photos")
+    make_classes("photos/Training", cat=1, dog=1)
+    assert open_data("photos").names == ["cat", "dog"]
 
 
 def test_what_is_not_data_is_named():

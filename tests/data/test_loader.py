@@ -130,8 +130,18 @@ def test_a_workers_error_reaches_the_caller():
         ({"augment": {"flips": 1}}, "'flip'"),
         ({"shard": (2, 2)}, "rank < ranks"),
         ({"batch": 0}, "at least 1"),
+        ({"batch": 8.0}, "whole number"),
+        ({"workers": -1}, "at least 0"),
+        ({"size": 28}, "height, width"),
+        ({"augment": lambda image, target, rng: image}, "must be .image, target"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises(nnet.Error, match=message):
         next(iter(Loader(arrays(), **options)))
+
+
+@pytest.mark.parametrize("source", ["photos", 3, stripes(6, 0), []])
+def test_what_is_not_a_source_is_refused(source):
+    with pytest.raises(nnet.Error, match="source"):
+        Loader(source)

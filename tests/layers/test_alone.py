@@ -11,10 +11,10 @@ from tests.helpers import assert_close, normal
 class Gain(nnet.Layer):
     def __init__(self, start: float = 1.0):
         super().__init__()
-        self.start = start
+        self.first_value = start
 
     def build(self, rng, shape):
-        self.parameters["gain"] = nnet.Parameter(np.full(shape[-1], self.start))
+        self.parameters["gain"] = nnet.Parameter(np.full(shape[-1], self.first_value))
 
     def forward(self, ctx, x):
         return x * self.parameters["gain"].value, x
@@ -28,10 +28,10 @@ class Gain(nnet.Layer):
 class Residual(nnet.Layer):
     def __init__(self):
         super().__init__()
-        self.conv = layers.Conv(3, 3, padding=1)
+        self.parts = [layers.Conv(3, 3, padding=1)]
 
     def forward(self, ctx, x):
-        y, back = self.conv.vjp(x, training=ctx.training)
+        y, back = self.parts[0].vjp(x, training=ctx.training)
         return x + y, back
 
     def backward(self, ctx, back, dy):
@@ -132,7 +132,9 @@ def test_a_users_layers_train_in_a_cfg_and_are_saved(make_cfg):
     assert (before["1.gain.gain"] == 2).all()
     with pytest.warns(nnet.InputWarning, match=r"Darknet has no \[gain\]"):
         network = nnet.train(cfg, out="run")
-    for name in ("1.gain.gain", "2.residual.conv.weight"):
+    for name in ("1.gain.gain", "2.residual.parts.0.weight"):
         assert (network.parameters[name].value != before[name]).all()
     x = normal(0, 2, 12, 12, 1)
-    assert (nnet.load("run/last.safetensors").predict(x) == network.predict(x)).all()
+    loaded = nnet.load("run/last.safetensors")
+    assert (loaded.predict(x) == network.predict(x)).all()
+    assert repr(loaded._graph.nodes[2].layer) == "Gain(start=2.0)"

@@ -9,7 +9,7 @@ import nnet
 from nnet.data import Loader, open_data
 from nnet.training.trainer import Trainer
 from nnet.training.validation import validate
-from tests.helpers import BRANCHING, digest, write_idx
+from tests.helpers import BRANCHING, digest, make_classes, write_idx
 
 
 def metrics(folder):
@@ -145,3 +145,49 @@ def test_data_may_be_a_source_or_a_loader(make_cfg):
     assert nnet.train(nnet.load(cfg), data=Loader(source, 8, epochs=1), out="b").step == 24
     with pytest.raises(nnet.Error, match=r"small\.cfg:1: there is no data"):
         nnet.train(cfg)
+
+
+def test_a_run_remembers_the_data_that_it_was_given(make_cfg):
+    make_classes("photos", ant=5, bee=5, cat=5)
+    nnet.train(make_cfg(), data="photos", out="a")
+    for model in ("a/last.safetensors", "a/final.cfg"):
+        assert nnet.train(model).names == ["ant", "bee", "cat"]
+
+
+def test_known_classes_keep_their_numbers_and_others_replace_them(make_cfg):
+    make_classes("known", plain=5, rows=5)
+    make_classes("other", ant=5, bee=5)
+    nnet.train(make_cfg(), out="a")
+    known = nnet.train(make_cfg(), data="known", weights="a/last.safetensors")
+    assert known.names == ["rows", "columns", "plain"]
+    with pytest.warns(nnet.InputWarning) as warned:
+        assert nnet.train("a/last.safetensors", data="other").names == ["ant", "bee"]
+    assert "other classes" in str(warned[0].message) and "3 outputs" in str(warned[1].message)
+
+
+def test_a_damaged_image_costs_no_work(make_cfg):
+    make_classes("photos/train", ant=9, bee=9, cat=9)
+    make_classes("photos/val", ant=1)
+    cfg = make_cfg(data="photos", batch=1, max_batches=30)
+    nnet.train(cfg, out="whole")
+    for split, saves in (("val", False), ("train", True)):
+        image = Path("photos", split, "ant", "0 é.PNG")
+        content = image.read_bytes()
+        image.write_bytes(b"")
+        with pytest.raises(nnet.Error, match=f"{split}/ant/0 é.PNG"):
+            nnet.train(cfg, out="parts")
+        assert Path("parts").exists() == Path("parts/last.safetensors").exists() == saves
+        image.write_bytes(content)
+    nnet.train("parts/last.safetensors", resume=True)
+    assert last_bytes("parts") == last_bytes("whole")
+
+
+def test_a_refused_run_leaves_the_network_and_the_latest_run_alone(make_cfg):
+    network = nnet.train(make_cfg())
+    with pytest.raises(nnet.Error, match="holds a run already"):
+        nnet.train(network, out="runs/small-1")
+    network.save("again.safetensors")
+    assert Path("again.safetensors").read_bytes() == last_bytes("runs/small-1")
+    Path("runs/small-2").mkdir()
+    nnet.train(make_cfg(), resume=True)
+    assert not any(Path("runs/small-2").iterdir())

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnet.errors import printable
+from nnet.errors import Error, printable
 from nnet.preprocess import decode
 from nnet.tensor import Array
 
@@ -71,6 +71,27 @@ class Subset:
 
     def describe(self, index: int) -> str:
         return describe(self.source, int(self.indices[index]))
+
+
+def check_is_source(source: Any) -> None:
+    sized = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    if not sized or isinstance(source, str | bytes | dict):
+        raise Error(
+            f"expected a source of (image, target) items, such as open_data(path).train, "
+            f"not a {type(source).__name__}"
+        )
+    if not len(source):
+        raise Error("the source holds no images")
+    if not isinstance(source, Arrays | Files | Subset):
+        as_pair(source[0], "each item of a source")
+
+
+def as_pair(item: Any, what: str) -> tuple[Any, Any]:
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise Error(
+            f"{what} must be (image, target); for two arrays, use list(zip(images, targets))"
+        )
+    return item[0], item[1]
 
 
 def labels_of(source: Source) -> Array | None:

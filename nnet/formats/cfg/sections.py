@@ -86,8 +86,8 @@ class _Builder:
     def declared(self, section: Section) -> None:
         """A layer whose keys are its constructor's arguments."""
         settings = {}
-        for name, argument in inspect.signature(KINDS[section.kind]).parameters.items():
-            if name == "seed":
+        for name, argument in inspect.signature(KINDS[section.kind].__init__).parameters.items():
+            if name in ("self", "seed"):
                 continue
             declared = getattr(argument.annotation, "__name__", argument.annotation)
             parse = PARSERS.get(declared) or PARSERS.get(type(argument.default).__name__, number)
