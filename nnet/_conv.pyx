@@ -224,8 +224,8 @@ cdef class FilterGradient(GradientKernel):
         cdef Range channels = block(task % self.channel_blocks, self.channel_block, self.inputs)
         task //= self.channel_blocks
         cdef index_t group = task % self.groups, chunk = task // self.groups
-        cdef Range bands = self.chunk(chunk), columns
-        cdef index_t band, number, tap
+        cdef Range bands = self.chunk(chunk)
+        cdef index_t band, tap
         cdef float *scratch = self.scratch()
         cdef Range sources = moved(channels, group * self.inputs)
         cdef Range results = moved(filters, group * self.outputs)
@@ -234,8 +234,11 @@ cdef class FilterGradient(GradientKernel):
         product.a = scratch + self.patch
         product.a_rows = self.patch_rows
         product.a_steps = self.patch_cells
+        product.b = scratch + self.band
         product.b_pitch = self.band_pitch
+        product.c = scratch + self.sums
         product.c_rows = self.sum_rows
+        product.columns = filters.count
         # A short last block leaves unused rows between the taps; they are computed and dropped.
         product.rows = (self.taps - 1) * self.channel_block + channels.count
         product.upcoming_floats = 0
@@ -250,12 +253,7 @@ cdef class FilterGradient(GradientKernel):
             product.depth = self.bands.cells(band)
             product.accumulate = band > bands.start
             pace_over(&lookahead, self.leaves, product.rows, product.depth, filters.count)
-            for number in range(pieces(filters.count, self.leaves.panel)):
-                columns = block(number, self.leaves.panel, filters.count)
-                product.b = scratch + self.band + columns.start
-                product.c = scratch + self.sums + columns.start
-                product.columns = columns.count
-                self.leaves.multiply(&product)
+            self.leaves.multiply(&product)
         for tap in range(self.taps):
             self.deliver(chunk, tap, channels, results,
                          scratch + self.sums + tap * self.channel_block * self.band_pitch,

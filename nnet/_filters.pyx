@@ -14,7 +14,7 @@ cdef class FilterKernel(BandKernel):
     """A Convolve or an InputGradient. The second is the first with its filters transposed, and
     its taps in the order of the grid's phases. `inputs` and `outputs` count one group's channels.
 
-    Filters are packed into panels, as wide as the register tile. The plan says when:
+    Filters are packed into panels of neighbouring outputs. The plan says when:
     "shared" before the tasks of every call, "kept" likewise but only when they have changed, "task"
     by each task in its own cache, and "none" for a dense layer that reads them where they lie.
     """
@@ -36,7 +36,7 @@ cdef class FilterKernel(BandKernel):
         self.channel_blocks = pieces(self.inputs, self.channel_block)
         self.filter_block = plan.filter_block
         self.filter_blocks = pieces(self.outputs, self.filter_block)
-        self.panel = min(self.leaves.panel, round_up(self.filter_block, self.leaves.lanes))
+        self.panel = min(plan.panel, round_up(self.filter_block, self.leaves.lanes))
         self.panels = pieces(self.outputs, self.panel)
         self.filter_pitch = round_up(min(self.panel, self.outputs), self.leaves.lanes)
         self.stack = plan.stack

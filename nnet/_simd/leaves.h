@@ -27,7 +27,7 @@ typedef struct {
     ptrdiff_t b_pitch;
     float *c;
     const ptrdiff_t *c_rows;
-    ptrdiff_t rows, depth, columns; /* at most a panel of columns */
+    ptrdiff_t rows, depth, columns;
     int accumulate;
     const float *upcoming; /* the next product's operand, fetched meanwhile */
     ptrdiff_t upcoming_floats;

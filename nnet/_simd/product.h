@@ -61,7 +61,9 @@ INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const int r
     UNROLL for (int m = 0; m < rows; m++) {
         float *line = p->c + p->c_rows[row + m];
         /* Added last, so that a long sum rounds like several short ones. */
-        if (p->accumulate) UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += load(line + n * LANES);
+        if (p->accumulate) {
+            UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += load(line + n * LANES);
+        }
         UNROLL for (int n = 0; n < vectors; n++) store(line + n * LANES, sum[m][n]);
     }
 }
@@ -78,20 +80,22 @@ INLINE void tiles(const Product *p, Prefetcher *ahead, const int vectors) {
     if (left == 1) tile(p, row, ahead, 1, vectors);
 }
 
-static void multiply(const Product *restrict p) {
-    Prefetcher ahead = {(uintptr_t)p->upcoming, 0, p->lookahead};
-    if (p->upcoming_floats) {
-        ptrdiff_t fours = (p->rows + 5) / 6 * (p->depth / 4) + 1;
-        ahead.step = 4 * least(PIECE_FLOATS, (p->upcoming_floats + fours - 1) / fours);
+static void multiply(const Product *whole) {
+    Product p = *whole;
+    Prefetcher ahead = {(uintptr_t)p.upcoming, 0, p.lookahead};
+    if (p.upcoming_floats) {
+        ptrdiff_t fours = (p.columns + PANEL - 1) / PANEL * ((p.rows + 5) / 6) * (p.depth / 4) + 1;
+        ahead.step = 4 * least(PIECE_FLOATS, (p.upcoming_floats + fours - 1) / fours);
     }
-    switch ((p->columns + LANES - 1) / LANES) {
-    case 1: tiles(p, &ahead, 1); break;
-    case 2: tiles(p, &ahead, 2); break;
+    for (; p.columns > 0; p.columns -= PANEL, p.b += PANEL, p.c += PANEL)
+        switch ((least(p.columns, PANEL) + LANES - 1) / LANES) {
+        case 1: tiles(&p, &ahead, 1); break;
+        case 2: tiles(&p, &ahead, 2); break;
 #if TILE_VECTORS == 4
-    case 3: tiles(p, &ahead, 3); break;
-    case 4: tiles(p, &ahead, 4); break;
+        case 3: tiles(&p, &ahead, 3); break;
+        case 4: tiles(&p, &ahead, 4); break;
 #endif
-    }
+        }
 }
 
 /* Multiply-adds on registers alone, to measure the peak. Returns the operations done. */

@@ -11,6 +11,7 @@ from nnet._geometry import Grid
 from nnet._kernel import Machine
 from nnet.backends.cpu.cutting import (
     MANY_THREADS,
+    WIDE_PANEL,
     Plan,
     channelwise,
     clamp,
@@ -110,7 +111,7 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
     depth = even_block(inputs, DEPTH * phases // grid.taps, machine.lanes)
     reads = depth * grid.vertical.advance * grid.horizontal.advance
     most = clamp(32768 // max(reads, min(outputs, 256) * phases, 16), 96, 768)
-    panels = problem.groups * pieces(outputs, machine.panel)
+    panels = problem.groups * pieces(outputs, WIDE_PANEL)
     grid = cut(grid, clamp(grid.cells * panels // MANY_THREADS, 48, most))
     width, packing = 32768 // grid.band_pixels, "kept" if steady else "shared"
 
@@ -118,7 +119,7 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
         # Each weight is used in one task only, so what matters is to read them in long runs.
         packing = "task"
         if backward:
-            depth, width = even_block(inputs, 512 // grid.taps, machine.lanes), machine.panel
+            depth, width = even_block(inputs, 512 // grid.taps, machine.lanes), WIDE_PANEL
         elif grid.taps == problem.groups == 1 and outputs % machine.lanes == 0:
             packing, depth, width = "none", even_block(inputs, 16), 2048
         else:
@@ -126,8 +127,8 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
     if packing == "none":
         width = even_block(outputs, min(width, pieces(outputs, 2 * machine.threads)), machine.panel)
     else:
-        width = shared_out(outputs, width, grid.bands * problem.groups, machine)
-    return Plan("direct", grid, problem.source, depth, width, packing)
+        width = shared_out(outputs, width, machine.panel, grid.bands * problem.groups, machine)
+    return Plan("direct", grid, problem.source, depth, width, packing, machine.panel)
 
 
 def _winograd(problem: Problem, algorithm: str, machine: Machine, steady: bool) -> Plan:
@@ -136,14 +137,14 @@ def _winograd(problem: Problem, algorithm: str, machine: Machine, steady: bool) 
     # Large filters are transformed again by each task, which beats fetching them from memory.
     heavy = planes * inputs * outputs > SHARED_FILTERS
     tiles = 64 if heavy else 28
-    panels = problem.groups * pieces(outputs, machine.panel)
+    panels = problem.groups * pieces(outputs, WIDE_PANEL)
     grid = cut(grid, clamp(grid.cells * panels // (2 * MANY_THREADS), 8, 28))
     stack = min(round(tiles / grid.band_cells), grid.bands * panels // (2 * machine.threads))
     stack = even_block(grid.bands, max(1, stack))
     stacks = pieces(grid.bands, stack)
     packing = "kept" if steady else "task" if heavy or stacks == 1 else "shared"
     depth = even_block(inputs, 64, machine.lanes)
-    width = shared_out(outputs, outputs, stacks * problem.groups, machine)
+    width = shared_out(outputs, outputs, WIDE_PANEL, stacks * problem.groups, machine)
     ahead = width < outputs and stacks * problem.groups < 2 * machine.threads
     return Plan(
         algorithm, grid, problem.source, depth, width, packing, stack=stack, tiles_ahead=ahead
@@ -179,7 +180,7 @@ def _gradient_blocks(
     filters = even_block(problem.outputs, most[1], machine.panel)
     wanted = 2 * machine.threads if machine.threads > 1 else 1
     while chunks * _blocks(problem, channels, filters) < wanted:
-        can_narrow = filters > max(least[1], machine.panel)
+        can_narrow = filters > least[1]
         if channels > least[0] and (channels * grid.taps >= filters or not can_narrow):
             channels = even_block(problem.inputs, pieces(channels, 2), machine.lanes)
         elif can_narrow:
@@ -199,7 +200,7 @@ def _direct_gradient(problem: Problem, machine: Machine) -> Plan:
 def _winograd_gradient(problem: Problem, algorithm: str, machine: Machine) -> Plan:
     grid, inputs, outputs = problem.tiled(algorithm), problem.inputs, problem.outputs
     grid = cut(grid, 64 if inputs > 64 else 28)
-    most, least = (64, machine.panel), (16, machine.panel)
+    most, least = (64, WIDE_PANEL), (16, WIDE_PANEL)
     chunks, channels, filters = _gradient_blocks(problem, grid, most, least, machine)
 
     def ahead(count: int, uses: int) -> bool:

@@ -14,6 +14,7 @@ from nnet.tensor import Shape
 
 MANY_THREADS = 64  # bands and chunks are cut to leave work for this many
 TASKS_PER_THREAD = 8  # so that a slow core delays a kernel little
+WIDE_PANEL = 64  # channels; loads and stores of fewer waste much of memory's bandwidth
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     channel_block: int
     filter_block: int = 0
     packing: str = "shared"
+    panel: int = WIDE_PANEL
     unloaded: bool = False  # the product reads the source where it lies
     stack: int = 1  # bands that a task multiplies at once
     chunks: int = 1
@@ -45,17 +47,17 @@ def even_block(total: int, most: int, multiple: int = 1) -> int:
     return min(total, pieces(size, multiple) * multiple)
 
 
-def shared_out(total: int, most: int, other_tasks: int, machine: Machine) -> int:
+def shared_out(total: int, most: int, panel: int, other_tasks: int, machine: Machine) -> int:
     """A block of at most `most`, made smaller where that gives the threads enough tasks.
 
-    It is narrower than the register tile only if some threads would otherwise have none.
+    It is narrower than a panel only if some threads would otherwise have none.
     """
+    if other_tasks * pieces(total, panel) < machine.threads:
+        while panel > machine.lanes and other_tasks * pieces(total, panel) < machine.threads:
+            panel //= 2
+        return min(total, panel)
     wanted = TASKS_PER_THREAD * machine.threads if machine.threads > 1 else 1
-    if 2 * other_tasks * pieces(total, machine.panel) < machine.threads:
-        return even_block(total, machine.lanes, machine.lanes)
-    if other_tasks * pieces(total, machine.panel) < machine.threads:
-        return even_block(total, 2 * machine.lanes, 2 * machine.lanes)
-    return even_block(total, min(most, pieces(total, pieces(wanted, other_tasks))), machine.panel)
+    return even_block(total, min(most, pieces(total, pieces(wanted, other_tasks))), panel)
 
 
 def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
@@ -101,10 +103,12 @@ def channelwise(
     cells = 49152 // (max(block, machine.lanes) * pixels)
     if rows.span > rows.advance:
         cells = max(cells, 4 * columns.cells // rows.advance)
-    for_many = max(grid.cells * pieces(channels, 64) // MANY_THREADS, 8192 // (block * pixels))
+    for_many = max(grid.cells * pieces(channels, 64) // MANY_THREADS, 2048 // (block * pixels))
     grid = cut(grid, max(1, min(cells, for_many)), whole_rows)
     block = min(block, max(64, 131072 // grid.patch_pixels))
-    return Plan(algorithm, grid, source, shared_out(channels, block, grid.bands, machine))
+    return Plan(
+        algorithm, grid, source, shared_out(channels, block, WIDE_PANEL, grid.bands, machine)
+    )
 
 
 def pooling(operation: op.Pool | op.Unpool, machine: Machine) -> Plan:
