@@ -71,15 +71,15 @@ cdef class Convolution(FilterKernel):
             )
 
     cdef void run(self) noexcept nogil:
-        cdef index_t run, task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef index_t share, task, packing_tasks = self.packing_tasks if self.stale else 0
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
             for task in prange(packing_tasks, schedule="static"):
                 self.pack_panel(task)
-            for run in prange(self.runs, schedule="dynamic"):
-                for task in range(self.run_starts[run], self.run_starts[run + 1]):
-                    self.convolve(self.task(task, run))
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
@@ -104,7 +104,8 @@ cdef class Convolution(FilterKernel):
             self.pack(group, taps, channels, block(panel, self.panel, self.outputs),
                       self.packed_panel(group, panel, taps, channels.start), self.filter_pitch)
 
-    cdef void convolve(self, Task task) noexcept nogil:
+    cdef void perform(self, index_t task_number, index_t previous) noexcept nogil:
+        cdef Task task = self.task(task_number, previous)
         cdef index_t band = task.bands.start, number, phase
         cdef Range channels
         cdef float *scratch = self.scratch()
@@ -208,17 +209,18 @@ cdef class FilterGradient(GradientKernel):
         self.sum_rows = self.table(np.arange(self.taps * self.channel_block) * self.band_pitch)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.correlate(task)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_chunks(task)
             set_float_mode(mode)
 
-    cdef void correlate(self, index_t task) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)
         task //= self.filter_blocks
         cdef Range channels = block(task % self.channel_blocks, self.channel_block, self.inputs)

@@ -50,17 +50,18 @@ cdef class Depthwise(BandKernel):
         self.tap_offsets = self.table(np.concatenate(tap_offsets) * self.pitch)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.convolve(task)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
 
-    cdef void convolve(self, index_t task) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t band = task // self.channel_blocks, width = self.result.channels
         cdef Range channels = block(task % self.channel_blocks, self.channel_block, width)
         cdef float *scratch = self.scratch()
@@ -109,17 +110,18 @@ cdef class DepthwiseGradient(GradientKernel):
         self.tap_offsets = self.table(grid.phases()[0].tap_offsets * self.pitch)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.correlate(task)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_chunks(task)
             set_float_mode(mode)
 
-    cdef void correlate(self, index_t task) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t chunk = task // self.channel_blocks, band, tap
         cdef Range channels = block(task % self.channel_blocks, self.channel_block, self.filters)
         cdef Range bands = self.chunk(chunk)

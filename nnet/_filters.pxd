@@ -5,7 +5,7 @@ from nnet._stage cimport BandKernel, Range
 cdef struct Task:
     index_t number, stack, group, cells
     Range bands, filters
-    # A task that follows another of its stack in a run finds the patches still in scratch.
+    # A task that follows another of its stack finds the patches still in scratch.
     bint loads, next_loads
 
 
@@ -20,7 +20,7 @@ cdef class FilterKernel(BandKernel):
     cdef index_t packing_tasks, packed_at
     cdef float *kept
 
-    cdef Task task(self, index_t number, index_t run) noexcept nogil
+    cdef Task task(self, index_t number, index_t previous) noexcept nogil
     cdef Range channels(self, index_t number) noexcept nogil
     cdef int reserve_packed(self, str packing, index_t floats) except -1
     cdef float *packed(self) noexcept nogil

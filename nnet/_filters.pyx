@@ -45,15 +45,15 @@ cdef class FilterKernel(BandKernel):
     def refresh(self):
         self.stale = self.packs_ahead
 
-    cdef Task task(self, index_t number, index_t run) noexcept nogil:
+    cdef Task task(self, index_t number, index_t previous) noexcept nogil:
         """Tasks are numbered by stack of bands, then group, then block of filters."""
         cdef index_t place = number % self.filter_blocks, rest = number // self.filter_blocks, band
         cdef Task task = Task(
             number, rest // self.groups, rest % self.groups, 0,
             block(rest // self.groups, self.stack, self.bands.count),
             block(place, self.filter_block, self.outputs),
-            place == 0 or number == self.run_starts[run],
-            place + 1 == self.filter_blocks and number + 1 < self.run_starts[run + 1],
+            previous < 0 or previous // self.filter_blocks != rest,
+            place + 1 == self.filter_blocks and previous < number < self.tasks - 1,
         )
         for band in range(task.bands.start, task.bands.start + task.bands.count):
             task.cells += self.bands.cells(band)

@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 from nnet._leaves cimport Leaves, index_t
 
 
@@ -13,8 +15,7 @@ cdef class Kernel:
     cdef index_t shared_floats, scratch_floats
     cdef float *shared
     cdef list held
-    cdef index_t runs
-    cdef const index_t *run_starts
+    cdef uint64_t *shares
 
     cdef void *address(self, tensor, dtype=*) except? NULL
     cdef const index_t *table(self, values) except NULL
@@ -23,5 +24,7 @@ cdef class Kernel:
     cdef index_t pitch_for(self, index_t channels) noexcept
     cdef float *scratch(self) noexcept nogil
     cdef int team(self) noexcept nogil
-    cdef index_t grain(self, index_t tasks) noexcept nogil
+    cdef void deal(self) noexcept nogil
+    cdef void work(self, index_t share) noexcept nogil
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil
     cdef void run(self) noexcept nogil

@@ -6,9 +6,10 @@ import numpy as np
 
 from cpython.ref cimport PyObject
 from cython.parallel cimport prange
+from libc.stdint cimport uint64_t
 
 from nnet._leaves cimport (
-    HAS_OPENMP, Leaves, index_t, round_up, supported_leaves, thread_number,
+    HAS_OPENMP, Leaves, index_t, round_up, supported_leaves, take_task, thread_number,
 )
 
 cdef const Leaves *supported[3]
@@ -19,6 +20,7 @@ INSTRUCTION_SETS = tuple([supported[i].name.decode() for i in range(supported_co
 
 cdef enum:
     LINE = 16  # floats in a cache line
+    SHARE_WORDS = 16  # from one thread's range of tasks to the next, which keeps them apart
 
 # OpenMP's threads do not survive a fork, and a child that waits for them hangs.
 cdef bint forked = False
@@ -68,6 +70,7 @@ cdef class Kernel:
         self.threads = machine.threads
         self.tasks = 1
         self.held = []
+        self.shares = <uint64_t *>self.table(np.zeros(self.threads * SHARE_WORDS))
 
     @property
     def workspace_floats(self):
@@ -78,13 +81,6 @@ cdef class Kernel:
             raise ValueError("the workspace is too small")
         self.held.append(workspace)
         self.shared = &workspace[0]
-        # Within a run of tasks, a thread knows what to fetch next. Runs shrink toward the end, so
-        # that the threads finish together.
-        starts = [0]
-        while (left := self.tasks - starts[len(starts) - 1]):
-            starts.append(self.tasks - left + max(1, left // (2 * self.threads - 1)))
-        self.runs = len(starts) - 1
-        self.run_starts = self.table(starts)
 
     def refresh(self):
         """Forgets whatever was derived from parameters, which have changed."""
@@ -125,9 +121,31 @@ cdef class Kernel:
     cdef int team(self) noexcept nogil:
         return 1 if forked else self.threads
 
-    cdef index_t grain(self, index_t tasks) noexcept nogil:
-        """Tasks to take at a time: neighbours share memory, yet a slow core must not hold many."""
-        return max(1, tasks // (16 * self.threads))
+    cdef void deal(self) noexcept nogil:
+        """Gives each thread a share of neighbouring tasks.
+
+        Kernel after kernel, a thread thus gets the same part of the images, and finds much of it
+        in its own cache.
+        """
+        cdef uint64_t share, tasks = self.tasks, count = self.threads
+        for share in range(count):
+            self.shares[share * SHARE_WORDS] = (
+                share * tasks // count | ((share + 1) * tasks // count) << 32
+            )
+
+    cdef void work(self, index_t share) noexcept nogil:
+        """Performs one share's tasks, then helps with the others, so a slow core delays little."""
+        cdef index_t distance, task, previous = -1
+        cdef uint64_t *tasks
+        for distance in range(self.threads):
+            tasks = self.shares + (share + distance) % self.threads * SHARE_WORDS
+            task = take_task(tasks, distance == 0)
+            while task >= 0:
+                self.perform(task, previous)
+                previous, task = task, take_task(tasks, distance == 0)
+
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
+        """`previous` is the task that last used this thread's scratch, or -1."""
 
     cdef void run(self) noexcept nogil:
         pass

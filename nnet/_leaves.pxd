@@ -122,6 +122,7 @@ cdef extern from "machine.h" nogil:
     const bint HAS_OPENMP
     int thread_number()
     int supported_leaves(const Leaves **found)
+    index_t take_task(uint64_t *range, bint from_front)
     uint64_t flush_denormals()
     void set_float_mode(uint64_t mode)
 

@@ -65,18 +65,19 @@ cdef class Optimizer(Kernel):
     cdef void run(self) noexcept nogil:
         if not isfinite(self.loss[0]):
             return
-        cdef Update update = self.common
+        cdef Update *update = &self.common
         update.gradient_scale = self.clipping() if self.clip_norm else 1
         update.rate = self.rate[0]
         if self.adaptive:
             update.rate = self.rate[0] / (1 - pow(self.momentum, self.step[0] + 1))
             update.energy_scale = 1 / (1 - pow(self.energy_momentum, self.step[0] + 1))
-        cdef index_t task
+        cdef index_t share
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.apply(update, task)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             set_float_mode(mode)
 
     cdef double clipping(self) noexcept nogil:
@@ -97,7 +98,8 @@ cdef class Optimizer(Kernel):
             total += self.squares[task]
         return self.clip_norm / max(self.clip_norm, sqrt(total))
 
-    cdef void apply(self, Update update, index_t task) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
+        cdef Update update = self.common
         cdef index_t start = self.starts[task], i
         cdef float observed
         update.value += start

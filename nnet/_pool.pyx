@@ -56,19 +56,21 @@ cdef class PoolKernel(BandKernel):
         self.band = self.reserve_scratch(grid.band_pixels * self.pitch)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.compute(
-                    task // self.channel_blocks,
-                    block(task % self.channel_blocks, self.channel_block, self.result.channels),
-                    self.scratch(),
-                )
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
+
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
+        cdef Range channels = block(task % self.channel_blocks, self.channel_block,
+                                    self.result.channels)
+        self.compute(task // self.channel_blocks, channels, self.scratch())
 
     cdef void compute(self, index_t band, Range channels, float *scratch) noexcept nogil:
         pass

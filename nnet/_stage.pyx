@@ -291,16 +291,21 @@ cdef class Pointwise(BandKernel):
         self.result.from_tensor = True
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task, pitch = self.source.pitch
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.store(task, Range(0, self.result.channels),
-                           self.source.data + self.bands.band(task).rows.start * pitch, pitch)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
+
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
+        cdef index_t pitch = self.source.pitch
+        cdef const float *pixels = self.source.data + self.bands.band(task).rows.start * pitch
+        self.store(task, Range(0, self.result.channels), pixels, pitch)
 
 
 cdef class GradientKernel(Kernel):

@@ -152,8 +152,9 @@ cdef class Winograd(FilterKernel):
             self.own_filters = self.reserve_scratch(self.filter_planes.floats)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t run, task, packing_tasks = self.packing_tasks if self.stale else 0
+        cdef index_t share, task, packing_tasks = self.packing_tasks if self.stale else 0
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
             for task in prange(packing_tasks, schedule="static"):
@@ -164,9 +165,8 @@ cdef class Winograd(FilterKernel):
                 )
             for task in prange(self.tiles.tasks, schedule="static"):
                 self.tiles.make_ahead(self.shared, self.scratch(), task)
-            for run in prange(self.runs, schedule="dynamic"):
-                for task in range(self.run_starts[run], self.run_starts[run + 1]):
-                    self.convolve(self.task(task, run))
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_sums(task)
             set_float_mode(mode)
@@ -181,7 +181,8 @@ cdef class Winograd(FilterKernel):
         self.pack(group, Range(0, self.taps), channels, filters, raw.data, self.filter_pitch)
         self.leaves.transform(self.algorithm, FILTER, &raw, &planes, channels.count, filters.count)
 
-    cdef void convolve(self, Task task) noexcept nogil:
+    cdef void perform(self, index_t task_number, index_t previous) noexcept nogil:
+        cdef Task task = self.task(task_number, previous)
         cdef index_t first = task.filters.start // self.panel, panel
         cdef index_t end = first + pieces(task.filters.count, self.panel)
         cdef bint loads = task.loads and not self.tiles.ahead
@@ -271,21 +272,22 @@ cdef class WinogradGradient(GradientKernel):
         self.raw_filters = self.reserve_scratch(self.taps * tap)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t task
+        cdef index_t share, task
         cdef uint64_t mode = 0
+        self.deal()
         with parallel(num_threads=self.team()):
             mode = flush_denormals()
             for task in prange(self.tiles.tasks, schedule="static"):
                 self.tiles.make_ahead(self.shared, self.scratch(), task)
             for task in prange(self.gradients.tasks, schedule="static"):
                 self.gradients.make_ahead(self.shared, self.scratch(), task)
-            for task in prange(self.tasks, schedule="dynamic", chunksize=self.grain(self.tasks)):
-                self.correlate(task)
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
                 self.total_chunks(task)
             set_float_mode(mode)
 
-    cdef void correlate(self, index_t task) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t panel = task % self.gradients.blocks
         task //= self.gradients.blocks
         cdef index_t number = task % self.tiles.blocks

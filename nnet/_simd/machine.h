@@ -27,6 +27,17 @@ static inline int supported_leaves(const Leaves *found[3]) {
     return count;
 }
 
+/* A range of tasks in one word: its first in the low half, and its end in the high half. Its owner
+ * takes from the front and other threads from the back. Returns the task, or -1 if none is left. */
+static inline ptrdiff_t take_task(uint64_t *range, int from_front) {
+    uint64_t seen = __atomic_load_n(range, __ATOMIC_RELAXED), left;
+    do {
+        if ((uint32_t)seen == seen >> 32) return -1;
+        left = from_front ? seen + 1 : seen - ((uint64_t)1 << 32);
+    } while (!__atomic_compare_exchange_n(range, &seen, left, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    return from_front ? (uint32_t)seen : left >> 32;
+}
+
 /* Denormal numbers can cost a hundred cycles each, and decaying momenta are full of them. */
 #if defined(__x86_64__)
 #include <xmmintrin.h>

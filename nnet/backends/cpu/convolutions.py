@@ -120,7 +120,11 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
         packing = "task"
         if backward:
             depth, width = even_block(inputs, 512 // grid.taps, machine.lanes), WIDE_PANEL
-        elif grid.taps == problem.groups == 1 and outputs % machine.lanes == 0:
+        elif (
+            grid.taps == problem.groups == 1
+            and outputs % machine.lanes == 0
+            and machine.panel >= WIDE_PANEL
+        ):
             packing, depth, width = "none", even_block(inputs, 16), 2048
         else:
             depth, width = even_block(inputs, 64 // grid.taps), 512
