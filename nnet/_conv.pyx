@@ -135,6 +135,7 @@ cdef class Convolution(FilterKernel):
         cdef index_t panels = pieces(filters.count, self.panel), number
         cdef index_t first_panel = filters.start // self.panel
         cdef const float *b
+        cdef const float *afterwards = NULL
         cdef index_t panel_step = self.panel
         cdef Product product
         product.a = patch
@@ -151,6 +152,10 @@ cdef class Convolution(FilterKernel):
             product.b_pitch = self.filter_pitch
             panel_step = self.taps * self.inputs * self.filter_pitch
             product.upcoming_floats = product.depth * self.filter_pitch
+            afterwards = b + product.upcoming_floats
+            if channels.start + channels.count == self.inputs:
+                afterwards = self.packed_panel(task.group, (first_panel + panels) % self.panels,
+                                               taps, 0)
         elif self.unpacked:
             b = self.weights + channels.start * self.outputs + filters.start
             product.b_pitch = self.outputs
@@ -165,9 +170,7 @@ cdef class Convolution(FilterKernel):
             product.b = b + number * panel_step
             product.c = scratch + self.band + self.phase_offsets[phase] + columns.start
             product.columns = columns.count
-            product.upcoming = product.b + panel_step if number + 1 < panels else (
-                b + product.upcoming_floats
-            )
+            product.upcoming = product.b + panel_step if number + 1 < panels else afterwards
             self.leaves.multiply(&product)
 
 

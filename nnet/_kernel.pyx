@@ -7,6 +7,7 @@ import numpy as np
 from cpython.ref cimport PyObject
 from cython.parallel cimport prange
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from nnet._leaves cimport (
     HAS_OPENMP, Leaves, index_t, round_up, supported_leaves, take_task, thread_number,
@@ -48,6 +49,16 @@ cdef class Machine:
     @property
     def panel(self):
         return self.leaves.panel
+
+    def copy(self, float[::1] result, const float[::1] source):
+        if result.shape[0] != source.shape[0]:
+            raise ValueError("the arrays differ in size")
+        cdef index_t part, start, stop, size = source.shape[0]
+        cdef int team = 1 if forked else self.threads
+        for part in prange(team, nogil=True, num_threads=team):
+            start = size * part // team
+            stop = size * (part + 1) // team
+            memcpy(&result[start], &source[start], (stop - start) * sizeof(float))
 
     def spin(self, index_t rounds):
         """Keeps every thread multiplying and adding, and returns the operations done."""

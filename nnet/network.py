@@ -86,15 +86,13 @@ class Network:
     def outputs(self, x: ArrayLike) -> list[Array]:
         """Like `predict`, for a network with several heads: each one's output, in order."""
         images, size = self._images(x), self._predicted_at_once
-        results = [
-            np.empty((len(images), *self._graph.shape(number)[1:]), np.float32)
-            for number in self._graph.outputs
+        if 0 < len(images) <= size:
+            return self._executor.predict(self._scaled(images))
+        parts = [
+            self.outputs(images[start : start + size]) for start in range(0, len(images), size)
         ]
-        for start in range(0, len(images), size):
-            outputs = self._executor.predict(self._scaled(images[start : start + size]))
-            for result, output in zip(results, outputs, strict=True):
-                result[start : start + size] = output
-        return results
+        empty = [np.zeros((0, *self._graph.shape(n)[1:]), np.float32) for n in self._graph.outputs]
+        return [np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)]
 
     def infer(self, images: Iterable[PathLike | ArrayLike], top: int = 5) -> list[dict[str, Any]]:
         """For files or arrays of any size, a record each with the `top` likeliest classes."""

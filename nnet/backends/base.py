@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nnet.operations import Operation
+from nnet.tensor import Array
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Backend(Protocol):
 
     def describe(self) -> str:
         """What will run, for the first lines of a log."""
+
+    def upload(self, destination: Array, array: Array) -> None:
+        """Copies a caller's array into a program's input."""
 
     def bind(self, operations: list[Operation], steady: bool = False) -> Program:
         """Binds operations whose tensors have their memory.

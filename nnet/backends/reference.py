@@ -18,6 +18,9 @@ class Reference:
     def describe(self) -> str:
         return "reference (NumPy)"
 
+    def upload(self, destination: Array, array: Array) -> None:
+        destination[...] = array
+
     def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
         return Program([reference_step(operation) for operation in operations])
 

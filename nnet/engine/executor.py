@@ -68,11 +68,11 @@ class Executor:
         """Each of the graph's outputs."""
         with self._lock:
             inference = self.inference(len(x))
-            if self._changed or any(p._lent for p in self.buffers.parameters.values()):
+            if self._changed or self.buffers.lent:
                 for stale in self._inferences.values():
                     stale.program.refresh()
                 self._changed = False
-            inference.x[...] = x
+            self.backend.upload(inference.x, x)
             inference.program()
             return [output.array.copy() for output in inference.outputs]
 
@@ -92,8 +92,8 @@ class Executor:
             self.scalars[op.RATE], self.scalars[op.LOSS] = rate, 0
             for part in training.passes:
                 self.counters[op.FIRST_POSITION] = part.images.start
-                part.x[...] = x[part.images]
-                part.targets[...] = targets[part.images]
+                self.backend.upload(part.x, x[part.images])
+                self.backend.upload(part.targets, targets[part.images])
                 part.program()
             self._changed = True
             training.update()

@@ -18,6 +18,7 @@ class Buffers:
     def __init__(self, parameters: Mapping[str, Parameter], dtype: DTypeLike) -> None:
         self.parameters = dict(parameters)
         self._ranges: dict[str, tuple[int, int]] = {}
+        self.lent: set[Parameter] = set()  # those whose values may change at any time
         size = 0
         for name, parameter in sorted(parameters.items(), key=lambda item: item[1].role):
             padded = -(-parameter._value.size // ALIGNMENT) * ALIGNMENT
@@ -27,7 +28,9 @@ class Buffers:
             aligned_zeros(size, dtype) for _ in range(4)
         )
         for name, parameter in parameters.items():
-            parameter._move(self.part(self.values, name), self.part(self.gradients, name))
+            parameter._move(
+                self.part(self.values, name), self.part(self.gradients, name), self.lent
+            )
 
     def part(self, buffer: Array, name: str) -> Array:
         """One parameter's part of a buffer, in the parameter's shape."""

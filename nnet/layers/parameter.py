@@ -23,8 +23,7 @@ class Parameter:
         self._value = np.array(array, array.dtype if array.dtype.kind == "f" else "f4", order="C")
         self._grad = np.zeros(array.shape, self._value.dtype)
         self.role = role
-        # Whether someone outside the engine may change the value at any time.
-        self._lent = False
+        self._lent: set[Parameter] | None = None  # where its network notes who took a value
 
     @property
     def shape(self) -> Shape:
@@ -32,7 +31,8 @@ class Parameter:
 
     @property
     def value(self) -> Array:
-        self._lent = True
+        if self._lent is not None:
+            self._lent.add(self)
         return self._value
 
     @value.setter
@@ -62,7 +62,7 @@ class Parameter:
         if self._value.dtype != dtype:
             self._value, self._grad = self._value.astype(dtype), self._grad.astype(dtype)
 
-    def _move(self, value: Array, grad: Array) -> None:
+    def _move(self, value: Array, grad: Array, lent: set["Parameter"]) -> None:
         """Moves into parts of a network's flat buffers."""
         value[...] = self._value
-        self._value, self._grad = value, grad
+        self._value, self._grad, self._lent = value, grad, lent

@@ -48,7 +48,7 @@ def seconds_of(function: Callable[[], object]) -> float:
 
 def peak_flops(backend: Cpu) -> float:
     """The most multiplications and additions a second that the back end's threads can do."""
-    machine, rounds = backend.machine(), 4_000_000
+    machine, rounds = backend.machine, 4_000_000
     return machine.spin(rounds) / min(seconds_of(lambda: machine.spin(rounds)) for _ in range(10))
 
 

@@ -15,7 +15,7 @@ from nnet.backends.cpu import convolutions, cutting
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.errors import Error, printable
-from nnet.tensor import aligned_empty
+from nnet.tensor import Array, aligned_empty
 from nnet.threads import Budget, cpu_budget
 
 # Waking the other threads costs about as much as this much work, counted in floats touched.
@@ -56,6 +56,7 @@ class Cpu:
                 f"NNET_ISA={printable(self.instruction_set)} cannot run on this processor; "
                 f"use one of: {', '.join(INSTRUCTION_SETS)}"
             )
+        self.machine = Machine(self.instruction_set, self.threads)
         self.algorithm = algorithm or ("direct" if os.environ.get("NNET_WINOGRAD") == "0" else None)
 
     @property
@@ -66,15 +67,18 @@ class Cpu:
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
-    def machine(self) -> Machine:
-        return Machine(self.instruction_set, self.threads)
+    def upload(self, destination: Array, array: Array) -> None:
+        if array.size >= PARALLEL_WORK and array.dtype == np.float32 and array.flags.c_contiguous:
+            self.machine.copy(destination.ravel(), array.ravel())
+        else:
+            destination[...] = array
 
     def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
         steps: list[Step] = []
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
             name, tasks, parts = "reference", 1, []
-            for part in widen_groups(operation, self.machine().lanes):
+            for part in widen_groups(operation, self.machine.lanes):
                 if choice := self._choose(part, steady):
                     name, shared = choice[0], choice[1].threads == self.threads
                     tasks = choice[1].tasks if shared else 1
@@ -86,7 +90,7 @@ class Cpu:
     def _choose(self, operation: op.Operation, steady: bool) -> tuple[str, Kernel] | None:
         """The name and the kernel for an operation, if it has one."""
         work = sum(tensor.size for tensor in (*operation.reads(), *operation.writes()))
-        machine = self.machine() if work >= PARALLEL_WORK else Machine(self.instruction_set, 1)
+        machine = self.machine if work >= PARALLEL_WORK else Machine(self.instruction_set, 1)
         match operation:
             case op.Convolve() | op.InputGradient():
                 plan = convolutions.convolution(operation, machine, self.algorithm, steady)

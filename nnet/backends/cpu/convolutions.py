@@ -112,7 +112,10 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
     reads = depth * grid.vertical.advance * grid.horizontal.advance
     most = clamp(32768 // max(reads, min(outputs, 256) * phases, 16), 96, 768)
     panels = problem.groups * pieces(outputs, WIDE_PANEL)
-    grid = cut(grid, clamp(grid.cells * panels // MANY_THREADS, 48, most))
+    cells = clamp(grid.cells * panels // MANY_THREADS, 48, most)
+    if steady and grid.cells <= min(outputs, 256):
+        cells = grid.cells  # threads share out the filters, which outweigh the pixels
+    grid = cut(grid, cells)
     width, packing = 32768 // grid.band_pixels, "kept" if steady else "shared"
 
     if grid.bands == 1 and not steady:
