@@ -24,6 +24,8 @@ def read_text(path: PathLike) -> str:
 def read_names(path: PathLike) -> list[str]:
     """Class names, one on each line."""
     names = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if names == [""]:
+        raise Error(f"{printable(path)}: it is empty; write one class name on each line")
     if "" in names:
         raise Error(
             f"{printable(path)}:{names.index('') + 1}: a blank line would shift the numbers of "

@@ -1,5 +1,6 @@
 """The command line: arguments, progress, and all printing."""
 
+import io
 import sys
 import warnings
 
@@ -28,6 +29,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot show
     with warnings.catch_warnings(action="always", category=InputWarning):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

@@ -128,6 +128,13 @@ def test_predict(run, model):
     assert output.out.startswith("some photos/[b]1.png: y ")
 
 
+def test_a_name_that_the_locale_lacks_is_escaped(make_cfg, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    Image.new("L", (3, 3)).save("é.png")
+    with start("predict", make_cfg(), "é.png", stdout=subprocess.PIPE) as process:
+        assert process.stdout.read().startswith(rb"\xe9.png: ")
+
+
 def test_export(run, model):
     for name in ("a.cfg", "a.weights"):
         run("export", model, "--to", name)
@@ -173,6 +180,7 @@ def test_bench(run, make_cfg):
         ("train small.cfg --seed -1", "a seed must be"),
         ("train small.cfg --import absent", "No module named 'absent'"),
         ("predict small.cfg small.cfg", "not an image"),
+        ("train small.cfg --names /dev/null", "it is empty"),
         ("export small.cfg --to a.bin", "must end in"),
         ("export small.cfg --to absent/a.safetensors", "cannot write it"),
     ],
