@@ -15,7 +15,7 @@ test: build $(VENV)/test.stamp
 lint: build $(VENV)/lint.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint nnet/*.pyx nnet/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint nnet/*.pyx nnet/*.pxd
 	$(BIN)/mypy
 
 bench: build $(VENV)/bench.stamp
