@@ -27,16 +27,26 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
+def without_cancelling(array):
+    """With one or two channels, a whole gradient may be a sum that happens to be near zero, and no
+    float32 sum is accurate relative to that. Positive terms cannot cancel."""
+    return np.abs(array) if array.shape[-1] <= 2 else array
+
+
 def passes(layer, xs, backend, training=True):
     """The output and all gradients, from a copy of the layer."""
     layer = copy.deepcopy(layer)
     y, back = differentiate(layer, xs, training, backend)
-    dxs = back(normal(1, *y.shape).astype(y.dtype))
+    dy = without_cancelling(normal(1, *y.shape)).astype(y.dtype)
+    if isinstance(layer, layers.BatchNorm) and y.shape[-1] <= 2:
+        dy += y  # its scale's gradient weighs dy by values of both signs
+    dxs = back(dy)
     state = [p.value if p.role == "statistic" else p.grad for p in layer.parameters.values()]
     return [y, *(dxs if len(xs) > 1 else [dxs]), *state]
 
 
 def compare(layer, xs, isa, algorithm=None, training=True):
+    xs = list(map(without_cancelling, xs))
     try:
         layer._prepare([x.shape for x in xs], np.float32, 0)
         layer.output_shape(*(x.shape for x in xs))

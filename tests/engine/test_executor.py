@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from nnet import operations as op
 from nnet._kernel import INSTRUCTION_SETS
 from nnet.backends import Cpu, Reference
 from nnet.engine.executor import Executor
+from nnet.errors import Error
 from tests.helpers import BRANCHING, assert_close, graph_of, normal
 
 NET = "[net] height=12 width=12 channels=3 "
@@ -71,7 +72,12 @@ def networks(draw):
         ]
         sections.append(draw(st.sampled_from(options)))
     ending = draw(st.sampled_from(["[avgpool]", "[maxpool] size=2 stride=2", ""]))
-    return f"{NET} {' '.join(sections)} {ending} [connected] output=3 activation=linear [softmax]"
+    words = f"{NET} {' '.join(sections)} {ending} [connected] output=3 activation=linear [softmax]"
+    try:
+        graph_of(words)
+    except Error:  # groups that do not divide a route's channels
+        reject()
+    return words
 
 
 @settings(max_examples=300)
