@@ -57,7 +57,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         f"nnet.{source.stem}",
         [str(path) for path in (source, *leaves)],
-        depends=[str(path) for path in LEAVES.glob("*.h" if leaves else "leaves.h")],
+        depends=[str(path) for path in LEAVES.glob("*.h")],
         include_dirs=[str(LEAVES)],
         extra_compile_args=list(FLAGS),
     )

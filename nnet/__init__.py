@@ -5,7 +5,8 @@ from nnet.errors import Error, InputWarning, Interrupted, TrainingError
 from nnet.layers.base import Layer, register
 from nnet.layers.gradcheck import gradcheck
 from nnet.layers.parameter import Parameter
-from nnet.network import Network, load
+from nnet.loading import load
+from nnet.network import Network
 from nnet.training.trainer import train
 
 __version__ = "0.1.0"

@@ -1,11 +1,6 @@
 from nnet.tensor import Array
 
-def place(
-    images: Array,
-    picks: Array,
-    batch: Array,
-    resized_height: int,
-    resized_width: int,
-    moves: Array,
-    pixel_range: float,
+def render(
+    images: Array, picks: Array, batch: Array, views: Array, pixel_range: float, antialias: bool
 ) -> None: ...
+def mix(batch: Array, after: Array, boxes: Array, shares: Array) -> None: ...

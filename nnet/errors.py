@@ -3,7 +3,8 @@
 import difflib
 import numbers
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -13,6 +14,10 @@ class Error(Exception):
 
 class TrainingError(Error):
     """A run that started and could not go on, as when its loss is not finite."""
+
+
+class DamagedImage(Error):
+    """An image that cannot be read, which a loader may be told to skip."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,6 +64,17 @@ def file_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error
+
+
+Report = Callable[[str], None]  # receives a fault in a file, and may raise it or note it
+
+
+def refuse(fault: str) -> None:
+    raise Error(fault)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:

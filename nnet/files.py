@@ -1,8 +1,9 @@
 """Reading text, and writing files so that a crash never leaves half of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 from nnet.errors import Error, file_errors, printable
@@ -11,14 +12,23 @@ PathLike = str | os.PathLike[str]
 
 
 def read_text(path: PathLike) -> str:
-    try:
-        with file_errors(path, "read it"):
-            text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise Error(f"{printable(path)}: this is not UTF-8 text; save it as UTF-8")
-    return text
+    return "".join(read_lines(path))
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    with file_errors(path, "read it"), Path(path).open(encoding="utf-8-sig") as file:
+        try:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line
+        except UnicodeError:
+            raise Error(f"{printable(path)}: this is not UTF-8 text; save it as UTF-8") from None
+
+
+def filled_lines(path: PathLike) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, trimmed, after its number."""
+    return filter(itemgetter(1), enumerate(map(str.strip, read_lines(path)), 1))
 
 
 def read_names(path: PathLike) -> list[str]:
@@ -36,8 +46,22 @@ def read_names(path: PathLike) -> list[str]:
 
 def beside(name: str, file: Path | None) -> Path:
     """A path written in a file: beside that file if it is there, or else as it stands."""
-    path = Path(name).expanduser()
-    return file.parent / path if file and os.path.lexists(file.parent / path) else path
+    folders = (os.fspath(file.parent), "") if file else ("",)
+    return Path(find(name, folders) or name)
+
+
+def find(name: str, folders: Iterable[str]) -> str | None:
+    """A written path in the first folder that has it. Backslashes may part it, as on Windows."""
+    spellings = dict.fromkeys(map(os.path.expanduser, (name, name.replace("\\", "/"))))
+    places = (os.path.join(folder, path) for folder in folders for path in spellings)  # noqa: PTH118
+    return next(filter(os.path.lexists, places), None)
+
+
+def cache_folder() -> Path:
+    """For downloads and indexes, which never go among a user's data."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("NNET_CACHE") or user_cache_path("nnet"))
 
 
 @contextmanager

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,27 +12,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet import random
-from nnet.backends import Backend, backend_for
-from nnet.data import open_data
-from nnet.data.dataset import BUNDLED
+from nnet.backends import Backend
+from nnet.data.dataset import Dataset, data_beside
+from nnet.data.survey import channel_moments
 from nnet.engine.executor import Executor
 from nnet.engine.graph import Graph
-from nnet.errors import Error, InputWarning, located, printable
-from nnet.files import PathLike, beside, write_text
+from nnet.errors import Error, Report, located, printable, refuse, warn
+from nnet.files import PathLike, write_text
 from nnet.formats.cfg.recipe import read_recipe, rescale_schedule
-from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import (
     Checkpoint,
     Record,
     copy_parameters,
+    is_checkpoint,
     read_checkpoint,
     write_checkpoint,
 )
 from nnet.formats.weights import read_weights, write_weights
-from nnet.layers.parameter import Parameter
-from nnet.preprocess import Preprocess, as_array, as_image, full_scale, is_one_image
+from nnet.images import as_array, is_one_image
+from nnet.layers import Parameter, Standardize
+from nnet.preprocess import Preprocess, full_scale
 from nnet.tasks import classify
 from nnet.tensor import Array, Shape
 
@@ -102,7 +101,7 @@ class Network:
             part = items[start : start + size]
             batch = np.empty((len(part), *self.input_shape), np.float32)
             for slot, item in zip(batch, part, strict=True):
-                image = as_image(item)
+                image = preprocess.read(item)
                 with located(
                     printable(item) if isinstance(item, str | os.PathLike) else "an array"
                 ):
@@ -121,6 +120,8 @@ class Network:
         if not len(images):
             raise Error("a training step needs at least one image")
         self._check_trainable()
+        if self._awaits_moments:
+            self._set_moments(*channel_moments([images]))
         weights = classify.encode_targets(
             targets, len(images), self._classes, recipe.label_smoothing
         )
@@ -136,7 +137,12 @@ class Network:
         """Writes a checkpoint (.safetensors), Darknet's .weights, or the .cfg, by the suffix."""
         match Path(path).suffix.lower():
             case ".safetensors":
-                preprocess = {"resize": "cover", "pixel_range": self._recipe.pixel_range}
+                keys = self._recipe.data
+                preprocess = {
+                    "resize": "cover",
+                    "antialias": keys.antialias,
+                    "pixel_range": keys.pixel_range,
+                }
                 record = replace(self._record, cfg=self._cfg.text(), preprocess=preprocess)
                 state = self._executor.buffers.state(self._recipe.rule) if self.step else {}
                 write_checkpoint(path, Checkpoint(self._graph, record, state))
@@ -163,14 +169,35 @@ class Network:
             raise Error(
                 f"{self._cfg.net.place}: to read images, [net] needs height, width and channels"
             )
-        height, width, channels = self.input_shape
-        return Preprocess(height, width, channels, self._recipe.pixel_range)
+        (height, width, channels), keys = self.input_shape, self._recipe.data
+        return Preprocess(height, width, channels, keys.pixel_range, keys.antialias)
 
     @property
     def _cfg_data(self) -> PathLike | None:
         """The data that the cfg names."""
-        name = self._recipe.data
-        return name if name is None or name in BUNDLED else beside(name, self._cfg.path)
+        name = self._recipe.data.location
+        return name and data_beside(name, self._cfg.path)
+
+    def _open_data(
+        self, location: PathLike, names: Sequence[str] | None, report: Report = refuse
+    ) -> Dataset:
+        return self._recipe.data.open(location, names, self.input_shape, report)
+
+    @property
+    def _awaits_moments(self) -> bool:
+        """Whether it has normalize=dataset, and has seen no data yet."""
+        layer = _normalization(self._graph)
+        return layer is not None and layer._awaits_moments
+
+    def _set_moments(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """The cfg gets them too, so they are rounded as it shows them."""
+        for key, values in (("mean", mean), ("std", std)):
+            texts = [f"{value:.6g}" for value in values]
+            if not np.isfinite(values).all():
+                raise Error("normalize=dataset cannot measure pixels that are not finite")
+            setattr(_normalization(self._graph), key, tuple(map(float, texts)))
+            self._cfg.net.override(key, ",".join(texts) or None, "the data's moments")
+        self._executor.settings_changed()
 
     def _images(self, x: ArrayLike) -> Array:
         images = as_array(x)
@@ -180,7 +207,7 @@ class Network:
         return images
 
     def _scaled(self, images: Array) -> Array:
-        scale = full_scale(images.dtype, self._recipe.pixel_range)
+        scale = full_scale(images.dtype, self._recipe.data.pixel_range)
         return images if scale == 1 else np.divide(images, scale, dtype=np.float32)
 
     def _check_trainable(self) -> None:
@@ -200,10 +227,10 @@ class Network:
         self._trainable = True
 
     def _fit_length(self, images: int) -> None:
-        """Fixes the run's length, now that the size of the training data is known."""
+        """Fixes the run's length, now that the images in an epoch are known."""
         rescale_schedule(self._cfg.net, images)
         self._recipe = read_recipe(self._cfg.net)
-        self._record.length, self._record.images = self._recipe.length(images), images
+        self._record.length = self._recipe.length(images)
 
     def _next_rate(self) -> float:
         recipe, record = self._recipe, self._record
@@ -214,18 +241,29 @@ class Network:
                     f"{self._cfg.net.place}: policy={recipe.schedule.policy} needs the run's "
                     "length; add max_batches=, or epochs= and data="
                 )
-            self._fit_length(len(open_data(self._cfg_data).train))
+            self._fit_length(len(self._open_data(self._cfg_data, None).train))
             length = record.length
         return self._recipe.schedule.rate(record.step + 1, length, record.seed)
 
     def _load_weights(self, path: PathLike) -> None:
-        if _is_checkpoint(path):
+        if is_checkpoint(path):
             checkpoint = read_checkpoint(path)
             with located(printable(path)):
                 copy_parameters(checkpoint.graph, self._graph)
             self._record.names, self._record.data = checkpoint.record.names, checkpoint.record.data
+            self._record.fingerprints = checkpoint.record.fingerprints
+            theirs = _normalization(checkpoint.graph)
+            if theirs and self._awaits_moments:
+                self._set_moments(theirs.mean, theirs.std)
+            if repr(theirs) != repr(_normalization(self._graph)):
+                warn(f"{printable(path)}: it was trained with another normalize=, mean= or std=")
         else:
             read_weights(path, self._graph)
+            if self._awaits_moments:
+                warn(
+                    f"{self._cfg.name}: normalize=dataset has no mean= and std= for these weights; "
+                    "their run's final.cfg has them"
+                )
         self._restart()
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -244,67 +282,10 @@ class Network:
         """Keeps the weights, and forgets the run that made them."""
         if self.step:
             self._executor.buffers.velocity[:] = self._executor.buffers.energy[:] = 0
-        self._record = replace(self._record, step=0, seen=0, best=None)
+        self._record = replace(self._record, step=0, seen=0, best=None, skipped=[])
         self._executor.parameters_changed()
 
 
-def load(
-    model: PathLike,
-    weights: PathLike | None = None,
-    device: str = "cpu",
-    seed: int = 0,
-    threads: int | None = None,
-    *,
-    settings: Mapping[str, object] | None = None,
-) -> Network:
-    """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
-
-    `weights` is a .weights file or a checkpoint. `settings` overrides keys of the cfg, as the
-    command line's --set does; on a checkpoint, either starts it afresh from step 0.
-    With `seed=0`, a checkpoint keeps its own.
-    """
-    backend, seed = backend_for(device, threads), random.check_seed(seed)
-    checkpoint = read_checkpoint(model) if _is_checkpoint(model) else None
-    cfg = _stored_cfg(checkpoint, model) if checkpoint else Cfg.read(_find_cfg(model))
-    for key, value in (settings or {}).items():
-        items = value if isinstance(value, list | tuple) else [value]
-        cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
-
-    if checkpoint:
-        checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
-    if checkpoint and not settings:
-        network = Network(checkpoint.graph, cfg, checkpoint.record, backend)
-        with located(printable(model)):
-            network._restore(checkpoint)
-    else:
-        network = Network(build_graph(cfg, seed), cfg, Record(seed=seed), backend)
-        if not network._recipe.epochs and "epochs" not in cfg.net.replaced:
-            network._fit_length(0)
-        cfg.report_unread()
-        if checkpoint:
-            network._load_weights(model)
-    network._file = Path(model)
-    if weights is not None:
-        network._load_weights(weights)
-    return network
-
-
-def _is_checkpoint(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".safetensors"
-
-
-def _stored_cfg(checkpoint: Checkpoint, path: PathLike) -> Cfg:
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # given when it was made
-        return Cfg(checkpoint.record.cfg, f"{os.fspath(path)} (its cfg)")
-
-
-def _find_cfg(model: PathLike) -> Path:
-    path, package = Path(model), Path(__file__).parent
-    if path.suffix.lower() == ".weights":
-        raise Error(
-            f"{printable(model)}: weights need their cfg; give the cfg, and these as weights"
-        )
-    # Installed, the cfgs lie in the package; in a checkout, beside it.
-    shipped = [folder / "cfg" / f"{path.name}.cfg" for folder in (package, package.parent)]
-    bare = os.fspath(model) == path.stem and not os.path.isfile(path)  # noqa: PTH113 (never raises)
-    return next(filter(os.path.isfile, shipped if bare else ()), path)
+def _normalization(graph: Graph) -> Standardize | None:
+    first = graph.nodes[0].layer
+    return first if isinstance(first, Standardize) else None

@@ -18,6 +18,9 @@ class Stream(IntEnum):
     AUGMENT = 4
     HOLDOUT = 5
     RATE = 6
+    CLASSES = 7
+    MEMBERS = 8
+    WEIGHTED = 9
 
 
 def check_seed(seed: int) -> int:
@@ -42,7 +45,8 @@ def uniform(*key: ArrayLike) -> NDArray[np.float64]:
     return (bits(*key) >> 11) / 2**53
 
 
-def permutation(count: int, *key: int) -> NDArray[np.intp]:
+def permutation(count: int, *key: ArrayLike) -> NDArray[np.intp]:
+    """With a column of keys, a row for each."""
     return np.argsort(bits(*key, np.arange(count)), kind="stable")
 
 

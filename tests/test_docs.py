@@ -23,5 +23,7 @@ def test_the_cfg_reference_has_every_section_key_and_activation(make_cfg):
     sections = [section for cfg in cfgs for section in nnet.load(cfg)._cfg.sections]
     kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
     needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
-    quoted = " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/cfg.md").read_text()))
+    needed.remove("standardize")  # no section, but the layer behind normalize=
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data"))
+    quoted = " ".join(re.findall(r"`(.*?)`", pages))
     assert needed - set(re.findall(r"\w+", quoted)) == set()

@@ -10,14 +10,14 @@ from tests.helpers import ROOT
 ROWS = [
     {"errors", "files", "threads", "random", "tensor", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
-    {"preprocess"},
+    {"images", "preprocess"},
     {"backends"},
     {"layers"},
     {"engine"},
-    {"formats"},
     {"data"},
+    {"formats"},
     {"tasks"},
-    {"network"},
+    {"network", "loading"},
     {"report"},
     {"training"},
     {"cli"},
@@ -43,9 +43,12 @@ def test_modules_import_only_from_earlier_rows():
 def test_only_back_ends_import_layer_kernels_and_data_knows_no_networks():
     kernel_users = {user for user, name in imports() if name in ROWS[1] - {"_image"}}
     assert kernel_users - ROWS[1] == {"backends"}
-    assert {name for user, name in imports() if user == "data"} <= ROWS[0] | {"preprocess", "data"}
+    used = {name for user, name in imports() if user == "data"}
+    assert used <= ROWS[0] | ROWS[2] | {"_image", "data"}
 
 
 def test_importing_nnet_loads_no_heavy_package():
-    code = "import sys, nnet; print(*{'scipy', 'rich', 'typer', 'torch'} & set(sys.modules))"
+    code = (
+        "import sys, nnet; print(*{'scipy', 'rich', 'typer', 'torch', 'pooch'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""

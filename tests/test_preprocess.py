@@ -1,12 +1,11 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
 
 import nnet
-from nnet.preprocess import Preprocess, as_image
+from nnet.images import as_image
+from nnet.preprocess import Preprocess
 from tests.helpers import assert_close
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 31, 3), np.uint8)
@@ -45,18 +44,3 @@ def test_sixteen_bits_and_pixel_range():
         fitted(deep.astype(np.int64), 3, 4, 1)
     Image.fromarray(deep.astype(np.int32) << 16).save("deeper.tif")
     assert_close(fitted("deeper.tif", 3, 4, 1, pixel_range=2**28)[..., 0], deep / 4096, 1e-7)
-
-
-def test_exif_rotation_is_applied():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(PIXELS).save("turned.png", exif=exif)
-    assert (as_image("turned.png") == np.rot90(PIXELS, -1)).all()
-
-
-@pytest.mark.parametrize("kept", [0, 20, 700])
-def test_a_damaged_image_is_named(kept):
-    Image.fromarray(PIXELS).save("whole.jpg")
-    Path("cut\r.jpg").write_bytes(Path("whole.jpg").read_bytes()[:kept])
-    with pytest.raises(nnet.Error, match=r"cut\\r\.jpg: cannot read the image"):
-        as_image("cut\r.jpg")

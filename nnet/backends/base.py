@@ -25,6 +25,7 @@ class Program:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.seconds = 0.0  # spent in it so far
+        self.nbytes = 0  # of its workspace and its arena
 
     def __call__(self) -> None:
         start = time.perf_counter()

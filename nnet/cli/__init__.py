@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from nnet.cli import inspect, predict, train
+from nnet.cli import data, inspect, predict, train
 from nnet.cli.console import say
 from nnet.errors import Error, InputWarning, TrainingError
 
@@ -21,9 +21,12 @@ for command in (
     train.train,
     predict.valid,
     predict.predict,
+    data.check,
     inspect.init,
     inspect.export,
     inspect.bench,
+    data.fetch,
+    data.pack,
 ):
     app.command()(command)
 

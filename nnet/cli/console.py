@@ -21,4 +21,4 @@ def scores(metrics: dict[str, float]) -> str:
     return (
         f"top-1 {metrics['top1']:.4f}  top-5 {metrics['top5']:.4f}  "
         f"balanced accuracy {metrics['balanced_accuracy']:.4f}  loss {metrics['loss']:.4f}"
-    )
+    ) + (f"  ({metrics['skipped']} damaged, left out)" if "skipped" in metrics else "")

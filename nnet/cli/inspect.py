@@ -8,7 +8,6 @@ from typer import Option
 from nnet.backends import Cpu
 from nnet.cli import options
 from nnet.cli.console import say, table
-from nnet.data import open_data
 from nnet.errors import printable
 from nnet.report.profile import (
     Timing,
@@ -19,6 +18,7 @@ from nnet.report.profile import (
 )
 from nnet.report.summary import layer_rows, moments
 from nnet.tasks.classify import encode_targets
+from nnet.training.inputs import measure_moments
 from nnet.training.run_folder import json_line
 from nnet.training.validation import check_source, loader_for
 
@@ -42,10 +42,13 @@ def init(
     if location is None:
         x, labels = random_batch(network, images)
     else:
-        dataset = open_data(location, network.names)
+        dataset = network._open_data(location, network.names)
         source = dataset.train or dataset.valid or ()
         check_source(network, source)
-        batch = next(iter(loader_for(network, source, images, seed=seed, workers=0)))
+        loader = loader_for(network, source, images, seed=seed, workers=0)
+        if network._awaits_moments:
+            measure_moments(network, loader)
+        batch = next(iter(loader))
         x, labels = batch.images, batch.targets
     say(f"{images} images of {printable(location or 'noise')}, in training mode")
     targets = None

@@ -9,14 +9,13 @@ from typer import Argument, Option
 
 from nnet.errors import Error, printable
 from nnet.files import read_names
-from nnet.network import Network, load
+from nnet.loading import load
+from nnet.network import Network
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A cfg, a shipped cfg's name, or a checkpoint.")
 ]
-Data = Annotated[
-    str | None, Option(metavar="D", help="fashion-sample, or a folder of IDX files or classes.")
-]
+Data = Annotated[str | None, Option(metavar="D", help="A data set's name, file or folder.")]
 Weights = Annotated[str | None, Option(metavar="W", help="A .weights file or a checkpoint.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on each line.")]
 Seed = Annotated[int, Option(metavar="N", help="For initial weights, order and augmentation.")]

@@ -9,10 +9,12 @@ from typer import Argument, Option
 
 from nnet.cli import options
 from nnet.cli.console import say, scores
-from nnet.data import open_data
+from nnet.data.dataset import location_of
+from nnet.data.holdout import fingerprint
 from nnet.data.sources.folders import image_files
-from nnet.errors import Error, file_errors, printable
-from nnet.files import beside, read_text
+from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
+from nnet.errors import Error, file_errors, printable, warn
+from nnet.files import find
 from nnet.network import Network
 from nnet.training.run_folder import json_line
 from nnet.training.validation import validate
@@ -53,12 +55,19 @@ def valid(
     location = data or networks[0]._record.data or networks[0]._cfg_data
     if location is None:
         raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
-    dataset = open_data(location, networks[0].names)
+    dataset = networks[0]._open_data(location, networks[0].names)
     source, how = getattr(dataset, split), dataset.validation
     trained_on = [network._record.data or _location(network) for network in networks]
     if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
         # These models have seen none of this data, so none need be held out.
         source, how = dataset.unsplit, "all images, as it has no splits"
+    elif split == Split.valid and dataset.held_from:
+        now = fingerprint(dataset.train)
+        if any(network._record.fingerprints.get("images", now) != now for network in networks):
+            warn(
+                "the data or its split has changed since training, so some of these images may "
+                "have been trained on; the run's held-out.txt lists those that were not"
+            )
     if not source:
         raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
     say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
@@ -100,7 +109,7 @@ def predict(
 
 
 def _location(network: Network) -> str | None:
-    return str(Path(network._cfg_data).resolve()) if network._cfg_data else None
+    return location_of(network._cfg_data) if network._cfg_data else None
 
 
 def _warn_if_untrained(network: Network, weights: str | None) -> None:
@@ -113,8 +122,8 @@ def _files(name: str) -> Iterator[str]:
     with file_errors(name, "read it"):
         path.stat()
         if path.is_dir():
-            found = list(map(str, image_files(path)))
-        elif path.suffix.lower() in (".txt", ".list"):
+            found = image_files(path)
+        elif path.suffix.lower() in LIST_SUFFIXES:
             found = list(_listed(path))
         else:
             found = [name]
@@ -124,13 +133,12 @@ def _files(name: str) -> Iterator[str]:
 
 
 def _listed(path: Path) -> Iterator[str]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if name := line.strip().strip('"'):
-            spellings = (beside(spelling, path) for spelling in (name, name.replace("\\", "/")))
-            file = next(filter(Path.is_file, spellings), None)
-            if file is None:
-                raise Error(
-                    f"{printable(path)}:{number}: there is no file '{printable(name)}', beside the "
-                    "list or in the working directory"
-                )
-            yield str(file)
+    folders = [str(path.parent), "", *search_folders(path)]  # the first two keep a path short
+    for number, name, _ in list_entries(path):
+        file = find(name, folders)
+        if file is None:
+            raise Error(
+                f"{printable(path)}:{number}: there is no file '{printable(name)}', beside the "
+                "list or in the working directory"
+            )
+        yield str(Path(file))

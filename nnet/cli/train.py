@@ -2,12 +2,14 @@
 
 import time
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from nnet.cli import options
 from nnet.cli.console import say, scores, table
+from nnet.data.sources import labels_of
 from nnet.errors import Interrupted, printable
 from nnet.layers import BatchNorm
 from nnet.layers.checks import dimensions
@@ -17,6 +19,7 @@ from nnet.training.trainer import Progress, Trainer
 
 LINE_SECONDS = 5  # between lines, without a terminal
 SMALL_NORM_GROUP = 4  # images
+MOST_MIX_CLASSES = 10
 
 
 def train(
@@ -51,7 +54,9 @@ def train(
         except Interrupted as stop:
             say(str(stop))
             raise typer.Exit(128 + stop.signal) from None
-    print(f"trained {last.step} steps in {last.seconds:.1f} s")
+    print(f"trained {last.step} steps in {last.seconds:.1f} s, {last.waiting:.1%} waiting for data")
+    if skipped := len(network._record.skipped):
+        print(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
         print(scores(last.metrics))
     print(f"saved in {where}")
@@ -74,10 +79,14 @@ def _sizes(parameters: int, flops: int) -> tuple[str, str]:
 def _introduce(trainer: Trainer) -> None:
     network, recipe, dataset = trainer.network, trainer.recipe, trainer.dataset
     say(
-        f"data: {printable(dataset.location or '')}, {len(dataset.train):,} training images; "
+        f"data: {printable(dataset.location or '')} ({dataset.layout}), "
+        f"{len(dataset.train):,} training images; "
         f"validating on {len(dataset.valid or ()):,} ({dataset.validation})"
     )
-    say("augmentation: " + (" ".join(f"{k}={v}" for k, v in recipe.augment.items()) or "off"))
+    keys = recipe.data
+    if keys.sampler != "shuffle" or keys.sample_weights:
+        say(f"order: {printable(keys.sample_weights or keys.sampler)}; {_class_mix(trainer)}")
+    say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in keys.augment.items()) or "off"))
     say(
         f"recipe: {trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
         f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
@@ -95,6 +104,25 @@ def _introduce(trainer: Trainer) -> None:
     )
 
 
+def _class_mix(trainer: Trainer) -> str:
+    """What the sampler draws, beside what the data holds."""
+    labels, names = labels_of(trainer.dataset.train), trainer.network.names or []
+    assert labels is not None
+    drawn = labels[trainer.loader._order()(0, trainer.inputs.epoch)]
+    classes = max(len(names), labels.max() + 1)
+    mix, held = (np.bincount(part, minlength=classes) / len(part) for part in (drawn, labels))
+    shown: Any = range(classes)
+    if classes > MOST_MIX_CLASSES:
+        ranked = np.argsort(-held, kind="stable")
+        shown = [*ranked[: MOST_MIX_CLASSES // 2], *ranked[-MOST_MIX_CLASSES // 2 :]]
+    shares = (
+        f"{printable(names[n]) if n < len(names) else n} {mix[n]:.1%} ({held[n]:.1%})"
+        for n in shown
+    )
+    some = "the largest and smallest classes' " * (classes > MOST_MIX_CLASSES)
+    return f"{some}shares of the first epoch (and of the data): {', '.join(shares)}"
+
+
 class _Meter:
     """A smoothed loss, the speed, and the time left."""
 
@@ -104,7 +132,7 @@ class _Meter:
         self.loss: float | None = None
 
     def update(self, progress: Progress) -> None:
-        self.step = progress.step
+        self.step, self.waiting = progress.step, progress.waiting
         self.loss = progress.loss if self.loss is None else 0.9 * self.loss + 0.1 * progress.loss
 
     def __str__(self) -> str:
@@ -112,7 +140,7 @@ class _Meter:
         left = timedelta(seconds=round(min(pace * (self.length - self.step), 1e12)))
         return (
             f"step {self.step}/{self.length}  loss {self.loss:.4f}  "
-            f"{self.batch / pace:,.0f} images/s  {left} left"
+            f"{self.batch / pace:,.0f} images/s  {self.waiting:.0%} waiting for data  {left} left"
         )
 
 

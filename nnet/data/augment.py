@@ -1,33 +1,176 @@
-"""Random flips and shifts, drawn from each sample's position in the stream."""
+"""Random views and mixtures of images, drawn from each sample's position in the stream."""
 
+import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
-from nnet import random
+from nnet import _image, random
 from nnet.errors import Error, printable, suggest, whole_number
+from nnet.preprocess import Preprocess, upright_views
 from nnet.tensor import Array
+
+CROP_TRIES = 10  # for a crop of random area and shape to fit
+DECODED_ZOOM = 2  # the detail that a reduced JPEG keeps for crops of random area
+MOST = {"flip": 1, "mixup": 1, "cutmix": 1, "hue": 1, "crop_area": 1, "angle": 360, "aspect": 100}
+# The columns of a sample's uniform draws. Saved runs rely on their order.
+FLIP, ANGLE, ZOOM, HUE, MIXED, KIND = range(6)
+SHIFT, PLACE, HOLE, ASPECT, SATURATION, EXPOSURE, PATCH, PATCH_PLACE = (
+    slice(start, start + 2) for start in range(6, 22, 2)
+)
+AREAS, SHAPES = slice(22, 22 + CROP_TRIES), slice(22 + CROP_TRIES, 22 + 2 * CROP_TRIES)
 
 
 @dataclass(frozen=True)
 class Augment:
-    flip: int = 0  # mirror half of the images
-    shift: int = 0  # move each by up to so many pixels, each way
+    """The keys of docs/data.md. Each is off at its default."""
+
+    flip: int = 0
+    shift: int = 0
+    min_crop: int = 0
+    max_crop: int = 0
+    crop_area: float = 0.0
+    aspect: float = 1.0
+    angle: float = 0.0
+    hue: float = 0.0
+    saturation: float = 1.0
+    exposure: float = 1.0
+    cutout: int = 0
+    mixup: int = 0
+    cutmix: int = 0
+    mix_alpha: float = 0.0
 
     @classmethod
-    def from_keys(cls, keys: Mapping[str, int]) -> "Augment":
-        known = [field.name for field in fields(cls)]
+    def from_keys(cls, keys: Mapping[str, Any]) -> "Augment":
+        if not isinstance(keys, Mapping):
+            raise Error(f"augment must be a dict of keys or a function, not {keys!r}")
+        known = {field.name: field for field in fields(cls)}
         for key, value in keys.items():
             if key not in known:
                 raise Error(f"unknown augmentation '{printable(key)}'; {suggest(key, known)}")
-            whole_number(key, value, least=0)
+            if key in ("mixup", "cutmix") and value not in (0, 1):
+                raise Error(f"{key} must be 0 or 1; for a random share, add mix_alpha={value}")
+            if known[key].type is int:
+                whole_number(key, value, least=0)
+            least, most = 0.01 * (known[key].default == 1), MOST.get(key, 100_000)
+            if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+                raise Error(f"{key} must be a number from {least:g} to {most:,}, not {value!r}")
         return cls(**keys)
 
-    def moves(self, seed: int, positions: Array) -> Array:
-        """Rows of (down, right, mirrored)."""
-        draws = random.bits(random.Stream.AUGMENT, seed, positions[:, None], np.arange(3))
-        choices = np.array(
-            [2 * self.shift + 1, 2 * self.shift + 1, 2 if self.flip else 1], np.uint64
+    def __post_init__(self) -> None:
+        if self.crop_area and self._zooms:
+            raise Error("crop_area is another kind of crop than min_crop and max_crop; keep one")
+        if 0 < self.max_crop < self.min_crop:
+            raise Error(f"min_crop={self.min_crop} is more than max_crop={self.max_crop}")
+        if self.mix_alpha and not self.mixes:
+            raise Error("mix_alpha needs something to mix; add mixup=1 or cutmix=1")
+
+    def keys(self) -> dict[str, float]:
+        """Those that are on."""
+        return {key: value for key, value in vars(self).items() if value != getattr(Augment, key)}
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mixup or self.cutmix)
+
+    @property
+    def _zooms(self) -> bool:
+        return bool(self.min_crop or self.max_crop)
+
+    def _zoom_range(self, width: int) -> tuple[float, float]:
+        low = self.min_crop or min(width, self.max_crop or width)
+        return low / width, (self.max_crop or max(low, width)) / width
+
+    def detail(self, width: int) -> float:
+        """How much larger than the input an image needs to be decoded."""
+        zoom = (
+            min(self.crop_area**-0.5, DECODED_ZOOM)
+            if self.crop_area
+            else self._zoom_range(width)[1]
         )
-        return (draws % choices).astype(np.intp) - (self.shift, self.shift, 0)
+        return zoom * max(self.aspect, 1 / self.aspect) ** (0.5 if self.crop_area else 1)
+
+    def draws(self, seed: int, positions: Array) -> Array:
+        count = SHAPES.stop if self.crop_area else AREAS.start
+        return random.uniform(random.Stream.AUGMENT, seed, positions[:, None], np.arange(count))
+
+    def views(self, fit: Preprocess, shapes: Array, draws: Array) -> Array:
+        """A view of each (height, width)."""
+        size = np.array([fit.height, fit.width])
+        if self.crop_area or self._zooms or self.aspect != 1:
+            extents = (self._area_crops if self.crop_area else self._zooms_in)(size, shapes, draws)
+            place = draws[:, PLACE] if self.crop_area or self._zooms else 0.5
+            spare = shapes - extents
+            corners = np.where(spare > 0, place, 0.5) * spare
+            views = upright_views(corners + extents / size / 2 - 0.5, extents / size)
+        else:
+            views = fit.centred(shapes)
+        linear, origins = views["matrix"][:, :, :2], views["matrix"][:, :, 2]
+        if self.angle:
+            angles = np.radians(self.angle * (2 * draws[:, ANGLE] - 1))
+            cos, sin = np.cos(angles), np.sin(angles)
+            turned = np.stack([cos, sin, -sin, cos], 1).reshape(-1, 2, 2) @ linear
+            origins += (linear - turned) @ ((size - 1) / 2)
+            linear[...] = turned
+        if self.shift:
+            moves = np.floor(draws[:, SHIFT] * (2 * self.shift + 1)) - self.shift
+            origins += (linear * moves[:, None]).sum(2)
+        if self.flip:
+            mirrored = draws[:, FLIP, None] < 0.5
+            origins += mirrored * linear[:, :, 1] * (fit.width - 1)
+            linear[:, :, 1] *= 1 - 2 * mirrored
+        if self.hue or self.saturation != 1 or self.exposure != 1:
+            views["colour"][:, 0] = self.hue * (2 * draws[:, HUE] - 1)
+            views["colour"][:, 1] = _factors(self.saturation, draws[:, SATURATION])
+            views["colour"][:, 2] = _factors(self.exposure, draws[:, EXPOSURE])
+        if self.cutout:
+            corners = np.floor(draws[:, HOLE] * size) - self.cutout // 2
+            views["hole"] = np.hstack([corners.clip(0), (corners + self.cutout).clip(0, size)])
+        return views
+
+    def _zooms_in(self, size: Array, shapes: Array, draws: Array) -> Array:
+        """Darknet's: the image is squeezed, then enlarged past the size that covers the input."""
+        low, high = self._zoom_range(size[1])
+        unzoomed = (
+            np.stack([np.ones(len(draws)), _factors(self.aspect, draws[:, ASPECT])], 1) * size
+        )
+        cover = (shapes / unzoomed).min(1)
+        return unzoomed * (cover / (low + (high - low) * draws[:, ZOOM]))[:, None]
+
+    def _area_crops(self, size: Array, shapes: Array, draws: Array) -> Array:
+        """The first crop of a random area and shape that fits, or else the largest of a shape."""
+        areas = (self.crop_area + (1 - self.crop_area) * draws[:, AREAS]) * shapes.prod(1)[:, None]
+        ratios = self.aspect ** (2 * draws[:, SHAPES] - 1) * size[1] / size[0]
+        tries = np.sqrt(np.stack([areas / ratios, areas * ratios], 2))
+        excess = (tries / shapes[:, None]).max(2).clip(1)
+        chosen = np.arange(len(draws)), excess.argmin(1)
+        return tries[chosen] / excess[chosen][:, None]
+
+    def mix(self, images: Array, after: Array, draws: Array) -> Array:
+        """Mixes half of the images with the next. Returns the next one's share in each."""
+        count, height, width, channels = images.shape
+        size = np.array([height, width])
+        patched = draws[:, KIND] < self.cutmix / (self.cutmix + self.mixup)
+        blends, sides = np.full(count, 0.5), 0.3 + 0.5 * draws[:, PATCH]
+        if self.mix_alpha:
+            from scipy.special import betaincinv
+
+            blends = betaincinv(self.mix_alpha, self.mix_alpha, draws[:, PATCH.start])
+            sides = np.sqrt(blends)[:, None]
+        extents = np.where(patched[:, None], np.round(sides * size), size)
+        extents *= draws[:, MIXED, None] < 0.5
+        corners = np.floor(draws[:, PATCH_PLACE] * (size - extents + 1))
+        boxes = np.hstack([corners, corners + extents]) * (1, channels, 1, channels)
+        blends = np.where(patched, 1, blends).astype(np.float32)
+        rows = images.reshape(count, height, -1)
+        _image.mix(rows, after.reshape(height, -1), boxes.astype(np.intp), blends)
+        return blends * extents.prod(1) / math.prod(size)
+
+
+def _factors(limit: float, draws: Array) -> Array:
+    """Darknet's: uniform between 1 and the limit, and inverted half of the time."""
+    factors = 1 + (limit - 1) * draws[:, 0]
+    return np.where(draws[:, 1] < 0.5, factors, 1 / factors)

@@ -1,35 +1,30 @@
-"""Recognises a data set's layout, and finds or makes its splits."""
+"""Opens a data set: numbers its classes, and finds or makes its splits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from nnet import random
-from nnet.data.sources import Files, Source, Subset, labels_of
-from nnet.data.sources.folders import class_files, label_files, subfolders
-from nnet.data.sources.idx import find_idx, open_idx
-from nnet.errors import Error, file_errors, printable
-from nnet.files import PathLike, read_names
+from nnet.data.fetching import PUBLIC, folder_of
+from nnet.data.holdout import Groups, held_out
+from nnet.data.layouts import Found, Opener
+from nnet.data.sources import Source, Stored, Subset, column_of, describe
+from nnet.data.sources.splits import SPLITS
+from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
+from nnet.files import PathLike, beside
+from nnet.tensor import Shape
 
 BUNDLED = {"fashion-sample": Path(__file__).with_name("fashion-sample")}
-SPLIT_FOLDERS = {
-    "train": "train",
-    "training": "train",
-    "valid": "valid",
-    "val": "valid",
-    "validation": "valid",
-    "test": "test",
-    "testing": "test",
-}
-HELD_OUT = 5  # one image in so many
+VALID_FRACTION = 0.2
 
 
 @dataclass(frozen=True)
 class Dataset:
     """`validation` says where `valid` came from. `location` opens the same data again.
-    `unsplit` is all of the images, where the data has no splits of its own."""
+    `unsplit` is all of the images, where the data has no splits of its own. Where images were held
+    out, `train` and `valid` have their `indices` in `held_from`."""
 
     train: Source
     valid: Source | None = None
@@ -38,78 +33,126 @@ class Dataset:
     validation: str = "the validation split"
     location: str | None = None
     unsplit: Source | None = None
-
-    @property
-    def by_name(self) -> bool:
-        """Whether its classes are folders, whose numbers depend on the names given."""
-        return isinstance(self.unsplit or self.train, Files)
+    layout: str = "a source"
+    held_from: Source | None = None
 
 
-def open_data(data: PathLike, names: Sequence[str] | None = None) -> Dataset:
-    """Opens a bundled data set by name, a folder, or a file of IDX images.
+def open_data(
+    data: PathLike,
+    names: Sequence[str] | None = None,
+    *,
+    valid_fraction: float | None = None,
+    valid_group: Groups = None,
+    first_label: int = 0,
+    shape: Shape | None = None,
+    _report: Report = refuse,
+) -> Dataset:
+    """Opens a data set by its name, or a file or a folder of any layout in docs/data.md.
 
-    Class folders are numbered by their place in `names`, or else in sorted order.
+    Named classes are numbered by their place in `names`, or else in sorted order. Numbered ones
+    count from `first_label`. Without a validation split, `valid_fraction` of each class is held
+    out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
     """
-    path = BUNDLED.get(str(data), Path(data))
     with file_errors(data, "open the data"):
-        if not path.exists():
-            raise Error(
-                f"{printable(data)}: there is no such file or folder; the bundled data is "
-                f"{', '.join(BUNDLED)}"
-            )
-        splits: dict[str, Source]
-        if idx_files := find_idx(path) if path.is_dir() else {"train": path}:
-            splits = {split: open_idx(file) for split, file in idx_files.items()}
-            lists = sorted(path.glob("*.names"))
-            names = names or (read_names(lists[0]) if len(lists) == 1 else None)
-        else:
-            classes = {split: class_files(folder) for split, folder in _split_folders(path).items()}
-            names = names or list(classes.get("train") or next(iter(classes.values())))
-            splits = {split: label_files(files, names) for split, files in classes.items()}
-    location = str(data) if str(data) in BUNDLED else str(path.resolve())
-    return with_validation(splits, list(names) if names else None, location)
+        location = location_of(data)
+        found = Opener(_report, shape).open(_find(data, location))
+    if location in PUBLIC:
+        found = replace(found, names=PUBLIC[location].names.split(","))
+    first_label = whole_number("first_label", first_label, least=0)
+    splits, names = _numbered(found, list(names or ()), first_label, _report)
+    dataset = with_validation(_parted(splits), valid_fraction, valid_group)
+    return replace(dataset, names=names or None, location=location, layout=found.layout)
 
 
-def _split_folders(folder: Path) -> dict[str, Path]:
-    """Subfolders such as train/ are splits if they hold classes, and are otherwise classes."""
-    splits: dict[str, Path] = {}
-    for path in subfolders(folder):
-        split = SPLIT_FOLDERS.get(path.name.lower())
-        if split and subfolders(path) and splits.setdefault(split, path) != path:
-            raise Error(
-                f"{printable(folder)}: both {splits[split].name}/ and {path.name}/ look like the "
-                f"{split} split; keep one of them"
-            )
-    if splits and "train" not in splits and len(subfolders(folder)) > len(splits):
+def data_beside(name: str, cfg: Path | None) -> PathLike:
+    """The data that a cfg names."""
+    return name if name in BUNDLED else beside(name, cfg)
+
+
+def location_of(data: PathLike) -> str:
+    """The text that finds the data again from any working directory. A folder that is named like a
+    public data set goes before that."""
+    path = Path(data)
+    if str(data) in BUNDLED or (str(data) in PUBLIC and not path.exists()):
+        return str(data)
+    # A linked list's paths are beside the link.
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+
+
+def _find(data: PathLike, location: str) -> Path:
+    if location in BUNDLED or location in PUBLIC:
+        return BUNDLED.get(location) or folder_of(location)
+    if not Path(data).exists():
         raise Error(
-            f"{printable(folder)}: it has {next(iter(splits.values())).name}/ but no train/; put "
-            "the training images' class folders in train/"
+            f"{printable(data)}: there is no such file or folder; the data sets known by name are "
+            f"{', '.join([*BUNDLED, *PUBLIC])}"
         )
-    return splits or {"train": folder}
+    return Path(data)
+
+
+def _numbered(
+    found: Found, given: list[str], first_label: int, report: Report
+) -> tuple[dict[str, Stored], list[str]]:
+    """Numbers all splits alike, by name wherever names allow."""
+    lead = found.splits.get("train") or next(iter(found.splits.values()))
+    own = found.names or sorted(lead.classes or ())
+    names = given or own
+    places = {name: number for number, name in reversed(list(enumerate(names)))}
+    splits = {}
+    for split, source in found.splits.items():
+        labels, classes = source.labels, source.classes
+        if classes is None:
+            labels = labels - first_label
+            values, codes = np.unique_inverse(labels)
+            texts = [own[n] if 0 <= n < len(own) else str(n + first_label) for n in values]
+            renamed = own != names and (own or all(map(str.isdecimal, names)))
+            if renamed and len(places) == len(names) and places.keys() >= set(own or texts):
+                labels = np.fromiter(map(places.get, texts, values), np.int64)[codes]
+        else:
+            for code in np.unique(labels):
+                if classes[code] not in places:
+                    advice = "the training labels are numbers"
+                    if names:
+                        advice = suggest(classes[code], names, always=len(names) > 20)
+                    first = source.describe(int((labels == code).argmax()))
+                    report(f"{first}: there is no class '{printable(classes[code])}'; {advice}")
+            labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]
+        splits[split] = replace(source, labels=labels, classes=None)
+    return splits, names
+
+
+def _parted(splits: Mapping[str, Source]) -> Mapping[str, Source]:
+    """One manifest may set the splits in a column."""
+    column = column_of(splits["train"], "split") if set(splits) == {"train"} else None
+    if column is None:
+        return splits
+    source, named = splits["train"], np.array([SPLITS.get(cell.lower(), "") for cell in column])
+    if len(unknown := np.flatnonzero(named == "")):
+        raise Error(
+            f"{describe(source, unknown[0])}: its split is '{printable(column[unknown[0]])}'; use "
+            "train, valid or test"
+        )
+    return {split: Subset(source, np.flatnonzero(named == split)) for split in set(named.tolist())}
 
 
 def with_validation(
-    splits: dict[str, Source], names: list[str] | None = None, location: str | None = None
+    splits: Mapping[str, Source], fraction: float | None = None, groups: Groups = None
 ) -> Dataset:
-    train, test = splits.get("train", ()), splits.get("test")
-    if "valid" in splits:
-        return Dataset(train, splits["valid"], test, names, location=location)
-    if test is not None:
-        return Dataset(train, test, test, names, "the test split", location)
-    held = _held_out(train)
-    if not held.any():
-        return Dataset(train, None, None, names, "too few images to hold any out", location, train)
+    if fraction is not None and not (isinstance(fraction, numbers.Real) and 0 <= fraction < 1):
+        raise Error(f"valid_fraction must be at least 0 and below 1, not {fraction!r}")
+    train, test = splits.get("train", ()), splits.get("test") or None
+    asked = fraction is not None or groups is not None
+    if splits.get("valid"):
+        if asked:
+            warn("the data has a validation split, so nothing is held out")
+        return Dataset(train, splits["valid"], test)
+    if test and not (asked and train):
+        return Dataset(train, test, test, validation="the test split")
+    fraction, unsplit = VALID_FRACTION if fraction is None else fraction, None if test else train
+    if not fraction or not train or not (held := held_out(train, fraction, groups)).any():
+        why = "too few images or groups to hold any out" if fraction else "valid_fraction=0"
+        return Dataset(train, None, test, validation=why, unsplit=unsplit)
     kept, valid = (Subset(train, np.flatnonzero(mask)) for mask in (~held, held))
-    return Dataset(kept, valid, None, names, "a fifth of the images, held out", location, train)
-
-
-def _held_out(source: Source) -> np.ndarray:
-    """A fifth of each class, the same whatever the run's seed."""
-    labels = labels_of(source)
-    classes = np.zeros(len(source), int) if labels is None else np.unique_inverse(labels)[1]
-    order = np.lexsort((random.bits(random.Stream.HOLDOUT, np.arange(len(source))), classes))
-    counts = np.bincount(classes)
-    rank = np.arange(len(source)) - (np.cumsum(counts) - counts)[classes[order]]
-    held = np.zeros(len(source), bool)
-    held[order] = rank < np.round(counts / HELD_OUT)[classes[order]]
-    return held
+    grouped = groups is not None or column_of(train, "group") is not None
+    how = f"{held.mean():.0%} of the images, held out" + " in whole groups" * grouped
+    return Dataset(kept, valid, test, validation=how, unsplit=unsplit, held_from=train)

@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
-import itertools
+import inspect
 import math
+import numbers
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnet import random
+from nnet.data.assembly import (
+    Assembler,
+    AugmentFunction,
+    Reader,
+    Stopped,
+    Stretch,
+    check_damage,
+    joined,
+)
 from nnet.data.augment import Augment
-from nnet.data.samplers import Order, Sampler
-from nnet.data.sources import Arrays, Files, Source, as_pair, check_is_source, describe, whole
-from nnet.errors import Error, located, whole_number
-from nnet.preprocess import Preprocess, as_image
+from nnet.data.cache import Cache
+from nnet.data.samplers import Order, Sampler, order_of
+from nnet.data.sources import Encoded, Source, check_is_source, labels_of, whole
+from nnet.data.workers import Workers
+from nnet.errors import DamagedImage, Error, warn, whole_number
+from nnet.preprocess import Preprocess
 from nnet.tensor import Array
 from nnet.threads import cpu_budget
 
 PREFETCH_BYTES = 256 << 20
-MOST_WORKERS = 8  # by default
-
-AugmentFunction = Callable[[Array, Any, "np.random.Generator"], tuple[Any, Any]]
+CACHE_MB = 1024
+MOST_WORKERS = 8  # by default; past that, they mostly wait for the GIL
+DAMAGED = ("stop", "skip")
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,9 @@ class Loader:
     takes its slice. `size` is (height, width); it and `channels` default to the first image's, and
     files to three channels. `augment` holds a cfg's keys, such as {"flip": 1}, or is a function
     (image, target, rng) -> (image, target). With `epochs=None` the batches never end.
+
+    With `damaged="skip"`, `skipped` gathers what was wrong with each, by index. Such an image is
+    left out of its batch or, in an endless stream, replaced. docs/python.md has all arguments.
     """
 
     def __init__(
@@ -49,40 +67,59 @@ class Loader:
         source: Source,
         batch: int = 64,
         size: tuple[int, int] | None = None,
-        augment: Mapping[str, int] | AugmentFunction | None = None,
+        augment: Mapping[str, float] | AugmentFunction | None = None,
         sampler: Sampler = "shuffle",
         seed: int = 0,
         shard: tuple[int, int] = (0, 1),
         epochs: int | None = None,
         *,
+        weights: ArrayLike | None = None,
         channels: int | None = None,
+        classes: int | None = None,
         pixel_range: float | None = None,
+        antialias: bool | None = None,
+        damaged: str = "stop",
+        max_damaged: int | None = None,
+        cache_mb: float = CACHE_MB,
         workers: int | None = None,
     ) -> None:
         check_is_source(source)
         if size is not None and np.shape(size) != (2,):
             raise Error(f"size must be (height, width), not {size!r}")
-        counts = {"batch": batch, "channels": channels, "size": min(size) if size else None}
-        for name, count in (counts | {"workers": workers, "epochs": epochs}).items():
-            if count is not None:
+        counts = {"batch": batch, "channels": channels, "classes": classes}
+        if size is not None:
+            counts |= {"height": size[0], "width": size[1]}
+        others = {"workers": workers, "epochs": epochs, "max_damaged": max_damaged}
+        for name, count in (counts | others).items():
+            if count is not None or name == "batch":
                 whole_number(name, count, least=int(name in counts))
-        if not 0 <= shard[0] < shard[1]:
+        if np.shape(shard) != (2,) or not whole_number("rank", shard[0], 0) < shard[1]:
             raise Error(f"shard must be (rank, ranks) with 0 <= rank < ranks, not {shard}")
+        for name, amount in (("cache_mb", cache_mb), ("pixel_range", pixel_range or 0)):
+            if not isinstance(amount, numbers.Real) or not float(amount) >= 0:
+                raise Error(f"{name} must be a number of at least 0, not {amount!r}")
+        if damaged not in DAMAGED:
+            raise Error(f"damaged must be 'stop' or 'skip', not {damaged!r}")
         self.source, self.batch, self.size, self.channels = source, batch, size, channels
         self.augment, self.sampler, self.seed = augment, sampler, random.check_seed(seed)
         self.shard, self.epochs, self.pixel_range = shard, epochs, pixel_range
+        self.weights, self.classes, self.antialias = weights, classes, antialias
+        self.damaged, self.max_damaged, self.cache_mb = damaged, max_damaged, cache_mb
         self.workers = min(cpu_budget().threads, MOST_WORKERS) if workers is None else workers
-        self._moves = Augment.from_keys({} if callable(augment) else augment or {})
+        self.skipped: dict[int, str] = {}
+        self._augment = Augment.from_keys({} if callable(augment) else augment or {})
         self._order()  # checks the sampler
-        self._streams: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+        self._cache = Cache(cache_mb * 2**20, len(source))
+        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
 
-    def __iter__(self) -> Generator[Batch, None, None]:
+    def __iter__(self) -> Pass:
         return self._from_step(0)
 
     def close(self) -> None:
-        """Ends the threads of every iteration under way. Dropping an iterator does the same."""
-        for stream in list(self._streams):
-            stream.close()
+        """Ends the threads of every iteration under way, as dropping one does, and the cache."""
+        for running in list(self._passes):
+            running.close()
+        self._cache.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -90,78 +127,149 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _from_step(self, step: int, reuse: bool = False) -> Generator[Batch, None, None]:
+    def _with(self, **changes: Any) -> Loader:
+        arguments = {name: getattr(self, name) for name in inspect.signature(Loader).parameters}
+        return Loader(**(arguments | changes))
+
+    def _from_step(self, step: int, reuse: bool = False) -> Pass:
         """With `reuse`, a batch's images last only until the next batch is asked for."""
-        stream = self._prefetch(step, reuse)
-        self._streams.add(stream)
-        return stream
+        running = Pass(self, step, reuse)
+        self._passes.add(running)
+        return running
 
     def _order(self) -> Order:
-        return Order(self.sampler, len(self.source), self.seed, self.epochs)
+        return order_of(self.sampler, self.source, self.seed, self.epochs, self.weights)
 
-    def _prefetch(self, first_step: int, reuse: bool) -> Generator[Batch, None, None]:
-        order, preprocess = self._order(), self._preprocess()
-        shape = preprocess.height, preprocess.width, preprocess.channels
-        ahead = min(self.workers + 1, max(1, PREFETCH_BYTES // (4 * self.batch * math.prod(shape))))
-        buffers = [np.empty((self.batch, *shape), np.float32) for _ in range((ahead + 1) * reuse)]
-        pending: deque[Future[Batch]] = deque()
-        pool = ThreadPoolExecutor(self.workers, "nnet-loader") if self.workers else None
-        try:
-            for step in itertools.count(first_step):
-                start = step * self.batch
-                indices = order.indices(start, start + self.batch)
-                if not len(indices):
-                    break
-                mine = np.array_split(np.arange(len(indices)), self.shard[1])[self.shard[0]]
-                images = (
-                    buffers[step % len(buffers)][: len(mine)]
-                    if reuse
-                    else np.empty((len(mine), *shape), np.float32)
-                )
-                job = preprocess, images, indices[mine], start + mine
-                if pool is None:
-                    yield self._assemble(*job)
-                    continue
-                pending.append(pool.submit(self._assemble, *job))
-                if len(pending) > ahead:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            if pool:
-                # The collector may end an iteration on any thread, even a worker, so never wait.
-                pool.shutdown(wait=False, cancel_futures=True)
+    @property
+    def _most_damaged(self) -> int:
+        default = max(10, len(self.source) // 100)
+        allowed = default if self.max_damaged is None else self.max_damaged
+        return allowed if self.damaged == "skip" else 0
 
-    def _preprocess(self) -> Preprocess:
-        size, channels = self.size, self.channels
-        if channels is None and isinstance(whole(self.source, np.arange(0))[0], Files):
+    @property
+    def _antialiases(self) -> bool:
+        return bool(self._augment.crop_area if self.antialias is None else self.antialias)
+
+    def _assembler(self) -> Assembler:
+        function = self.augment if callable(self.augment) else None
+        read = Reader(self.source, self.seed, function, self._cache)
+        size, channels, classes = self.size, self.channels, self.classes
+        if channels is None and isinstance(whole(self.source, np.arange(0))[0], Encoded):
             channels = 3
         if size is None or channels is None:
-            image, _ = self._sample(0, 0)
-            size, channels = size or image.shape[:2], channels or image.shape[2]
-        return Preprocess(size[0], size[1], channels, self.pixel_range)
+            image = self._first_image(replace(read, cache=Cache(0, 1)))
+            size, channels = image.shape[:2] if size is None else size, channels or image.shape[2]
+        if self._augment.mixes and classes is None:
+            labels = labels_of(whole(self.source, np.arange(0))[0])
+            classes = int(labels.max()) + 1 if labels is not None else None
+        fit = Preprocess(size[0], size[1], channels, self.pixel_range, self._antialiases)
+        read = replace(read, fit=fit, zoom=self._augment.detail(fit.width))
+        return Assembler(read, fit, self._augment, self._most_damaged, classes, threading.Event())
 
-    def _sample(self, index: int, position: int) -> tuple[Array, Any]:
-        image, target = self.source[index]
-        if callable(self.augment):
-            rng = random.generator(random.Stream.AUGMENT, self.seed, position)
-            changed = self.augment(as_image(image).copy(), target, rng)
-            image, target = as_pair(changed, "what augment returns")
-        return as_image(image), target
+    def _first_image(self, read: Reader) -> Array:
+        for index in range(min(self._most_damaged, len(self.source) - 1)):
+            try:
+                return read(index, 0)[0]
+            except DamagedImage:
+                continue
+        return read(min(self._most_damaged, len(self.source) - 1), 0)[0]
 
-    def _assemble(
-        self, preprocess: Preprocess, images: Array, indices: Array, positions: Array
-    ) -> Batch:
-        moves = self._moves.moves(self.seed, positions)
-        source, picks = whole(self.source, indices)
-        if isinstance(source, Arrays) and not callable(self.augment):
-            with located(source.origin):
-                preprocess.fill(images, source.images, picks, moves)
-            return Batch(images, source.labels[picks], indices)
-        targets = []
-        for slot, index, position, move in zip(images, indices, positions, moves, strict=True):
-            image, target = self._sample(int(index), int(position))
-            with located(describe(self.source, int(index))):
-                preprocess.fill_one(slot, image, move)
-            targets.append(target)
-        return Batch(images, np.array(targets, None if targets else np.int64), indices)
+
+def batches_ahead(batch_bytes: int, workers: int) -> int:
+    return min(workers + 1, max(1, PREFETCH_BYTES // max(batch_bytes, 1))) if workers else 0
+
+
+@dataclass(frozen=True)
+class _Pending:
+    images: Array
+    indices: Array
+    stretches: list[Future[Stretch]]
+
+
+class Pass(Iterator[Batch]):
+    """One iteration over a loader. Its workers hold no reference to it, so it can be dropped."""
+
+    def __init__(self, loader: Loader, step: int, reuse: bool) -> None:
+        self._loader, self._step, self._order = loader, step, loader._order()
+        self._assemble = loader._assembler()
+        fit, largest = self._assemble.fit, -(-loader.batch // loader.shard[1])
+        self._shape = fit.height, fit.width, fit.channels
+        self._ahead = batches_ahead(4 * largest * math.prod(self._shape), loader.workers)
+        self._buffers = [
+            np.empty((largest, *self._shape), np.float32) for _ in range((self._ahead + 1) * reuse)
+        ]
+        self._pending: deque[_Pending] = deque()
+        self._failure: Exception | None = None
+        self._workers = Workers(loader.workers, self._assemble.stopping)
+
+    def close(self) -> None:
+        self._workers.close()
+        self._pending.clear()
+        self._buffers = []
+
+    def __next__(self) -> Batch:
+        try:
+            self._top_up()
+            if self._workers.stopping.is_set():
+                raise Stopped
+            if not self._pending:
+                raise self._failure or Stopped
+            return self._gather(self._pending.popleft())
+        except BaseException as error:
+            was_closed = self._workers.stopping.is_set()  # perhaps by another thread
+            self.close()
+            if isinstance(error, Stopped) or (was_closed and isinstance(error, Exception)):
+                raise StopIteration from None
+            if isinstance(error, StopIteration):  # from a user's code; it must not end their loop
+                raise RuntimeError("the source or the sampler raised StopIteration") from error
+            raise
+
+    def _top_up(self) -> None:
+        """A sampler's error waits until the batches before it have been taken."""
+        loader, stopping = self._loader, self._workers.stopping
+        while len(self._pending) <= self._ahead and not (self._failure or stopping.is_set()):
+            start = self._step * loader.batch
+            try:
+                batch = self._order(start, start + loader.batch)
+            except Exception as error:
+                self._failure = error
+                return
+            if not len(batch):
+                return
+            slots = np.array_split(np.arange(len(batch)), loader.shard[1])[loader.shard[0]]
+            images = (
+                self._buffers[self._step % len(self._buffers)][: len(slots)]
+                if self._buffers
+                else np.empty((len(slots), *self._shape), np.float32)
+            )
+            # Where few batches fit in memory, several workers share each.
+            parts = min(len(slots), max(1, -(-loader.workers // max(self._ahead, 1))))
+            cuts = [
+                slice(len(slots) * n // parts, len(slots) * (n + 1) // parts) for n in range(parts)
+            ]
+            jobs = (partial(self._assemble, images[cut], batch, start, slots[cut]) for cut in cuts)
+            self._pending.append(
+                _Pending(images, batch[slots], [self._workers.submit(j) for j in jobs])
+            )
+            self._step += 1
+
+    def _gather(self, pending: _Pending) -> Batch:
+        loader, parts = self._loader, [stretch.result() for stretch in pending.stretches]
+        if not parts:
+            return Batch(pending.images, self._no_targets(), pending.indices)
+        indices, targets = parts[0].indices, parts[0].targets
+        if len(parts) > 1:
+            indices = np.concatenate([part.indices for part in parts])
+            targets = joined([target for part in parts for target in part.targets])
+        for index, fault in (pair for part in parts for pair in part.damaged.items()):
+            if index not in loader.skipped:
+                loader.skipped[index] = fault
+                check_damage(loader.skipped, loader._most_damaged, len(loader.source))
+                warn(f"skipping {fault}")
+        if loader.epochs is not None and not (sound := indices == pending.indices).all():
+            return Batch(pending.images[sound], targets[sound], indices[sound])
+        return Batch(pending.images, targets, indices)
+
+    def _no_targets(self) -> Array:
+        classes = self._assemble.classes if self._assemble.augment.mixes else None
+        return np.zeros((0, classes), np.float32) if classes else np.zeros(0, np.int64)

@@ -1,63 +1,234 @@
-"""The order of the samples: every epoch's sequence of indices, joined into one stream."""
+"""The order of the samples: every epoch's sequence of indices, joined into one stream.
+
+Any stretch of a stream is found without replaying what came before it.
+"""
 
 import bisect
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
 from nnet import random
+from nnet.data.sources import Source, column_of, given_labels, labels_of
 from nnet.errors import Error, printable, suggest
+from nnet.files import filled_lines
 from nnet.tensor import Array
 
-Sampler = str | Callable[[int], Sequence[int] | Array]
-SAMPLERS = ("shuffle", "sequential")
+SAMPLERS = ("shuffle", "sequential", "class_aware", "weighted")
+DRAWN_AT_ONCE = 1 << 14  # by the class-aware sampler, which works a class at a time
 
 
-class Order:
-    """Finds the indices at any position of the stream, without replaying earlier batches."""
+class Order(Protocol):
+    def __call__(self, start: int, stop: int, /) -> Array:
+        """The indices at these positions; fewer where the stream ends."""
 
-    def __init__(self, sampler: Sampler, count: int, seed: int, epochs: int | None) -> None:
-        if not callable(sampler) and sampler not in SAMPLERS:
-            name = str(sampler)
-            raise Error(f"unknown sampler '{printable(name)}'; {suggest(name, SAMPLERS)}")
-        self.sampler, self.count, self.seed, self.epochs = sampler, count, seed, epochs
-        self._starts = [0]  # of a function's epochs, whose lengths may differ
-        self._latest: tuple[int, Array] | None = None
 
-    def indices(self, start: int, stop: int) -> Array:
-        """Those at positions start to stop; fewer where the stream ends."""
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """One sequence, again and again. `epoch` is how many draws count as one."""
+
+    indices: Array
+    epoch: int
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return self.indices[np.arange(start, stop) % len(self.indices)]
+
+
+Sampler = str | Cycle | Callable[[int], Sequence[int] | Array]
+
+
+def order_of(
+    sampler: Sampler, source: Source, seed: int, epochs: int | None, weights: Any = None
+) -> Order:
+    if not callable(sampler) and not (isinstance(sampler, str) and sampler in SAMPLERS):
+        name = sampler if isinstance(sampler, str) else type(sampler).__name__
+        raise Error(
+            f"unknown sampler '{printable(name)}'; {suggest(name, SAMPLERS)}, or a function"
+        )
+    if weights is not None and sampler not in ("shuffle", "weighted"):
+        raise Error("sample weights are for the weighted sampler; drop them, or the other sampler")
+    order: Order
+    count = len(source)
+    if isinstance(sampler, Cycle):
+        order, count = sampler, sampler.epoch
+    elif callable(sampler):
+        return _ByFunction(sampler, count, epochs)
+    elif sampler == "weighted" or weights is not None:
+        order = _weighted(column_of(source, "weight") if weights is None else weights, count, seed)
+    elif sampler == "class_aware":
+        order = _ClassAware(class_members(source), seed)
+    elif sampler == "sequential":
+        order = Cycle(np.arange(count), count)
+    else:
+        order = _Shuffled(count, random.Stream.ORDER, seed)
+    if epochs is None:
+        return order
+    end = epochs * count
+    return lambda start, stop: order(start, min(stop, end)) if start < end else np.zeros(0, np.intp)
+
+
+class _Shuffled:
+    """The numbers below `count`, in a new order each time that they run out."""
+
+    def __init__(self, count: int, *key: int) -> None:
+        self._count, self._key = count, key
+        self._latest = -1, np.zeros(0, np.intp)
+
+    def __call__(self, start: int, stop: int) -> Array:
+        first, last = start // self._count, (stop - 1) // self._count
+        parts = [self._latest[1]] if self._latest[0] == first else []
+        if len(epochs := np.arange(first + len(parts), last + 1)):
+            parts += list(random.permutation(self._count, *self._key, epochs[:, None]))
+            self._latest = last, parts[-1].copy()
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return joined[start - first * self._count : stop - first * self._count].copy()
+
+
+class _ClassAware:
+    """Takes the next class from a shuffled list, and the next image from that class's.
+
+    A round through the classes draws from each once, so round r takes every class's r-th image.
+    """
+
+    def __init__(self, members: list[Array], seed: int) -> None:
+        self._members = members
+        self._classes = _Shuffled(len(members), random.Stream.CLASSES, seed)
+        self._images = [
+            _Shuffled(len(own), random.Stream.MEMBERS, seed, number)
+            for number, own in enumerate(members)
+        ]
+        self._start, self._drawn = 0, np.zeros(0, np.intp)
+
+    def __call__(self, start: int, stop: int) -> Array:
+        if not self._start <= start <= stop <= self._start + len(self._drawn):
+            count = len(self._members)
+            first, last = start // count, max(stop, start + DRAWN_AT_ONCE) // count + 1
+            pairs = zip(self._members, self._images, strict=True)
+            images = np.stack([own[order(first, last)] for own, order in pairs], 1)
+            classes = self._classes(first * count, last * count).reshape(images.shape)
+            self._start, self._drawn = first * count, np.take_along_axis(images, classes, 1).ravel()
+        return self._drawn[start - self._start : stop - self._start].copy()
+
+
+def class_members(source: Source) -> list[Array]:
+    """The images of each class that has any.
+
+    An image's label is a class, a list of classes, or a row of weights or booleans. An image counts
+    for each of its classes, and those with none are a class of their own.
+    """
+    given, images = given_labels(source), np.arange(len(source))
+    if given is None or len(given) != len(source):
+        raise Error("class-aware sampling needs the source's `labels`, with one for each image")
+    classes = labels_of(source)
+    if classes is None:
+        rows = [np.array(list(row) if np.iterable(row) else [row]) for row in given]
+        is_table = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+        if is_table and (rows[0].dtype.kind in "fb" or np.isin(rows, (0, 1)).all()):
+            rows = [np.flatnonzero(row) for row in rows]
+        rows = [np.unique(row) if len(row) else np.array([-1]) for row in rows]
+        classes, images = np.concatenate(rows), np.repeat(images, list(map(len, rows)))
+    counts = np.unique_counts(classes)[1]
+    return np.split(images[np.argsort(classes, kind="stable")], np.cumsum(counts)[:-1])
+
+
+def _weighted(weights: Any, count: int, seed: int) -> Order:
+    """Each draw is independent, with chances in proportion to the weights."""
+    if weights is None:
+        raise Error("the weighted sampler needs sample weights, or a manifest's column 'weight'")
+    try:
+        are_text = isinstance(next(iter(weights), 0), str)
+        values = np.array(list(map(_decimal, weights)) if are_text else weights, float)
+    except (ValueError, TypeError) as error:
+        raise Error(f"sample weights must be numbers: {error}") from None
+    if values.shape != (count,):
+        raise Error(f"there are {values.size:,} sample weights, for {count:,} images")
+    if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
+        raise Error("sample weights must be finite and at least 0, and not all 0")
+    bounds = np.cumsum(values / values.max())
+
+    def draw(start: int, stop: int) -> Array:
+        points = random.uniform(random.Stream.WEIGHTED, seed, np.arange(start, stop))
+        return np.searchsorted(bounds, (1 - points) * bounds[-1])
+
+    return draw
+
+
+def _decimal(text: str) -> float:
+    """A comma is a decimal point, except where it might part thousands."""
+    return float(
+        text if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) else text.replace(",", ".")
+    )
+
+
+class _ByFunction:
+    """A user's sequence for each epoch. Their lengths may differ, so each is asked for once."""
+
+    def __init__(self, function: Callable[[int], Any], count: int, epochs: int | None) -> None:
+        self._function, self._count, self._epochs = function, count, epochs
+        self._starts = [0]
+        self._latest = -1, np.zeros(0, np.intp)
+
+    def __call__(self, start: int, stop: int) -> Array:
         parts = [np.zeros(0, np.intp)]
         while start < stop:
-            epoch, offset = self._locate(start)
-            if self.epochs is not None and epoch >= self.epochs:
+            while self._starts[-1] <= start and len(self._starts) - 1 != self._epochs:
+                self._starts.append(self._starts[-1] + len(self._sequence(len(self._starts) - 1)))
+            epoch = bisect.bisect_right(self._starts, start) - 1
+            if epoch == self._epochs:
                 break
+            offset = start - self._starts[epoch]
             parts.append(self._sequence(epoch)[offset : offset + stop - start])
             start += len(parts[-1])
         return np.concatenate(parts)
 
-    def _locate(self, position: int) -> tuple[int, int]:
-        if not callable(self.sampler):
-            return divmod(position, self.count)
-        while self._starts[-1] <= position and len(self._starts) - 1 != self.epochs:
-            self._starts.append(self._starts[-1] + len(self._sequence(len(self._starts) - 1)))
-        epoch = bisect.bisect_right(self._starts, position) - 1
-        return epoch, position - self._starts[epoch]
-
     def _sequence(self, epoch: int) -> Array:
-        if self._latest is None or self._latest[0] != epoch:
-            self._latest = epoch, self._draw(epoch)
+        if self._latest[0] != epoch:
+            given = self._function(epoch)
+            drawn = np.asarray(list(given) if isinstance(given, Iterator) else given)
+            valid = drawn.ndim == 1 and drawn.size and drawn.dtype.kind in "iu"
+            if not valid or drawn.min() < 0 or drawn.max() >= self._count:
+                raise Error(
+                    f"for epoch {epoch} the sampler must give one or more indices from 0 to "
+                    f"{self._count - 1}"
+                )
+            self._latest = epoch, drawn.astype(np.intp)
         return self._latest[1]
 
-    def _draw(self, epoch: int) -> Array:
-        if not callable(self.sampler):
-            if self.sampler == "sequential":
-                return np.arange(self.count)
-            return random.permutation(self.count, random.Stream.ORDER, self.seed, epoch)
-        drawn = np.asarray(self.sampler(epoch))
-        valid = drawn.ndim == 1 and drawn.size and drawn.dtype.kind in "iu"
-        if not valid or drawn.min() < 0 or drawn.max() >= self.count:
+
+def read_order(path: Path, count: int) -> tuple[Array, int]:
+    """A file's indices and its number of epochs: one on each line, or with one index a line, 1."""
+    epochs = []
+    for number, line in filled_lines(path):
+        words = re.findall(r"[^\s,;]+", line.partition("#")[0])
+        for word in words:
+            if not word.isdecimal() or len(word) > 18 or int(word) >= count:
+                raise Error(
+                    f"{printable(path)}:{number}: expected indices from 0 to {count - 1}, not "
+                    f"'{printable(word[:30])}'"
+                )
+        epochs += [list(map(int, words))] * bool(words)
+    if not epochs:
+        raise Error(f"{printable(path)}: it is empty; write the indices of the images, in order")
+    indices = np.array([index for epoch in epochs for index in epoch], np.intp)
+    return indices, 1 if len(indices) == len(epochs) else len(epochs)
+
+
+def read_weights(path: Path) -> Array:
+    """One number on each line."""
+    weights = []
+    for number, line in filled_lines(path):
+        try:
+            if text := line.partition("#")[0].strip():
+                weights.append(_decimal(text))
+                if not 0 <= weights[-1] < np.inf:
+                    raise ValueError
+        except ValueError:
             raise Error(
-                f"for epoch {epoch} the sampler must give one or more indices from 0 to "
-                f"{self.count - 1}"
-            )
-        return drawn.astype(np.intp)
+                f"{printable(path)}:{number}: expected one number of at least 0, not "
+                f"'{printable(line[:30])}'"
+            ) from None
+    return np.array(weights)

@@ -45,6 +45,11 @@ class Training:
     passes: list[Pass]
     update: Program
 
+    @property
+    def nbytes(self) -> int:
+        distinct = {part.program: part for part in self.passes}.values()
+        return sum(part.program.nbytes + part.x.nbytes for part in distinct)
+
 
 class Executor:
     """Its memory serves one caller at a time; others wait."""
@@ -63,6 +68,11 @@ class Executor:
 
     def parameters_changed(self) -> None:
         self._changed = True
+
+    def settings_changed(self) -> None:
+        """Forgets the programs, into which layers' settings are compiled."""
+        with self._lock:
+            self._inferences, self._training = {}, None
 
     def predict(self, x: Array) -> list[Array]:
         """Each of the graph's outputs."""
@@ -182,4 +192,6 @@ class Executor:
         arena = aligned_empty(max(layout.nbytes for layout in layouts), np.uint8)
         for layout in layouts:
             layout.place(arena)
-        return [self.backend.bind(operations, steady) for operations in lists]
+        programs = [self.backend.bind(operations, steady) for operations in lists]
+        programs[0].nbytes += arena.nbytes
+        return programs

@@ -37,6 +37,8 @@ class Record:
     data: str | None = None
     images: int = 0  # in the training split
     best: float | None = None  # the run's best value of its metric
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of its "images" and "order"
+    skipped: list[int] = field(default_factory=list)  # damaged training images
 
 
 @dataclass
@@ -44,6 +46,10 @@ class Checkpoint:
     graph: Graph
     record: Record
     optimizer: dict[str, Array]
+
+
+def is_checkpoint(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".safetensors"
 
 
 def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:

@@ -10,6 +10,7 @@ from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
 from nnet.layers.parameter import Parameter
 from nnet.layers.pooling import AvgPool, LocalAvgPool, MaxPool, Upsample
+from nnet.layers.standardize import Standardize
 
 __all__ = [
     "Activation",
@@ -27,5 +28,6 @@ __all__ = [
     "Route",
     "Shortcut",
     "Softmax",
+    "Standardize",
     "Upsample",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
 from nnet.layers.parameter import Parameter
@@ -40,7 +40,7 @@ class Recorder:
     def tensor(self, shape: Shape, dtype: DTypeLike | None = None) -> Tensor:
         return Tensor(shape, self.dtype if dtype is None else dtype)
 
-    def constant(self, value: float, channels: int) -> Tensor:
+    def constant(self, value: ArrayLike, channels: int) -> Tensor:
         return Tensor.of(np.full(channels, value, self.dtype))
 
     def value(self, parameter: Parameter) -> Tensor:

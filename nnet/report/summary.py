@@ -16,7 +16,7 @@ from nnet.tensor import Array
 
 @dataclass(frozen=True)
 class LayerRow:
-    number: int
+    number: int | str  # none for the normalisation of the input
     kind: str
     details: str
     output: str
@@ -34,7 +34,7 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
         counted |= own
         rows.append(
             LayerRow(
-                section,
+                "" if section == INPUT else section,
                 str(nodes[0].layer.kind),
                 " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
                 dimensions(nodes[-1].shape),
@@ -66,6 +66,8 @@ def _details(graph: Graph, node: Node, leads: bool) -> str:
         )
     if isinstance(layer, layers.Activation):
         return layer.activation
+    if isinstance(layer, layers.Standardize):
+        return "by image" if layer.per_image else "by data set"
     if isinstance(layer, layers.Dropout):
         return str(layer.probability)
     return "" if leads else str(layer.kind)

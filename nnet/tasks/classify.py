@@ -7,22 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet.data.sources import Source, describe, labels_of
-from nnet.errors import Error
-from nnet.preprocess import as_array
+from nnet.errors import Error, Report
+from nnet.images import as_array
 from nnet.tensor import Array
 
 
-def check_labels(source: Source, classes: int, outputs: str) -> None:
+def check_labels(source: Source, classes: int, outputs: str, report: Report) -> None:
     """`outputs` says where the number of classes is set."""
     labels = labels_of(source)
     if labels is None or labels.dtype.kind not in "iu":
         return
-    if len(outside := np.flatnonzero((labels < 0) | (labels >= classes))):
-        index = int(outside[0])
-        raise Error(
+    outside = np.flatnonzero((labels < 0) | (labels >= classes))
+    _, firsts, _, counts = np.unique_all(labels[outside])
+    for index, count in zip(outside[firsts].tolist(), counts, strict=True):
+        fix = f", or give {outputs} {labels.max() + 1} outputs" * bool(labels[index] > 0)
+        if (labels.min(), labels.max()) == (1, classes):
+            fix += "; if the labels count from 1, set first_label=1"
+        others = f", as {count - 1:,} more images have" * bool(count > 1)
+        report(
             f"{describe(source, index)} has label {labels[index]}, outside the network's "
-            f"{classes} classes (0 to {classes - 1}); correct the label, or give {outputs} "
-            f"{max(classes, labels.max() + 1)} outputs"
+            f"{classes} classes (0 to {classes - 1}){others}; correct the label{fix}"
         )
 
 

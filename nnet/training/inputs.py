@@ -1,69 +1,180 @@
 """Opens a run's data, checks it against the network, and records it there."""
 
+import hashlib
 import os
-import warnings
+from pathlib import Path
+from typing import Any
 
-from nnet.data import Dataset, Loader, open_data
+import numpy as np
+
+from nnet.data import Dataset, Loader
 from nnet.data.dataset import with_validation
-from nnet.data.sources import Source, check_is_source
-from nnet.errors import Error, InputWarning, printable
-from nnet.files import PathLike
+from nnet.data.holdout import fingerprint
+from nnet.data.samplers import SAMPLERS, Cycle, read_order, read_weights
+from nnet.data.sources import Source, Subset, check_is_source
+from nnet.data.survey import channel_moments, even_sample
+from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
+from nnet.files import PathLike, beside
 from nnet.network import Network
-from nnet.training.validation import check_source, loader_for
+from nnet.training.validation import Validation, check_source, loader_for
 
 Data = PathLike | Dataset | Source | Loader
 
 
-def open_training_data(network: Network, data: Data | None) -> Dataset:
-    dataset = _open(network, data)
+class Inputs:
+    """A run's loader and its validation, which share the cfg's cache. `epoch` counts draws."""
+
+    def __init__(self, network: Network, data: Data | None) -> None:
+        self.dataset = dataset = open_for_training(network, data)
+        check_source(network, dataset.train)
+        train, valid = len(dataset.train), len(dataset.valid or ())
+        cache_mb = network._recipe.data.cache_mb / (train + valid)
+        if isinstance(data, Loader):
+            self.loader = _adopted(network, data)
+        else:
+            self.loader = training_loader(network, dataset, cache_mb=cache_mb * train)
+        sampler = self.loader.sampler
+        self.epoch = sampler.epoch if isinstance(sampler, Cycle) else train
+        self.validation = None
+        if dataset.valid:
+            self.validation = Validation([network], dataset.valid, cache_mb * valid)
+            self.validation.read_through()  # so that a damaged image cannot cost a run its work
+        if network._awaits_moments:
+            measure_moments(network, self.loader)
+        self._record(network)
+
+    def close(self) -> None:
+        self.loader.close()
+        if self.validation:
+            self.validation.close()
+
+    def _record(self, network: Network) -> None:
+        dataset, record, loader = self.dataset, network._record, self.loader
+        record.names, record.data = dataset.names or network.names, dataset.location
+        record.images = len(dataset.train)
+        order = loader.sampler.indices if isinstance(loader.sampler, Cycle) else loader.weights
+        record.fingerprints = {"images": fingerprint(dataset.train)}
+        if order is not None:
+            record.fingerprints["order"] = hashlib.sha256(np.array(order).data).hexdigest()[:16]
+        elif isinstance(loader.sampler, str):
+            record.fingerprints["order"] = loader.sampler
+        # The saved cfg must name what it was trained on, from wherever it is read.
+        keys, paths = network._recipe.data, {"data": dataset.location}
+        if isinstance(loader.sampler, Cycle):
+            paths["sampler"] = str(beside(keys.sampler, network._cfg.path).resolve())
+        if keys.sample_weights:
+            paths["sample_weights"] = str(beside(keys.sample_weights, network._cfg.path).resolve())
+        for key, path in paths.items():
+            entry = network._cfg.net.entries.get(key)
+            if path != (entry and entry.value):
+                network._cfg.net.override(key, path, "the run's data")
+
+
+def open_for_training(network: Network, data: Data | None, report: Report = refuse) -> Dataset:
+    dataset = _open(network, data, report)
     if not len(dataset.train):
         raise Error(f"{printable(dataset.location or 'the data')}: it has no training images")
-    for source in (dataset.train, dataset.valid or ()):
-        check_source(network, source)
-    if dataset.valid:  # read once now, so that a damaged image cannot cost a run its work
-        size = network._predicted_at_once
-        for _ in loader_for(network, dataset.valid, size, sampler="sequential", epochs=1):
-            pass
     if dataset.names and len(dataset.names) < network._classes:
-        _warn(
+        warn(
             f"the data has {len(dataset.names)} classes, but the network {network._classes} outputs"
         )
-    network._record.names = dataset.names or network.names
-    network._record.data = dataset.location
-    if dataset.location != network._recipe.data:
-        # The saved cfg must name what it was trained on, from wherever it is read.
-        network._cfg.net.override("data", dataset.location, "the run's data")
     return dataset
 
 
-def _open(network: Network, data: Data | None) -> Dataset:
+def _open(network: Network, data: Data | None, report: Report) -> Dataset:
     if data is None:
         data = network._cfg_data or network._record.data
     if data is None:
         place = network._cfg.net.place
         raise Error(f"{place}: there is no data; add data= to [net], or pass --data")
     if isinstance(data, str | os.PathLike):
-        return _open_by_name(network, data)
+        return _open_by_name(network, data, report)
     if isinstance(data, Loader):
         return Dataset(data.source, validation="a Loader has no validation split")
     if isinstance(data, Dataset):
         return data
     check_is_source(data)
-    return with_validation({"train": data})
+    keys = network._recipe.data
+    return with_validation({"train": data}, keys.valid_fraction, keys.valid_group)
 
 
-def _open_by_name(network: Network, location: PathLike) -> Dataset:
+def _open_by_name(network: Network, location: PathLike, report: Report) -> Dataset:
     """Classes that a trained network knows keep their numbers. Other classes replace its own."""
     if network._names_are_given:
-        return open_data(location, network.names)
-    dataset = open_data(location)
+        return network._open_data(location, network.names, report)
+    dataset = network._open_data(location, None, report)
     if not network.names or dataset.names in (None, network.names):
         return dataset
-    if dataset.by_name and set(dataset.names or ()) <= set(network.names):
-        return open_data(location, network.names)
-    _warn("the weights were trained on other classes, which the data's now replace")
+    if set(dataset.names or ()) <= set(network.names):
+        return network._open_data(location, network.names, report)
+    warn("the weights were trained on other classes, which the data's now replace")
     return dataset
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=2)
+def training_loader(network: Network, dataset: Dataset, **options: Any) -> Loader:
+    """With the cfg's order and augmentation."""
+    keys, net = network._recipe.data, network._cfg.net
+    options |= {"augment": keys.augment, "seed": network._record.seed}
+    loader = loader_for(network, dataset.train, network._recipe.batch, **options)
+    order: dict[str, Any] = {"sampler": keys.sampler}
+    # Users count the images as they listed them, before any were held out.
+    listed, kept = dataset.train, np.arange(len(dataset.train))
+    if dataset.held_from and isinstance(dataset.train, Subset):
+        listed, kept = dataset.held_from, dataset.train.indices
+    if keys.sampler not in SAMPLERS:
+        path = beside(keys.sampler, network._cfg.path)
+        if not path.is_file():
+            raise Error(
+                f"{net.entries['sampler'].place}: sampler={printable(keys.sampler)} is no file of "
+                f"indices, and no sampler; {suggest(keys.sampler, SAMPLERS)}"
+            )
+        order["sampler"] = _cycle(path, len(listed), kept)
+    if keys.sample_weights:
+        path = beside(keys.sample_weights, network._cfg.path)
+        if len(weights := read_weights(path)) != len(listed):
+            raise Error(
+                f"{printable(path)}: it has {len(weights):,} weights, for {len(listed):,} images"
+            )
+        order["weights"] = weights[kept]
+    blamed = net.entries.get("sample_weights") or net.entries.get("sampler") or net
+    with located(blamed.place):
+        return loader._with(**order)
+
+
+def _cycle(path: Path, listed: int, kept: Any) -> Cycle:
+    indices, epochs = read_order(path, listed)
+    is_kept = np.isin(indices, kept)
+    if not is_kept.any():
+        raise Error(f"{printable(path)}: all of its images are held out; set valid_fraction=0")
+    if not is_kept.all():
+        warn(
+            f"{printable(path)}: {(~is_kept).sum():,} of its {len(indices):,} indices are of held-"
+            "out images, and are passed over; valid_fraction=0 would train on all"
+        )
+    return Cycle(np.searchsorted(kept, indices[is_kept]), -(-int(is_kept.sum()) // epochs))
+
+
+def _adopted(network: Network, given: Loader) -> Loader:
+    """A user's loader, fitted to the network. What prediction must repeat goes into the cfg."""
+    fit, net = network._preprocess, network._cfg.net
+    pixel_range = given.pixel_range or fit.pixel_range
+    antialias = given._antialiases or (fit.antialias and given.antialias is None)
+    net.override("batch", str(given.batch), "the loader")
+    if pixel_range != fit.pixel_range:
+        net.override("pixel_range", str(pixel_range), "the loader")
+    if antialias != fit.antialias:
+        net.override("antialias", str(int(antialias)), "the loader")
+    return given._with(
+        size=(fit.height, fit.width),
+        channels=fit.channels,
+        classes=network._classes,
+        pixel_range=pixel_range,
+        antialias=antialias,
+        epochs=None,
+    )
+
+
+def measure_moments(network: Network, loader: Loader) -> None:
+    with even_sample(loader, int(np.prod(network.input_shape))) as sample:
+        sample.skipped = dict(loader.skipped)
+        network._set_moments(*channel_moments(batch.images for batch in sample))

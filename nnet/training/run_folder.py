@@ -39,7 +39,7 @@ class RunFolder:
             tempfile.TemporaryFile(dir=self.path).close()
             self._lock = os.open(self.path, os.O_RDONLY)
         self.last, self.best = self.path / "last.safetensors", self.path / "best.safetensors"
-        self.metrics = self.path / "metrics.jsonl"
+        self.metrics, self.held_out = self.path / "metrics.jsonl", self.path / "held-out.txt"
         try:
             self._claim(resume)
         except Error:

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import time
-import warnings
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from nnet.data import Batch, Loader
-from nnet.data.sources import describe
-from nnet.errors import Error, InputWarning, Interrupted, TrainingError, located, printable
+from nnet.data import Batch
+from nnet.data.sources import Subset, describe
+from nnet.errors import Error, Interrupted, TrainingError, located, printable, warn
 from nnet.files import PathLike, write_text
+from nnet.formats.cfg.recipe import Recipe
 from nnet.formats.checkpoint import copy_parameters, read_checkpoint
-from nnet.network import Network, _stored_cfg, load
-from nnet.training.inputs import Data, open_training_data
+from nnet.layers import Standardize
+from nnet.loading import load, stored_cfg
+from nnet.network import Network
+from nnet.training.inputs import Data, Inputs
 from nnet.training.run_folder import RunFolder
 from nnet.training.signals import deferred_signals
-from nnet.training.validation import loader_for, validate
 
 MOST_VALIDATIONS = 100  # in a run, by default
 LONGEST_UNSAVED = 1000  # steps, by default
-# A resumed run may change these keys, since they do not touch its weights.
-FREE_KEYS = ("checkpoint_every", "keep_checkpoints", "valid_every", "data")
+# A resumed run may change these keys, since they do not touch its weights, or they name files
+# that are compared by their content.
+FREE_KEYS = (
+    "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged", "cache_mb",
+    "workers", "data", "sampler", "sample_weights",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,19 @@ class Progress:
     learning_rate: float
     seconds: float
     metrics: dict[str, Any] | None  # after a validation
+    waiting: float  # the share of the steps' time so far that was spent waiting for data
 
     def record(self) -> dict[str, Any]:
-        record = {key: value for key, value in vars(self).items() if key != "metrics"}
+        record = {k: v for k, v in vars(self).items() if k not in ("metrics", "waiting")}
         metrics = self.metrics or {}
         return record | {"valid_loss" if k == "loss" else k: v for k, v in metrics.items()}
+
+
+def intervals(recipe: Recipe, length: int, epoch: int) -> tuple[int, int]:
+    """The steps between validations, and between checkpoints. An epoch has so many images."""
+    default = max(math.ceil(epoch / recipe.batch), length // MOST_VALIDATIONS)
+    valid_every = recipe.valid_every or default
+    return valid_every, recipe.checkpoint_every or min(valid_every, LONGEST_UNSAVED)
 
 
 class Trainer:
@@ -70,23 +82,21 @@ class Trainer:
     def _prepare(self, data: Data | None) -> None:
         network = self.network
         network._check_trainable()
-        self.dataset = dataset = open_training_data(network, data)
-        self.loader = self._loader(data)
-        network._fit_length(len(dataset.train))
+        self.inputs = Inputs(network, data)
+        self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
+        network._fit_length(self.inputs.epoch)
         self.recipe, self.length = network._recipe, network._record.length
         if not self.length:
             raise Error(
                 f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
             )
-        epoch = math.ceil(len(dataset.train) / self.loader.batch)
-        self.valid_every = self.recipe.valid_every or max(epoch, self.length // MOST_VALIDATIONS)
-        self.save_every = self.recipe.checkpoint_every or min(self.valid_every, LONGEST_UNSAVED)
+        self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.loader.close()
+        self.inputs.close()
         self.folder.close()
 
     def steps(self) -> Generator[Progress, None, None]:
@@ -95,18 +105,22 @@ class Trainer:
         if network.step >= self.length:
             return
         started = time.perf_counter() - self.folder.rewind_metrics(network.step)
-        batches = self.loader._from_step(network.step, reuse=True)
-        with deferred_signals() as signals:
+        self._list_held_out()
+        self.loader.skipped = dict.fromkeys(network._record.skipped, "")
+        batches, waited, worked = self.loader._from_step(network.step, reuse=True), 0.0, 0.0
+        with closing(batches), deferred_signals() as signals:
             while network.step < self.length:
+                asked = time.perf_counter()
                 batch, rate = self._next(batches), network._next_rate()
+                waited += time.perf_counter() - asked
                 loss = network.train_step(batch.images, batch.targets)
+                worked += time.perf_counter() - asked
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss is {loss} at step {network.step + 1}", batch)
                 step, finished = network.step, network.step == self.length
                 metrics = self._validate() if finished or step % self.valid_every == 0 else None
-                progress = Progress(
-                    step, loss, rate, round(time.perf_counter() - started, 3), metrics
-                )
+                seconds = round(time.perf_counter() - started, 3)
+                progress = Progress(step, loss, rate, seconds, metrics, waited / worked)
                 self._unlogged.append(progress.record())
                 stopping = bool(signals) and not finished
                 if finished or stopping or step % self.save_every == 0:
@@ -123,28 +137,30 @@ class Trainer:
 
     def _next(self, batches: Iterator[Batch]) -> Batch:
         try:
-            return next(batches)
-        except Error:  # a damaged image; once it is mended, the run can resume from here
+            batch = next(batches)
+        except Exception:  # such as a damaged image; once it is mended, the run can resume
             if self.network.step:
                 self._save(final=False)
             raise
+        if len(self.loader.skipped) > len(self.network._record.skipped):
+            self.network._record.skipped = sorted(self.loader.skipped)
+        return batch
 
-    def _loader(self, data: Data | None) -> Loader:
-        network, recipe = self.network, self.network._recipe
-        if not isinstance(data, Loader):
-            seed, source = network._record.seed, self.dataset.train
-            return loader_for(network, source, recipe.batch, augment=recipe.augment, seed=seed)
-        loader, fit = copy.copy(data), network._preprocess
-        loader.size, loader.channels, loader.epochs = (fit.height, fit.width), fit.channels, None
-        loader.pixel_range = loader.pixel_range or fit.pixel_range
-        network._cfg.net.override("batch", str(loader.batch), "the loader")
-        return loader
+    def _list_held_out(self) -> None:
+        valid = self.dataset.valid
+        if self.dataset.held_from and isinstance(valid, Subset):
+            files = getattr(valid.source, "files", None)
+            names = (files[index] if files else str(index) for index in valid.indices)
+            write_text(self.folder.held_out, "".join(f"{name}\n" for name in names))
 
     def _resume(self) -> None:
         network, path = self.network, self.folder.last
         checkpoint = read_checkpoint(path)
+        checkpoint.record.fingerprints = (
+            checkpoint.record.fingerprints or network._record.fingerprints
+        )
         with located(printable(path)):
-            saved = _identity(_stored_cfg(checkpoint, path).sections, checkpoint.record)
+            saved = _identity(stored_cfg(checkpoint, path).sections, checkpoint.record)
             now = _identity(network._cfg.sections, network._record)
             for key in saved | now:
                 if saved.get(key) != now.get(key):
@@ -158,9 +174,9 @@ class Trainer:
             network._restore(checkpoint)
 
     def _validate(self) -> dict[str, Any] | None:
-        if not self.dataset.valid:
+        if not self.inputs.validation:
             return None
-        (metrics,) = validate([self.network], self.dataset.valid)
+        (metrics,) = self.inputs.validation()
         record, value = self.network._record, metrics[self.recipe.metric]
         sign = -1 if self.recipe.metric == "loss" else 1
         if math.isfinite(metrics["loss"]) and (
@@ -200,10 +216,9 @@ class Trainer:
         if not any(any(layer._named_parameters()) for layer in custom):
             network.save(folder / "final.weights")
         if custom:
-            message = (
-                f"Darknet has no [{custom[0].kind}] layer, so use last.safetensors, not final.*"
-            )
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"Darknet has no [{custom[0].kind}] layer, so use last.safetensors, not final.*")
+        elif isinstance(layers[0], Standardize):
+            warn("Darknet does not normalise its input, so final.* give these results in nnet only")
 
     def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:
         self._flush()
@@ -236,7 +251,7 @@ def _identity(sections: list[Any], record: Any) -> dict[str, object]:
         for key, entry in section.entries.items():
             if prefix + key not in FREE_KEYS:
                 identity[prefix + key] = entry.value
-    return identity
+    return identity | {f"a fingerprint of the {k}": v for k, v in record.fingerprints.items()}
 
 
 def train(

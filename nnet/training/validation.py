@@ -1,7 +1,7 @@
 """Scores networks on a source, counting each image once."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -9,56 +9,89 @@ import numpy as np
 from nnet.data import Loader
 from nnet.data.loader import MOST_WORKERS
 from nnet.data.sources import Source
-from nnet.errors import Error
+from nnet.errors import Error, Report, refuse
 from nnet.layers import Softmax
 from nnet.layers.base import Head
 from nnet.network import Network
 from nnet.tasks import classify
 
 
-def check_source(network: Network, source: Source) -> None:
+def check_source(network: Network, source: Source, report: Report = refuse) -> None:
     sized = [node for node in network._graph.nodes if "weight" in node.layer.parameters]
     place = network._cfg.layers[sized[-1].section if sized else -1].place
-    classify.check_labels(source, network._classes, f"the layer at {place}")
+    classify.check_labels(source, network._classes, f"the layer at {place}", report)
 
 
 def loader_for(network: Network, source: Source, batch: int, **options: Any) -> Loader:
-    """A loader whose batches fit the network."""
-    fit = network._preprocess
-    size = fit.height, fit.width
-    options.setdefault("workers", min(network._executor.backend.threads, MOST_WORKERS))
-    return Loader(
-        source, batch, size, channels=fit.channels, pixel_range=fit.pixel_range, **options
-    )
+    """A loader whose batches fit the network, with its cfg's settings but for order and
+    augmentation."""
+    fit, keys = network._preprocess, network._recipe.data
+    workers = min(network._executor.backend.threads, MOST_WORKERS)
+    settings: dict[str, Any] = {
+        "channels": fit.channels,
+        "classes": network._classes,
+        "pixel_range": fit.pixel_range,
+        "antialias": fit.antialias,
+        "damaged": keys.damaged,
+        "max_damaged": keys.max_damaged,
+        "cache_mb": 0,
+        "workers": workers if keys.workers is None else keys.workers,
+    }
+    return Loader(source, batch, (fit.height, fit.width), **(settings | options))
+
+
+class Validation:
+    """It can be run again and again, on images that it decodes once if they fit `cache_mb`."""
+
+    def __init__(self, networks: Sequence[Network], source: Source, cache_mb: float = 0) -> None:
+        self._networks, self._classes = networks, networks[0]._classes
+        for network in networks:
+            if network._classes != self._classes:
+                raise Error(
+                    f"{network._cfg.name} has {network._classes} classes, and the first model "
+                    f"{self._classes}"
+                )
+            check_source(network, source)
+        size, keys = min(n._predicted_at_once for n in networks), networks[0]._recipe.data
+        options = {"sampler": "sequential", "epochs": 1, "cache_mb": cache_mb}
+        options |= {"damaged": keys.damaged, "max_damaged": keys.max_damaged}
+        self._loaders = [loader_for(network, source, size, **options) for network in networks]
+        for loader in self._loaders:
+            loader.skipped = self._loaders[0].skipped
+
+    def read_through(self) -> None:
+        """Meets any damaged image now."""
+        for _ in self._loaders[0]._from_step(0, reuse=True):
+            pass
+
+    def close(self) -> None:
+        for loader in self._loaders:
+            loader.close()
+
+    def __call__(self) -> list[dict[str, Any]]:
+        """Each network's metrics and, if there are several, those of their mean output."""
+        networks, classes = self._networks, self._classes
+        lasts = [network._graph.nodes[-1].layer for network in networks]
+        heads = [layer if isinstance(layer, Head) else Softmax() for layer in lasts]
+        heads += heads[:1] * (len(networks) > 1)
+        scores = [classify.Scores(classes) for _ in heads]
+        with ExitStack() as stack:
+            passes = [stack.enter_context(closing(x._from_step(0, True))) for x in self._loaders]
+            for batches in zip(*passes, strict=True):
+                if not (images := len(batches[0].images)):
+                    continue
+                targets = classify.encode_targets(batches[0].targets, images, classes)
+                outputs = [
+                    network.predict(batch.images).reshape(images, classes)
+                    for network, batch in zip(networks, batches, strict=True)
+                ]
+                outputs += [np.mean(outputs, 0)] * (len(networks) > 1)
+                for score, head, output in zip(scores, heads, outputs, strict=True):
+                    score.add(output, targets, head._losses(output, targets))
+        results = [score.metrics() for score in scores]
+        skipped = len(self._loaders[0].source) - results[0]["images"]
+        return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
 
 
 def validate(networks: Sequence[Network], source: Source) -> list[dict[str, Any]]:
-    """Each network's metrics and, if there are several, those of their mean output."""
-    classes = networks[0]._classes
-    for network in networks:
-        if network._classes != classes:
-            raise Error(
-                f"{network._cfg.name} has {network._classes} classes, and the first model {classes}"
-            )
-        check_source(network, source)
-    lasts = [network._graph.nodes[-1].layer for network in networks]
-    heads = [layer if isinstance(layer, Head) else Softmax() for layer in lasts]
-    heads += heads[:1] * (len(networks) > 1)
-    scores = [classify.Scores(classes) for _ in heads]
-    size = min(network._predicted_at_once for network in networks)
-    with ExitStack() as stack:
-        loaders = [
-            stack.enter_context(loader_for(network, source, size, sampler="sequential", epochs=1))
-            for network in networks
-        ]
-        for batches in zip(*(loader._from_step(0, reuse=True) for loader in loaders), strict=True):
-            images = len(batches[0].images)
-            targets = classify.encode_targets(batches[0].targets, images, classes)
-            outputs = [
-                network.predict(batch.images).reshape(images, classes)
-                for network, batch in zip(networks, batches, strict=True)
-            ]
-            outputs += [np.mean(outputs, 0)] * (len(networks) > 1)
-            for score, head, output in zip(scores, heads, outputs, strict=True):
-                score.add(output, targets, head._losses(output, targets))
-    return [score.metrics() for score in scores]
+    return Validation(networks, source)()

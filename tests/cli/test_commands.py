@@ -13,20 +13,7 @@ from PIL import Image
 import nnet
 from nnet._kernel import OPENMP
 from nnet.backends import Cpu
-from nnet.cli import main
 from tests.helpers import ROOT, digest, stripes
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        output = capsys.readouterr()
-        assert stop.value.code == status, output.err
-        return output
-
-    return run
 
 
 @pytest.fixture

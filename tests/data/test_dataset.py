@@ -72,7 +72,7 @@ def test_splits_and_trained_models_match_classes_by_name():
     assert (data.valid.labels.tolist(), data.test.labels.tolist()) == ([1, 1], [2])
     assert open_data("photos", ["eel", "dog", "ant", "cat"]).train.labels.tolist() == [3, 3, 1, 0]
     make_classes("photos/val", dogs=1)
-    with pytest.raises(nnet.Error, match=r"photos/val/dogs: .*did you mean 'dog'"):
+    with pytest.raises(nnet.Error, match=r"photos/val/dogs/.*did you mean 'dog'"):
         open_data("photos")
 
 

@@ -13,7 +13,7 @@ from tests.helpers import stripes
 
 def arrays(count=103):
     images, labels = stripes(count, 0)
-    return Arrays(images[..., None], labels, "stripes")
+    return Arrays(images[..., None], "stripes", labels=labels)
 
 
 def contents(batches, count=12):
@@ -21,10 +21,6 @@ def contents(batches, count=12):
         (b.images.tobytes(), b.targets.tolist(), b.indices.tolist())
         for b in itertools.islice(batches, count)
     ]
-
-
-def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("nnet-loader")]
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone():
@@ -104,17 +100,6 @@ def test_batches_are_made_ahead_on_other_threads():
     batches = iter(Loader(Watched(arrays()), 4, sampler="sequential"))
     next(batches)
     assert reached.wait(10)
-
-
-def test_threads_end_when_a_loader_is_closed_or_dropped():
-    for _ in range(20):
-        next(iter(Loader(arrays(), 8)))
-    with Loader(arrays(), 8) as loader:
-        held = iter(loader)
-        next(held)
-    for thread in loader_threads():
-        thread.join(10)
-    assert not loader_threads()
 
 
 def test_a_workers_error_reaches_the_caller():

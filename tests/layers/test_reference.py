@@ -38,6 +38,8 @@ CASES = [
     (layers.Softmax(), [(3, 5)]),
     (layers.Softmax(2, 2.5), [IMAGE]),
     (layers.Cost(), [IMAGE]),
+    (layers.Standardize([0.5], [1, 2, 3, 4]), [IMAGE]),
+    (layers.Standardize(per_image=True), [IMAGE]),
     *((layers.Activation(name), [IMAGE]) for name in ACTIVATIONS),
 ]
 

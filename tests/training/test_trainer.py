@@ -141,7 +141,8 @@ def test_a_label_outside_the_classes_stops_the_run_before_it_writes(make_cfg):
 
 def test_data_may_be_a_source_or_a_loader(make_cfg):
     cfg, source = make_cfg(data=None, max_batches=None, epochs=2), list(open_data("stripes").train)
-    assert nnet.train(cfg, data=source, out="a").step == 10 and metrics("a")[-1]["images"] == 19
+    assert nnet.train(cfg, data=source, out="a").step == 10
+    assert metrics("a")[-1]["images"] == 3 * 6  # a fifth of each class of 32
     assert nnet.train(nnet.load(cfg), data=Loader(source, 8, epochs=1), out="b").step == 24
     with pytest.raises(nnet.Error, match=r"small\.cfg:1: there is no data"):
         nnet.train(cfg)

@@ -1,14 +1,18 @@
 """Sources: anything with a length whose items are (image, target)."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from nnet.errors import Error, printable
-from nnet.preprocess import decode
+from nnet.errors import DamagedImage, Error, located, printable
+from nnet.files import find
+from nnet.images import decode, read_image
 from nnet.tensor import Array
 
 
@@ -18,16 +22,42 @@ class Source(Protocol):
     def __getitem__(self, index: int, /) -> tuple[Any, Any]: ...
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Arrays:
-    """Images of one size, (N, H, W, C), in memory."""
+class Unlabelled(Error):
+    """Images without classes, as a competition's test split is."""
 
-    images: Array
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stored:
+    """One of nnet's own sources."""
+
     labels: Array
-    origin: str  # where the labels came from
+    classes: list[str] | None = None  # the labels' names, where the files gave names for numbers
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more about each image
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Array, int]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} images>"
+
+    @property
+    def files(self) -> Sequence[str] | None:
+        """The images' own names, if they have any."""
+        return self.columns.get("file")
+
+    def describe(self, index: int) -> str:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Arrays(Stored):
+    """Images of one size, (N, H, W, C), in memory or mapped into it."""
+
+    images: Array
+    origin: str  # where the labels came from
 
     def __getitem__(self, index: int) -> tuple[Array, int]:
         return self.images[index], int(self.labels[index])
@@ -36,21 +66,44 @@ class Arrays:
         return f"{printable(self.origin)}: item {index}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Files:
-    """Image files, decoded when they are asked for."""
-
-    paths: Sequence[Path]
-    labels: Array
-
-    def __len__(self) -> int:
-        return len(self.labels)
+class Encoded(Stored):
+    """Images that are decoded when they are asked for."""
 
     def __getitem__(self, index: int) -> tuple[Array, int]:
-        return decode(self.paths[index]), int(self.labels[index])
+        label = int(self.labels[index])
+        with located(self.describe(index)):
+            return decode(self.read(index)), label
+
+    def read(self, index: int) -> bytes:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Files(Encoded):
+    """Image files, which are looked for in each of `folders`. A list may have named them."""
+
+    paths: Sequence[str]
+    folders: Sequence[str] = field(default_factory=lambda: (os.getcwd(),))  # noqa: PTH109
+    listing: str | None = None
+    lines: Sequence[int] = ()
+
+    @property
+    def files(self) -> Sequence[str]:
+        return self.paths
+
+    def path(self, index: int) -> str:
+        path = find(self.paths[index], self.folders)
+        if path is None:
+            where = ", beside the list or in the working directory" * bool(self.listing)
+            raise DamagedImage(f"there is no such file{where}")
+        return path
+
+    def read(self, index: int) -> bytes:
+        return read_image(self.path(index))
 
     def describe(self, index: int) -> str:
-        return printable(self.paths[index])
+        line = f"{printable(self.listing)}:{self.lines[index]}: " if self.listing else ""
+        return line + printable(self.paths[index])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,8 +122,24 @@ class Subset:
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         return self.source[int(self.indices[index])]
 
+    def __repr__(self) -> str:
+        return f"<Subset: {len(self):,} of {len(self.source):,} images>"
+
     def describe(self, index: int) -> str:
         return describe(self.source, int(self.indices[index]))
+
+
+def numbered(
+    texts: Iterable[str], as_names: bool = False, known: Iterable[str] = ()
+) -> dict[str, Any]:
+    """A source's `labels` and `classes`, from labels that are all whole numbers, or else names."""
+    codes: dict[str, int] = defaultdict(itertools.count().__next__)
+    labels = np.fromiter(map(codes.__getitem__, texts), np.int64)
+    are_numbers = all(re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0*)?", text) for text in codes)
+    if are_numbers and not as_names and not (codes and codes.keys() <= set(known)):
+        numbers = [int(re.split("[.,]", text)[0]) for text in codes]
+        return {"labels": np.array(numbers, np.int64)[labels], "classes": None}
+    return {"labels": labels, "classes": list(codes)}
 
 
 def check_is_source(source: Any) -> None:
@@ -82,7 +151,7 @@ def check_is_source(source: Any) -> None:
         )
     if not len(source):
         raise Error("the source holds no images")
-    if not isinstance(source, Arrays | Files | Subset):
+    if isinstance(source, list | tuple | np.ndarray):
         as_pair(source[0], "each item of a source")
 
 
@@ -94,17 +163,34 @@ def as_pair(item: Any, what: str) -> tuple[Any, Any]:
     return item[0], item[1]
 
 
+def given_labels(source: Source) -> Any:
+    """What a source tells of its items' classes without reading their images, or None."""
+    if isinstance(source, list | tuple) and not hasattr(source, "labels"):
+        return [as_pair(item, "each item of a source")[1] for item in source]
+    return getattr(source, "labels", None)
+
+
 def labels_of(source: Source) -> Array | None:
-    """Each item's class, if the source can tell without reading its images."""
-    labels = np.asarray(getattr(source, "labels", None))
-    return labels if labels.shape == (len(source),) else None
+    """Each item's class, if it has just one."""
+    try:
+        labels = np.asarray(given_labels(source))
+    except ValueError:
+        return None
+    return labels if labels.shape == (len(source),) and labels.dtype != object else None
+
+
+def column_of(source: Source, name: str) -> Any:
+    """A manifest's column, such as "weight", or a user's source's attribute in the plural."""
+    base, picks = whole(source, np.arange(len(source)))
+    column = base.columns.get(name) if isinstance(base, Stored) else getattr(base, f"{name}s", None)
+    if column is not None and len(column) != len(base):
+        raise Error(f"the source has {len(base):,} images, but {len(column):,} {name}s")
+    return column if column is None or base is source else [column[pick] for pick in picks]
 
 
 def describe(source: Source, index: int) -> str:
     """An item, as a message should name it."""
-    return (
-        source.describe(index) if isinstance(source, Arrays | Files | Subset) else f"item {index}"
-    )
+    return source.describe(index) if isinstance(source, Stored | Subset) else f"item {index}"
 
 
 def whole(source: Source, indices: Array) -> tuple[Source, Array]:

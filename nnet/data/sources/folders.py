@@ -1,25 +1,30 @@
 """Folders of images, one for each class."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from nnet.data.sources import Files
-from nnet.errors import Error, printable, suggest
-from nnet.preprocess import IMAGE_SUFFIXES
+from nnet.errors import Error, printable
+from nnet.images import IMAGE_SUFFIXES
+
+SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
 
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in SYSTEM_FOLDERS
+
+
+def is_image_name(name: str) -> bool:
+    return name[-5:].lower().endswith(IMAGE_SUFFIXES)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and _visible(path.name))
+    return sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
 
 
-def image_files(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[str]:
     """The images at any depth, in the order of their paths."""
 
     def refuse(error: OSError) -> None:
@@ -27,30 +32,14 @@ def image_files(folder: Path) -> list[Path]:
 
     found = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = filter(_visible, folders)
-        found += [
-            Path(parent, n) for n in names if _visible(n) and n.lower().endswith(IMAGE_SUFFIXES)
-        ]
-    return sorted(found)
+        folders[:] = filter(is_visible, folders)
+        found += [f"{parent}/{name}" for name in names if is_visible(name) and is_image_name(name)]
+    return sorted(found, key=lambda path: path.split("/"))
 
 
-def class_files(folder: Path) -> dict[str, list[Path]]:
+def open_classes(folder: Path) -> Files:
     """The images of each subfolder. An empty class keeps its name, and so the others' numbers."""
     classes = {path.name: image_files(path) for path in subfolders(folder)}
-    if not any(classes.values()):
-        raise Error(
-            f"{printable(folder)}: found no data; expected IDX files, CLASS/*.jpg, or "
-            "train/CLASS/*.jpg beside valid/ or test/"
-        )
-    return classes
-
-
-def label_files(classes: dict[str, list[Path]], names: Sequence[str]) -> Files:
-    numbers = {name: number for number, name in enumerate(names)}
-    for name, paths in classes.items():
-        if paths and name not in numbers:
-            folder = next(parent for parent in paths[0].parents if parent.name == name)
-            advice = suggest(name, names, always=len(names) > 20)
-            raise Error(f"{printable(folder)}: there is no class '{printable(name)}'; {advice}")
-    labels = [numbers[name] for name, paths in classes.items() for _ in paths]
-    return Files([path for paths in classes.values() for path in paths], np.array(labels, np.int64))
+    labels = np.repeat(np.arange(len(classes)), [len(paths) for paths in classes.values()])
+    paths = [path for paths in classes.values() for path in paths]
+    return Files(paths, labels=labels, classes=list(classes))

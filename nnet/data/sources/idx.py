@@ -40,11 +40,7 @@ def read_idx(path: Path) -> Array:
 def open_idx(images_path: Path) -> Arrays:
     """An images file, with the labels file of the matching name."""
     match = IMAGES_NAME.fullmatch(images_path.name)
-    if match is None:
-        raise Error(
-            f"{printable(images_path)}: expected a folder, or IDX images with a name like "
-            "train-images-idx3-ubyte"
-        )
+    assert match is not None
     name = f"{match[1]}labels{match[2]}1{match[3]}"
     candidates = [images_path.with_name(name + suffix) for suffix in ("", ".gz")]
     labels_path = next(filter(Path.is_file, candidates), None)
@@ -60,26 +56,5 @@ def open_idx(images_path: Path) -> Arrays:
             f"{printable(labels_path)}: expected {len(images)} whole numbers, one for each image, "
             f"but it holds {labels.dtype} of shape {labels.shape}"
         )
-    return Arrays(images.reshape(*images.shape[:3], -1), labels.astype(np.int64), str(labels_path))
-
-
-def find_idx(folder: Path) -> dict[str, Path]:
-    """A folder's images files by split. One with no split in its name is for training."""
-    found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        if (match := IMAGES_NAME.fullmatch(path.name)) and not path.name.startswith("."):
-            words = set(re.split(r"[-._]", match[1].lower()))
-            split = (
-                "test"
-                if words & {"test", "t10k"}
-                else "valid"
-                if words & {"valid", "val"}
-                else "train"
-            )
-            first = found.setdefault(split, path)
-            if path.name.removesuffix(".gz") != first.name.removesuffix(".gz"):
-                raise Error(
-                    f"{printable(folder)}: both {printable(first.name)} and {printable(path.name)} "
-                    f"look like the {split} images; keep each data set in its own folder"
-                )
-    return found
+    images = images.reshape(*images.shape[:3], -1)
+    return Arrays(images, str(labels_path), labels=labels.astype(np.int64))

@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from nnet.engine.schedule import POLICIES, Schedule
 from nnet.errors import Error
+from nnet.formats.cfg.data_keys import DataKeys, read_data_keys
 from nnet.formats.cfg.syntax import (
     Section,
     flag,
@@ -14,7 +15,6 @@ from nnet.formats.cfg.syntax import (
     list_of,
     number,
     one_of,
-    path_text,
     within,
 )
 from nnet.operations import UpdateRule
@@ -50,9 +50,7 @@ class Recipe:
     max_batches: int
     epochs: float
     label_smoothing: float
-    data: str | None
-    augment: dict[str, int]
-    pixel_range: float | None
+    data: DataKeys
     metric: str
     valid_every: int
     checkpoint_every: int
@@ -69,7 +67,6 @@ def _steps(epochs: float, max_batches: int, images: int, batch: int) -> int:
 
 def read_recipe(net: Section) -> Recipe:
     _settle_length(net)
-    augment = {"flip": int(net.get("flip", flag, False)), "shift": net.get("shift", count, 0)}
     recipe = Recipe(
         batch=net.get("batch", positive, 1),
         subdivisions=net.get("subdivisions", positive, 1),
@@ -78,9 +75,7 @@ def read_recipe(net: Section) -> Recipe:
         max_batches=net.get("max_batches", count, 0),
         epochs=net.get("epochs", amount, 0.0),
         label_smoothing=net.get("label_smooth_eps", fraction, 0.0),
-        data=net.get("data", path_text, "") or None,
-        augment={key: value for key, value in augment.items() if value},
-        pixel_range=net.get("pixel_range", within(number, 1), 0.0) or None,
+        data=read_data_keys(net),
         metric=net.get("metric", one_of(METRICS), METRICS[0]),
         valid_every=net.get("valid_every", count, 0),
         checkpoint_every=net.get("checkpoint_every", count, 0),

@@ -7,7 +7,17 @@ from typing import Any
 from nnet import layers
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, printable, suggest
-from nnet.formats.cfg.syntax import Cfg, Section, flag, integer, list_of, number, within, word
+from nnet.formats.cfg.syntax import (
+    Cfg,
+    Section,
+    flag,
+    integer,
+    list_of,
+    number,
+    one_of,
+    within,
+    word,
+)
 from nnet.layers.base import KINDS, Layer
 from nnet.tensor import Shape
 
@@ -32,6 +42,8 @@ def build_graph(cfg: Cfg, seed: int) -> Graph:
     builder = _Builder(Graph(_input_shape(cfg.net), seed))
     if not cfg.layers:
         raise Error(f"{cfg.name}: there are no layers after [net]")
+    with cfg.net.blamed():
+        builder.normalization(cfg.net)
     for section in cfg.layers:
         with section.blamed():
             builder.add(section)
@@ -64,6 +76,8 @@ class _Builder:
             "shortcut": self.shortcut,
             "cost": self.cost,
         }
+        if section.kind == "standardize":
+            raise Error("is no section; set normalize= in [net]")
         if section.kind not in KINDS:
             if section.kind in UNSUPPORTED:
                 raise Error("is not supported")
@@ -72,6 +86,16 @@ class _Builder:
             raise Error(f"is not a known section; {suggest(section.kind, KINDS)}")
         special.get(section.kind, self.declared)(section)
         self.ends.append(self.last)
+
+    def normalization(self, net: Section) -> None:
+        """It comes before the first section, and so takes no layer number from Darknet's."""
+        mean: tuple[float, ...] = net.get("mean", list_of(number), ())
+        std: tuple[float, ...] = net.get("std", list_of(number), ())
+        default = "dataset" if mean or std else "none"
+        kind = net.get("normalize", one_of(("none", "dataset", "image")), default)
+        if kind != "none":
+            layer = layers.Standardize(*((mean, std) if kind == "dataset" else ((), (), True)))
+            self.last = self.graph.add(layer, [INPUT], INPUT)
 
     def node(self, layer: Layer, *inputs: int) -> None:
         self.last = self.graph.add(layer, inputs or [self.last], len(self.ends))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from nnet.errors import Error, InputWarning, located, printable, suggest
+from nnet.errors import Error, located, printable, suggest, warn
 from nnet.files import PathLike, read_text
 
 T = TypeVar("T")
@@ -25,10 +24,6 @@ ALIASES = {
     "soft": "softmax",
     "local_avg": "local_avgpool",
 }
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,135 @@
+"""The commands that look after data: check, pack and fetch."""
+
+import warnings
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option
+
+from nnet.cli import options
+from nnet.cli.console import say, table
+from nnet.cli.train import layer_table
+from nnet.data import Dataset, fetching, open_data
+from nnet.data.packing import Packer
+from nnet.data.sources import labels_of
+from nnet.data.survey import Survey
+from nnet.errors import Error, InputWarning, printable, warn
+from nnet.files import read_names
+from nnet.network import Network
+from nnet.threads import cpu_budget
+from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
+
+
+def check(
+    cfg: options.Model,
+    data: options.Data = None,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Read every file of a run, list all faults, and estimate its time and memory."""
+    preflight, network = Preflight(), None
+    with preflight.noting():
+        network = options.open_model(cfg, weights, settings, imports, names, seed, threads, device)
+    if network:
+        print(layer_table(network))
+        location = data or network._cfg_data or network._record.data
+    else:
+        with preflight.noting(), warnings.catch_warnings(action="ignore", category=InputWarning):
+            data = preflight.mend_cfg(cfg, data)
+        location = data
+    dataset = preflight.open(network, location) if location else None
+    found = _read(preflight, network, dataset, cpu_budget(threads).threads) if dataset else None
+    if network and not location:
+        say("the cfg names no data; pass --data to check that too")
+    if network:
+        with preflight.noting():
+            decoded = found.decoded_bytes if found and not found.faults else None
+            _print_estimate(estimate(network, dataset, decoded))
+    faults = list(dict.fromkeys(preflight.faults))
+    print("\n" + ("\n".join(faults) or "no faults"), flush=True)
+    if faults:
+        raise Error(f"found {len(faults):,} fault{'s' * (len(faults) > 1)}, the first {faults[0]}")
+
+
+def _read(preflight: Preflight, network: Network | None, dataset: Dataset, threads: int) -> Survey:
+    print(f"\ndata: {printable(dataset.location or '')} ({dataset.layout})")
+    print(f"validation: {dataset.validation}")
+    print(_class_table(dataset), flush=True)
+    found = preflight.read(network, dataset, threads)
+    for dtype, (low, high) in found.extremes.items():
+        print(f"pixels: {dtype}, from {low:g} to {high:g}")
+    if network:
+        warn_of_pixels(found, network._recipe.data.pixel_range, network.input_shape[-1])
+    return found
+
+
+def _class_table(dataset: Dataset) -> str:
+    labels = {split: labels_of(source) for split, source in splits_of(dataset).items()}
+    counts = {
+        split: dict(zip(*(part.tolist() for part in np.unique_counts(own)), strict=True))
+        for split, own in labels.items()
+        if own is not None
+    }
+    names: Sequence[str] = dataset.names or ()
+    rows: list[Sequence[object]] = []
+    for number in sorted(set(range(len(names))).union(*counts.values())):
+        name = printable(names[number]) if 0 <= number < len(names) else ""
+        rows.append((number, name, *(f"{own.get(number, 0):,}" for own in counts.values())))
+        if number not in counts.get("train", [number]):
+            warn(f"class {name or number} has no training images")
+    rows.append(("", "total", *(f"{sum(own.values()):,}" for own in counts.values())))
+    return table("><" + ">" * len(counts), ("", "class", *counts), rows)
+
+
+def _print_estimate(cost: Estimate) -> None:
+    def megabytes(count: int) -> str:
+        return f"{count / 2**20:,.0f} MB"
+
+    parts = ", ".join(f"{use} {megabytes(n)}" for use, n in cost.memory.items() if n >= 2**20)
+    print(f"\nexpected memory: {megabytes(sum(cost.memory.values()))} ({parts})")
+    if cost.step_seconds is None:
+        raise Error(
+            f"the run needs more memory than this machine's {megabytes(cost.machine_bytes)}; use "
+            "more subdivisions, or a smaller input"
+        )
+    whole = f"{timedelta(seconds=round(min(cost.seconds, 1e12)))} for {cost.steps:,} steps, at "
+    print(f"expected time: {whole * bool(cost.steps)}{cost.step_seconds * 1e3:,.1f} ms a step")
+
+
+def pack(
+    data: Annotated[str, Argument(metavar="D", help="A data set's name, file or folder.")],
+    to: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
+    size: Annotated[
+        int | None, Option(min=1, metavar="N", help="Shrink longer short sides to this.")
+    ] = None,
+    quality: Annotated[int, Option(min=1, max=100, metavar="Q", help="Of shrunk JPEGs.")] = 90,
+    skip_damaged: Annotated[
+        bool, Option("--skip-damaged", help="Leave out images that cannot be read.")
+    ] = False,
+    names: options.Names = None,
+    threads: options.Threads = None,
+) -> None:
+    """Write a data set as TFRecord shards with DALI's indexes."""
+    packer = Packer(cpu_budget(threads).threads, size, quality, skip_damaged)
+    counts = packer.pack(open_data(data, read_names(names) if names else None), to)
+    written = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    skipped = f", and skipped {len(packer.skipped):,}" * bool(packer.skipped)
+    print(f"wrote {written} images to {printable(to)}{skipped}")
+
+
+def fetch(
+    name: Annotated[str, Argument(metavar="NAME", help="mnist, fashion-mnist or cifar-10.")],
+    to: Annotated[str | None, Option(metavar="DIR", help="Default: the user's cache.")] = None,
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Another folder that holds the same files.")
+    ] = None,
+) -> None:
+    """Download a public data set, verify it, and print its folder."""
+    print(printable(fetching.fetch(name, to, mirror)))

@@ -1,0 +1,203 @@
+"""Makes a stretch of a batch. It depends on the seed and the samples' positions alone."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnet import random
+from nnet.data.augment import Augment
+from nnet.data.cache import Cache
+from nnet.data.sources import Arrays, Encoded, Source, as_pair, describe, whole
+from nnet.errors import DamagedImage, Error, located
+from nnet.images import as_image
+from nnet.preprocess import Preprocess
+from nnet.tensor import Array
+
+DECODED_AT_ONCE = 4 << 20  # bytes; their views are worked out together
+
+AugmentFunction = Callable[[Array, Any, "np.random.Generator"], tuple[Any, Any]]
+
+
+class Stopped(Exception):
+    """The batch is no longer wanted."""
+
+
+@dataclass
+class Stretch:
+    indices: Array
+    targets: Array
+    damaged: dict[int, str] = field(default_factory=dict)  # what was wrong, by index
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads single samples. With no `fit`, images are decoded whole."""
+
+    source: Source
+    seed: int
+    function: AugmentFunction | None
+    cache: Cache
+    fit: Preprocess | None = None
+    zoom: float = 1
+
+    def __call__(self, index: int, position: int) -> tuple[Array, Any]:
+        try:
+            image, target = self._item(index)
+            if self.function:
+                rng = random.generator(random.Stream.AUGMENT, self.seed, position)
+                changed = self.function(image.copy(), target, rng)
+                image, target = as_pair(changed, "what augment returns")
+                image = as_image(image)
+        except Error as error:
+            raise type(error)(f"{describe(self.source, index)}: {error}") from error.__cause__
+        except Exception as error:  # the user's own, which keeps its type
+            error.add_note(f"while nnet was loading {describe(self.source, index)}")
+            raise
+        return image, target
+
+    def _item(self, index: int) -> tuple[Array, Any]:
+        base, (pick,) = whole(self.source, np.array([index]))
+        if isinstance(base, Encoded):
+            return self._decoded(index, lambda: base.read(pick)), int(base.labels[pick])
+        image, target = as_pair(self.source[index], "each item of a source")
+        if isinstance(image, str | os.PathLike):
+            return self._decoded(os.fspath(image), lambda: image), target
+        try:
+            return as_image(image), target
+        except OSError as error:  # a Pillow image is decoded only now
+            raise DamagedImage(f"cannot read the image: {error}") from error
+
+    def _decoded(self, key: int | str, file: Callable[[], Any]) -> Array:
+        fit = None if self.function else self.fit
+        return self.cache.get(
+            (key, fit), lambda: fit.read(file(), self.zoom) if fit else as_image(file())
+        )
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """`most_damaged` is 0 unless they are skipped. `classes` is for mixed targets."""
+
+    read: Reader
+    fit: Preprocess
+    augment: Augment
+    most_damaged: int
+    classes: int | None
+    stopping: threading.Event
+
+    @property
+    def takes_arrays(self) -> bool:
+        """Whether a whole stretch is one compiled call."""
+        base = whole(self.read.source, np.arange(0))[0]
+        return isinstance(base, Arrays) and not self.read.function
+
+    def __call__(self, images: Array, batch: Array, start: int, slots: Array) -> Stretch:
+        """Fills `images` with some slots of the batch that has these indices and first position."""
+        draws = self.augment.draws(self.read.seed, start + slots)
+        made = self._render(images, batch, start, slots, draws)
+        if self.augment.mixes:
+            # Each is mixed with the next of the whole batch, so a stretch needs just one more.
+            slot, after = (slots[-1:] + 1) % len(batch), np.empty_like(images[:1])
+            following = self.augment.draws(self.read.seed, start + slot)
+            partner = self._render(after, batch, start, slot, following)
+            made.damaged |= partner.damaged
+            shares = self.augment.mix(images, after[0], draws).astype(np.float32)[:, None]
+            weights = self._weights(np.concatenate([made.targets, partner.targets]))
+            made.targets = (1 - shares) * weights[:-1] + shares * weights[1:]
+        return made
+
+    def _render(
+        self, images: Array, batch: Array, start: int, slots: Array, draws: Array
+    ) -> Stretch:
+        if self.stopping.is_set():
+            raise Stopped
+        source = self.read.source
+        base, picks = whole(source, batch[slots])
+        if isinstance(base, Arrays) and self.takes_arrays:
+            shapes = np.broadcast_to(base.images.shape[1:3], (len(slots), 2))
+            with located(base.origin):
+                self.fit.fill(
+                    images, base.images, picks, self.augment.views(self.fit, shapes, draws)
+                )
+            return Stretch(batch[slots], base.labels[picks])
+        indices: list[int] = []
+        targets, decoded, size = [], [], 0
+        damaged: dict[int, str] = {}
+        for count, slot in enumerate(slots.tolist(), 1):
+            index, (image, target) = self._sound(batch, slot, start + slot, damaged)
+            indices.append(index)
+            targets.append(target)
+            decoded.append(image)
+            size += image.nbytes
+            if size >= DECODED_AT_ONCE or count == len(slots):
+                first = count - len(decoded)
+                shapes = np.array([image.shape[:2] for image in decoded])
+                views = self.augment.views(self.fit, shapes, draws[first:count])
+                for number, image in enumerate(decoded):
+                    try:
+                        self.fit.fill_one(images[first + number], image, views[number, None])
+                    except Error as error:
+                        place = describe(source, indices[first + number])
+                        raise Error(f"{place}: {error}") from None
+                decoded, size = [], 0
+        return Stretch(np.array(indices), joined(targets), damaged)
+
+    def _sound(
+        self, batch: Array, slot: int, position: int, damaged: dict[int, str]
+    ) -> tuple[int, tuple[Array, Any]]:
+        """A slot's sample or, if that is damaged, the first sound one after it."""
+        for index in self._candidates(batch, slot):
+            if self.stopping.is_set():
+                raise Stopped
+            try:
+                if index not in damaged:
+                    return index, self.read(index, position)
+            except DamagedImage as error:
+                if not self.most_damaged:
+                    raise DamagedImage(
+                        f"{error}; mend it, or set damaged=skip"
+                    ) from error.__cause__
+                damaged[index] = str(error)
+                check_damage(damaged, self.most_damaged, len(self.read.source))
+        raise AssertionError("check_damage allows no source that is all damaged")
+
+    def _candidates(self, batch: Array, slot: int) -> Iterator[int]:
+        """The batch's own come first, so that a substitute is still the sampler's choice."""
+        yield int(batch[slot])
+        yield from np.roll(batch, -slot).tolist()
+        yield from itertools.chain(range(batch[slot], len(self.read.source)), range(batch[slot]))
+
+    def _weights(self, targets: Array) -> Array:
+        if targets.ndim == 2 and targets.dtype.kind in "fiub":
+            return targets.astype(np.float32)
+        if targets.ndim != 1 or targets.dtype.kind not in "iu":
+            raise Error("mixup and cutmix need targets that are class numbers or rows of weights")
+        if not self.classes or not 0 <= targets.min() <= targets.max() < self.classes:
+            raise Error(f"to mix label {targets.max()}, the loader needs a larger classes=")
+        weights = np.zeros((len(targets), self.classes), np.float32)
+        weights[np.arange(len(targets)), targets] = 1
+        return weights
+
+
+def check_damage(damaged: dict[int, str], most: int, images: int) -> None:
+    if len(damaged) > most or len(damaged) == images:
+        limit = f"more than max_damaged={most}" if len(damaged) > most else "all of them"
+        raise DamagedImage(
+            f"{list(damaged.values())[-1]}; that makes {len(damaged)} damaged images, {limit}. "
+            "`nnet check` lists them"
+        )
+
+
+def joined(targets: list[Any]) -> Array:
+    """Targets of unequal shapes make an array of objects."""
+    try:
+        return np.array(targets)
+    except ValueError:
+        return np.fromiter(targets, object, len(targets))

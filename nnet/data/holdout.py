@@ -1,0 +1,106 @@
+"""Chooses validation images where the data has none, by their names and never by a run's seed."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnet import random
+from nnet.data.sources import Source, Stored, column_of, describe, labels_of, whole
+from nnet.errors import Error, printable
+from nnet.tensor import Array
+
+Groups = str | Sequence[Any] | Array | None
+
+
+def held_out(source: Source, fraction: float, groups: Groups) -> Array:
+    """A mask of about that share of each class. No class is held out whole."""
+    labels = labels_of(source)
+    if labels is None or (labels.dtype.kind == "f" and (labels % 1).any()):
+        labels = np.zeros(len(source), int)
+    classes = np.unique_inverse(labels)[1]
+    counts = np.bincount(classes)
+    if (members := group_names(source, groups)) is not None:
+        return _whole_groups(classes, counts, members, fraction)
+    # Equal names are told apart by a scrambled index, so that no two keys tie.
+    places = np.arange(len(source), dtype=np.uint32) * np.uint32(0x9E3779B1)
+    names = random.bits(random.Stream.HOLDOUT, *_name_hashes(source) or [places])
+    order = np.argsort(names << 32 | places)
+    order = order[np.argsort(classes[order].astype(np.min_scalar_type(len(counts))), kind="stable")]
+    rank = np.arange(len(source)) - (np.cumsum(counts) - counts)[classes[order]]
+    held = np.zeros(len(source), bool)
+    held[order] = rank < np.minimum(np.round(counts * fraction), counts - 1)[classes[order]]
+    return held
+
+
+def fingerprint(source: Source) -> str:
+    """Of a source's labels and files' names, in order. It survives a move of the whole data."""
+    labels = labels_of(source)
+    digest = hashlib.sha256(b"" if labels is None else np.unique_inverse(labels)[1].tobytes())
+    for hashes in _name_hashes(source):
+        digest.update(hashes.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _hashes(texts: Iterable[str]) -> Array:
+    return np.fromiter((zlib.crc32(t.encode("utf-8", "surrogatepass")) for t in texts), np.uint32)
+
+
+def _name_hashes(source: Source) -> list[Array]:
+    """Of each file's bare name, so that adding a file moves few others. Arrays have none."""
+    base, picks = whole(source, np.arange(len(source)))
+    if not isinstance(base, Stored) or not base.files:
+        return []
+    names = (path.replace("\\", "/").rpartition("/")[2] for path in base.files)
+    return [_hashes(names)[picks]]
+
+
+def group_names(source: Source, groups: Groups) -> list[str] | None:
+    """Each image's group: given, in a column, its folder, or what a pattern finds in its path."""
+    if groups is not None and not isinstance(groups, str):
+        if len(groups) != len(source):
+            raise Error(f"valid_group has {len(groups):,} items, for {len(source):,} images")
+        return list(map(str, groups))
+    column = column_of(source, (groups or "group").lower())
+    if column is not None or not groups:
+        return None if column is None else list(map(str, column))
+    base, picks = whole(source, np.arange(len(source)))
+    if not isinstance(base, Stored) or not base.files:
+        raise Error(f"valid_group={printable(groups)}: these images have no names to group them by")
+    try:
+        pattern = re.compile(".*/" if groups == "folder" else groups)
+    except re.error as error:
+        raise Error(f"valid_group={printable(groups)}: not a regular expression: {error}") from None
+    found = []
+    for index, pick in enumerate(picks):
+        path = base.files[pick].replace("\\", "/")
+        match = pattern.search(path.rpartition("/")[2]) or pattern.search(path)
+        if match is None:
+            raise Error(
+                f"{describe(source, index)}: valid_group={printable(groups)} is no column of the "
+                "data, and finds nothing in this path"
+            )
+        found.append(match[bool(pattern.groups)] or "")
+    return found
+
+
+def _whole_groups(classes: Array, counts: Array, members: list[str], fraction: float) -> Array:
+    """Takes each group, in a fixed random order, if that brings the classes nearer their shares."""
+    names, groups = np.unique_inverse(members)
+    pairs, sizes = np.unique_counts(groups * len(counts) + classes)
+    bounds = np.searchsorted(pairs // len(counts), np.arange(len(names) + 1))
+    taken, chosen, gains = np.zeros(len(counts)), np.zeros(len(names), bool), {}
+    for group in np.argsort(random.bits(random.Stream.HOLDOUT, _hashes(names)), kind="stable"):
+        part = slice(bounds[group], bounds[group + 1])
+        own, added = pairs[part] % len(counts), sizes[part]
+        if (taken[own] + added < counts[own]).all():
+            before, after = ((taken[own] + more) / counts[own] - fraction for more in (0, added))
+            gains[group] = (before**2 - after**2).sum()
+            if gains[group] > 0:
+                taken[own], chosen[group] = taken[own] + added, True
+    if gains and not chosen.any():  # every group is large, but one is better than none
+        chosen[max(gains, key=gains.__getitem__)] = True
+    return chosen[groups]

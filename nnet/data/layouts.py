@@ -1,0 +1,217 @@
+"""Recognises what kind of data a file or a folder holds, and opens each of its splits."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnet.data.sources import Stored, Unlabelled
+from nnet.data.sources.arrays import open_npy, open_npz, role_of
+from nnet.data.sources.cifar import CIFAR_NAME, open_cifar
+from nnet.data.sources.darknet import open_darknet
+from nnet.data.sources.folders import (
+    image_files,
+    is_image_name,
+    is_visible,
+    open_classes,
+    subfolders,
+)
+from nnet.data.sources.idx import IMAGES_NAME, open_idx
+from nnet.data.sources.lists import open_list
+from nnet.data.sources.splits import SPLITS, holds_no_class, split_named
+from nnet.data.sources.tables import open_table
+from nnet.data.sources.tfrecord import RECORDS_NAME, open_records
+from nnet.data.sources.webdataset import open_tars
+from nnet.errors import Error, Report, printable, warn
+from nnet.files import read_names
+from nnet.tensor import Shape
+
+
+def _suffix(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf".*\.({pattern})", re.I)
+
+
+# The kinds of file, in the order in which a folder is searched for them.
+KINDS = {
+    "Darknet lists": _suffix("data"),
+    "IDX": IMAGES_NAME,
+    "CIFAR": CIFAR_NAME,
+    "TFRecord": RECORDS_NAME,
+    "tar shards": _suffix("tar"),
+    "npz": _suffix("npz"),
+    "npy": _suffix("npy"),
+    "CSV": _suffix("csv|tsv"),
+    "list": _suffix("txt|list"),
+}
+SHARDED = ("CIFAR", "TFRecord", "tar shards")
+NAMES_FILES = ("*.names", "classes.txt", "batches.meta.txt", "fine_label_names.txt")
+EXPECTED = (
+    "expected CLASS/*.jpg, perhaps in train/ beside valid/ or test/; or a .data, .txt, .csv, .npy, "
+    ".npz, .tfrecord, uncompressed .tar, IDX or CIFAR .bin file"
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    layout: str
+    splits: Mapping[str, Stored]
+    names: list[str] | None = None  # from a file of them
+
+
+@dataclass(frozen=True)
+class Opener:
+    """`report` receives the faults after which reading can go on. `shape` is a network's input."""
+
+    report: Report
+    shape: Shape | None
+
+    def open(self, path: Path) -> Found:
+        if path.is_dir():
+            return self._folder(path)
+        kind = _kind(path.name)
+        if kind is None:
+            raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
+        if kind == "Darknet lists":
+            return Found(kind, *open_darknet(path, self.report))
+        splits = self._files(kind, [path])
+        names = _names(path.parent) if kind == "CIFAR" else None
+        if (own := path.with_suffix(".names")).is_file():
+            names = read_names(own)
+        return Found(kind, _as_train(splits), names)
+
+    def _folder(self, folder: Path) -> Found:
+        kind, files = _source_files(folder)
+        if kind == "Darknet lists":
+            if len(files) > 1:
+                raise Error(
+                    f"{printable(folder)}: it has several .data files; name one as the data"
+                )
+            return self.open(files[0])
+        # A stray archive or table among class folders is no data, but files that set splits are.
+        if kind and (_weight(kind, files) > 1 or not _has_classes(folder)):
+            return Found(kind, self._files(kind, files), _names(folder))
+        if split_folders := _split_folders(folder):
+            layout, splits = "class folders", {}
+            for split, path in split_folders.items():
+                kind, files = _source_files(path)
+                if kind in SHARDED:
+                    layout, splits[split] = kind, self._split(kind, files)
+                else:
+                    splits[split] = open_classes(path)
+            if any(splits.values()):
+                return Found(layout, splits, _names(folder) if layout in SHARDED else None)
+        inner = subfolders(folder)
+        if len(inner) == 1 and _source_files(inner[0])[0] in ("IDX", "CIFAR"):
+            return self._folder(inner[0])  # as an archive unpacks
+        source = open_classes(folder)
+        if not source or all(holds_no_class(path.name) for path in inner):
+            what = "nothing tells its images' classes" if image_files(folder) else "found no data"
+            raise Error(f"{printable(folder)}: {what}; {EXPECTED}")
+        return Found("class folders", {"train": source})
+
+    def _files(self, kind: str, files: list[Path]) -> Mapping[str, Stored]:
+        if kind == "npy":
+            return open_npy(files, self.shape)
+        if kind == "npz" and len(files) == 1:
+            return open_npz(files[0], self.shape)
+        groups: dict[str, list[Path]] = {}
+        for file in files:
+            groups.setdefault(split_named(file.name) or "train", []).append(file)
+        splits = {}
+        for split, group in groups.items():
+            try:
+                splits[split] = self._split(kind, group)
+            except Unlabelled as error:
+                if split != "test" or len(groups) == 1:
+                    raise
+                warn(f"the test split is passed over: {error}")
+        return splits
+
+    def _split(self, kind: str, files: list[Path]) -> Stored:
+        first, *others = files
+        rivals = [other for other in others if other.name != f"{first.name}.gz"]
+        if rivals and kind not in SHARDED:
+            raise Error(
+                f"{printable(first.parent)}: both {printable(first.name)} and "
+                f"{printable(rivals[0].name)} look like the same split; name one as the data, or "
+                "keep each data set in its own folder"
+            )
+        openers: dict[str, Callable[[], Stored]] = {
+            "IDX": lambda: open_idx(first),
+            "CIFAR": lambda: open_cifar(files),
+            "TFRecord": lambda: open_records(files, self.report),
+            "tar shards": lambda: open_tars(files, self.report),
+            "npz": lambda: _as_train(open_npz(first, self.shape))["train"],
+            "CSV": lambda: open_table(first, self.report, self.shape),
+            "list": lambda: open_list(first, self.report),
+        }
+        return openers[kind]()
+
+
+def _kind(name: str) -> str | None:
+    return next((kind for kind, pattern in KINDS.items() if pattern.fullmatch(name)), None)
+
+
+def _as_train(splits: Mapping[str, Stored]) -> Mapping[str, Stored]:
+    """One file that is named as the data is all of it, whatever it is called."""
+    return {"train": next(iter(splits.values()))} if len(splits) == 1 else splits
+
+
+def _source_files(folder: Path) -> tuple[str | None, list[Path]]:
+    """A folder's files of one kind. Those that are named for splits put others aside."""
+    found: dict[str | None, list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if is_visible(path.name) and not is_image_name(path.name) and path.is_file():
+            found.setdefault(_kind(path.name), []).append(path)
+    choices = []
+    for kind in KINDS:
+        files = found.get(kind, [])
+        if kind == "npy":
+            files = [file for file in files if role_of(file.stem)]
+        elif kind in ("npz", "CSV", "list"):
+            named = [file for file in files if split_named(file.stem)]
+            files = named if named or kind == "list" else files
+        if files:
+            choices.append((kind, files))
+    return max(choices, key=lambda choice: _weight(*choice), default=(None, []))
+
+
+def _weight(kind: str | None, files: list[Path]) -> int:
+    """How surely these files are the data: the splits that they name, up to two."""
+    if kind in ("Darknet lists", "IDX", "CIFAR"):
+        return 2
+    return min(2, len({split_named(file.stem) for file in files} - {None}))
+
+
+def _has_classes(folder: Path) -> bool:
+    inner = _split_folders(folder).get("train", folder)
+    classes = [path for path in subfolders(inner) if not holds_no_class(path.name)]
+    return len(classes) > 1 and any(map(image_files, classes))
+
+
+def _split_folders(folder: Path) -> dict[str, Path]:
+    """Subfolders such as train/ are splits if they hold classes or shards, and else classes."""
+    splits: dict[str, Path] = {}
+    for path in subfolders(folder):
+        split = SPLITS.get(path.name.lower())
+        if not split or not (subfolders(path) or _source_files(path)[0] in SHARDED):
+            continue
+        if splits.setdefault(split, path) != path:
+            raise Error(
+                f"{printable(folder)}: both {splits[split].name}/ and {path.name}/ look like the "
+                f"{split} split; keep one of them"
+            )
+    if splits and "train" not in splits and len(subfolders(folder)) > len(splits):
+        raise Error(
+            f"{printable(folder)}: it has {next(iter(splits.values())).name}/ but no train/; put "
+            "the training images' class folders in train/"
+        )
+    return splits
+
+
+def _names(folder: Path) -> list[str] | None:
+    for pattern in NAMES_FILES:
+        files = [path for path in folder.glob(pattern) if is_visible(path.name)]
+        if len(files) == 1:
+            return read_names(files[0])
+    return None

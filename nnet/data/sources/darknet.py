@@ -1,0 +1,79 @@
+"""Darknet's .data files, which name the lists of each split and of the classes."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nnet.data.sources import Stored
+from nnet.data.sources.lists import open_list
+from nnet.errors import Error, Report, printable, refuse, suggest, warn
+from nnet.files import beside, filled_lines, read_names
+
+SPLITS = ("train", "valid", "test")
+KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")
+
+
+def read_settings(path: Path, report: Report) -> dict[str, tuple[str, str]]:
+    """Each key's value and place. Only the ends of a value are trimmed."""
+    settings: dict[str, tuple[str, str]] = {}
+    for number, line in filled_lines(path):
+        place, line = f"{printable(path)}:{number}", re.split(r"(?:^|\s)[#;]", line)[0]
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if line and not equals:
+            report(f"{place}: expected key=value, not '{printable(line[:60])}'")
+        elif key in settings:
+            warn(f"{place}: '{key}' is ignored, as an earlier line sets it first")
+        elif line and key not in KEYS:
+            warn(f"{place}: nothing uses '{printable(key)}'; {suggest(key, KEYS)}")
+        elif value:
+            settings[key] = value.strip("\"'"), place
+    return settings
+
+
+def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[str] | None]:
+    """The splits, and the names to show. `labels` is what paths say, and defaults to `names`."""
+    settings, files = read_settings(path, report), {}
+    for key in (key for key in settings if key in (*SPLITS, "labels", "names")):
+        value, place = settings[key]
+        if (file := beside(value, path)).is_file():
+            files[key] = file
+        else:
+            report(
+                f"{place}: there is no file '{printable(value)}', beside this one or in the "
+                "working directory"
+            )
+    if not files.keys() & SPLITS:
+        raise Error(f"{printable(path)}: it needs a list of images; add train=")
+    lists = {key: read_names(files[key]) for key in ("labels", "names") if key in files}
+    classes = lists.get("labels", lists.get("names"))
+    counts = {f"{printable(files[key])} has": len(names) for key, names in lists.items()}
+    if "classes" in settings:
+        value, place = settings["classes"]
+        if value.isdecimal():
+            counts[f"{place} says"] = int(value)
+        else:
+            report(f"{place}: classes={printable(value)}: expected a whole number")
+    if len(set(counts.values())) > 1:
+        report(" and ".join(f"{who} {count} classes" for who, count in counts.items()))
+
+    splits: dict[str, Stored] = {}
+    for split in (split for split in SPLITS if split in files):
+        try:
+            source = open_list(files[split], refuse if split == "test" else report, classes)
+        except Error as error:
+            if split != "test":
+                raise
+            warn(f"the test split is passed over: {error}")  # Darknet's test lists have no labels
+            continue
+        if classes and source.classes:
+            for name in sorted(set(source.classes) - set(classes)):
+                first = int((source.labels == source.classes.index(name)).argmax())
+                advice = suggest(name, classes, always=True)
+                report(f"{source.describe(first)}: there is no class '{printable(name)}'; {advice}")
+            numbers = {name: number for number, name in enumerate(classes)}
+            labels = np.array([numbers.get(name, 0) for name in source.classes])[source.labels]
+            source = replace(source, labels=labels, classes=None)
+        splits[split] = source
+    return splits, lists.get("names", classes)

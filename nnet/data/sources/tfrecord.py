@@ -1,0 +1,191 @@
+"""TFRecord files of tf.train.Example messages, and DALI's indexes of them."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+
+from nnet.data.sources import Unlabelled
+from nnet.data.sources.shards import Shards, open_shards
+from nnet.errors import DamagedImage, Error, Report, printable
+from nnet.files import filled_lines
+
+RECORDS_NAME = re.compile(r".*(\.tfrec(ords?)?|-[0-9]{5}-of-[0-9]{5})", re.I)
+IMAGE_FEATURES = ("image/encoded", "image")
+LABEL_FEATURES = ("image/class/label", "label", "class")
+COLUMN_FEATURES = {"file": "image/filename", "group": "image/group", "weight": "image/weight"}
+HEAD, TAIL = struct.Struct("<QI"), struct.Struct("<I")  # a length and a checksum; a checksum
+BYTES_LIST, INT64_LIST = 1, 3  # the fields of a Feature
+
+Buffer = bytes | mmap.mmap
+Span = tuple[int, int]
+
+
+class Records(Shards):
+    def read(self, index: int) -> bytes:
+        record = super().read(index)
+        example = record[HEAD.size : -TAIL.size]
+        if TAIL.pack(_checksum(example)) != record[-TAIL.size :]:
+            raise DamagedImage("the record is damaged: its checksum is wrong")
+        features = _features(example, (0, len(example)))
+        return example[slice(*next(features[name] for name in IMAGE_FEATURES if name in features))]
+
+
+def open_records(paths: list[Path], report: Report) -> Records:
+    return open_shards(Records, paths, _scan, report)
+
+
+def _checksum(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
+    """Reads each record's label, and passes over its image without touching those pages."""
+    if not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for number, (start, size) in enumerate(_spans(path, content, report)):
+            place = f"{printable(path)}: record {number}"
+            try:
+                features = _features(content, (start + HEAD.size, start + size - TAIL.size))
+            except (ValueError, LookupError):
+                report(f"{place} is damaged, or not a tf.train.Example")
+                continue
+            label = next((features[name] for name in LABEL_FEATURES if name in features), None)
+            if not any(isinstance(features.get(name), tuple) for name in IMAGE_FEATURES):
+                lack = f"{place} has no {IMAGE_FEATURES[0]}, only {printable(', '.join(features))}"
+                if not number:
+                    raise Error(lack)
+                report(lack)
+            elif label is None:
+                lack = f"{place} has no {LABEL_FEATURES[0]}, only {printable(', '.join(features))}"
+                if not number:
+                    raise Unlabelled(lack)
+                report(lack)
+            else:
+                found = {
+                    c: features[name] for c, name in COLUMN_FEATURES.items() if name in features
+                }
+                texts = {
+                    c: _text(content, value) for c, value in (found | {"label": label}).items()
+                }
+                yield {"start": start, "size": size, **texts}
+
+
+def _text(content: Buffer, value: Span | int) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return content[slice(*value)].decode(errors="surrogateescape")
+
+
+def _spans(path: Path, content: Buffer, report: Report) -> Iterator[Span]:
+    """Each record's start and size, with its framing: from the index, if there is one."""
+
+    def size_at(start: int) -> int | None:
+        head = content[start : start + HEAD.size]
+        if len(head) == HEAD.size and HEAD.unpack(head)[1] == _checksum(head[:8]):
+            size = HEAD.size + HEAD.unpack(head)[0] + TAIL.size
+            return size if start + size <= len(content) else None
+        return None
+
+    names = f"{path.name}.idx", f"{path.stem}.idx"
+    places = [
+        folder / name for folder in (path.parent, path.parent / "idx_files") for name in names
+    ]
+    index, start = next(filter(Path.is_file, places), None), 0
+    for number, line in filled_lines(index) if index else ():
+        given = re.fullmatch(rf"{start}\s+([0-9]{{2,18}})", line)
+        # Where a record's own length is damaged, the index still finds the next.
+        if not given or size_at(start) not in (None, int(given[1])):
+            raise Error(
+                f"{printable(index or '')}:{number}: this is not the index of "
+                f"{printable(path.name)} as it is now; remove it, and nnet builds its own"
+            )
+        if start + int(given[1]) > len(content):
+            report(f"{printable(path)}: it is shorter than its index says; fetch it again")
+            return
+        yield start, int(given[1])
+        start += int(given[1])
+    while start < len(content):
+        if (size := size_at(start)) is None:
+            report(
+                f"{printable(path)}: at byte {start:,} it is cut short, damaged, or not an "
+                "uncompressed TFRecord file"
+            )
+            return
+        yield start, size
+        start += size
+
+
+def _varint(data: Buffer, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte, position = data[position], position + 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise ValueError("a number is too long")
+
+
+def _fields(data: Buffer, span: Span | int) -> Iterator[tuple[int, Span | int]]:
+    """A protobuf message's fields by number: an integer, or where the field's bytes lie."""
+    if isinstance(span, int):
+        raise ValueError("expected a message")
+    position, stop = span
+    while position < stop:
+        tag, position = _varint(data, position)
+        length = {1: 8, 5: 4}.get(tag & 7)
+        if length is None:
+            length, position = _varint(data, position)
+        if tag & 7 == 0:
+            yield tag >> 3, length
+            continue
+        if position + length > stop:
+            raise ValueError("a field is too long")
+        yield tag >> 3, (position, position + length)
+        position += length
+
+
+def _features(data: Buffer, span: Span) -> dict[str, Any]:
+    """The first value of each list of integers or bytes. Bytes are given by where they lie."""
+    features: dict[str, Any] = {}
+    for _, entry in _fields(data, dict(_fields(data, span))[1]):
+        pair = dict(_fields(data, entry))
+        for kind, values in _fields(data, pair.get(2, (0, 0))):
+            first = next((value for _, value in _fields(data, values)), None)
+            if kind == INT64_LIST and first is not None:
+                number = first if isinstance(first, int) else _varint(data, first[0])[0]
+                features[_text(data, pair[1])] = number - (number >> 63 << 64)
+            elif kind == BYTES_LIST and isinstance(first, tuple):
+                features[_text(data, pair[1])] = first
+    return features
+
+
+def _as_varint(number: int) -> bytes:
+    number &= 2**64 - 1
+    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return _as_varint(number << 3 | 2) + _as_varint(len(content)) + content
+
+
+def record_of(features: Mapping[str, bytes | int]) -> bytes:
+    """An Example with its framing."""
+    entries = []
+    for name, value in features.items():
+        kind, item = (
+            (INT64_LIST, _as_varint(value)) if isinstance(value, int) else (BYTES_LIST, value)
+        )
+        entries.append(
+            _field(1, _field(1, name.encode()) + _field(2, _field(kind, _field(1, item))))
+        )
+    example = _field(1, b"".join(entries))
+    length = struct.pack("<Q", len(example))
+    return length + TAIL.pack(_checksum(length)) + example + TAIL.pack(_checksum(example))

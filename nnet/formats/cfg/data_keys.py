@@ -1,0 +1,75 @@
+"""The keys of [net] that say where the data is, and how it is split, ordered and loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from nnet.data.augment import Augment
+from nnet.data.dataset import Dataset, open_data
+from nnet.data.loader import CACHE_MB, DAMAGED
+from nnet.errors import Report, refuse
+from nnet.files import PathLike
+from nnet.formats.cfg.syntax import Section, flag, integer, number, one_of, path_text, within
+from nnet.tensor import Shape
+
+
+@dataclass(frozen=True)
+class DataKeys:
+    location: str | None
+    first_label: int
+    valid_fraction: float | None
+    valid_group: str | None
+    sampler: str  # a name, or a file of indices
+    sample_weights: str | None
+    augment: dict[str, float]  # those that are on
+    pixel_range: float | None
+    antialias: bool
+    damaged: str
+    max_damaged: int | None
+    cache_mb: float
+    workers: int | None
+
+    def open(
+        self, location: PathLike, names: Sequence[str] | None, shape: Shape, report: Report = refuse
+    ) -> Dataset:
+        return open_data(
+            location,
+            names,
+            valid_fraction=self.valid_fraction,
+            valid_group=self.valid_group,
+            first_label=self.first_label,
+            shape=shape,
+            _report=report,
+        )
+
+
+def read_data_keys(net: Section) -> DataKeys:
+    def optional(key: str, parse: Any) -> Any:
+        return net.get(key, parse, None)
+
+    count, augment = within(integer, 0), _augment(net)
+    return DataKeys(
+        location=optional("data", path_text) or None,
+        first_label=net.get("first_label", count, 0),
+        valid_fraction=optional("valid_fraction", within(number, 0, 1)),
+        valid_group=optional("valid_group", path_text),
+        sampler=net.get("sampler", path_text, "shuffle"),
+        sample_weights=optional("sample_weights", path_text),
+        augment=augment.keys(),
+        pixel_range=optional("pixel_range", within(number, 1)),
+        antialias=net.get("antialias", flag, bool(augment.crop_area)),
+        damaged=net.get("damaged", one_of(DAMAGED), DAMAGED[0]),
+        max_damaged=optional("max_damaged", count),
+        cache_mb=net.get("cache_mb", within(number, 0), float(CACHE_MB)),
+        workers=optional("workers", within(integer, 0, 1024)),
+    )
+
+
+def _augment(net: Section) -> Augment:
+    keys: dict[str, Any] = {}
+    for field in fields(Augment):
+        value = net.get(field.name, number, 0.0)
+        if value:  # a factor of 0 can only mean "off"
+            keys[field.name] = int(value) if field.type is int and value.is_integer() else value
+    with net.blamed():
+        return Augment.from_keys(keys)

@@ -1,0 +1,65 @@
+"""Normalisation of a network's input."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnet import operations as op
+from nnet.errors import Error
+from nnet.layers.base import Layer, register
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Array, Shape, Tensor
+
+VARIANCE_FLOOR = 1e-10  # keeps a blank image finite
+
+
+@register("standardize")
+class Standardize(Layer):
+    """(x - mean) / std, with one of each for all channels or for every channel. With `per_image`,
+    they are each image's own, over all its values."""
+
+    def __init__(
+        self, mean: Sequence[float] = (), std: Sequence[float] = (), per_image: bool = False
+    ) -> None:
+        super().__init__()
+        self.mean, self.std = tuple(map(float, mean)), tuple(map(float, std))
+        self.per_image = bool(per_image)
+        if not all(deviation > 0 for deviation in self.std):
+            raise Error("std must be above 0")
+
+    @property
+    def _awaits_moments(self) -> bool:
+        return not (self.per_image or self.mean or self.std)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (0, 1, shape[-1]):
+                raise Error(f"{name} has {len(values)} numbers, for {shape[-1]} channels")
+        return shape
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        if self.per_image:
+            y = recorder.call(_forward, [x], x.shape)
+            return y, lambda dy: (recorder.call(_backward, [x, dy], x.shape),)
+        factors = 1 / np.array(self.std or (1,))
+        scale = recorder.constant(factors, x.shape[-1])
+        shift = recorder.constant(-np.array(self.mean or (0,)) * factors, x.shape[-1])
+        y = recorder.pointwise(x, op.Stage(scale, shift))
+        return y, lambda dy: (recorder.pointwise(dy, op.Stage(scale)),)
+
+
+def _mean(x: Array) -> Array:
+    return x.mean(tuple(range(1, x.ndim)), keepdims=True)
+
+
+def _forward(x: Array, y: Array) -> Array:
+    """Returns the deviations."""
+    np.subtract(x, _mean(x), out=y)
+    deviations = np.sqrt(_mean(y * y) + VARIANCE_FLOOR)
+    y /= deviations
+    return deviations
+
+
+def _backward(x: Array, dy: Array, dx: Array) -> None:
+    deviations = _forward(x, dx)
+    dx[...] = (dy - _mean(dy) - dx * _mean(dy * dx)) / deviations

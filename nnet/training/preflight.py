@@ -1,0 +1,206 @@
+"""Finds every fault that a run would meet, and estimates what the run would cost."""
+
+import math
+import os
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnet.data import Dataset, Loader, open_data
+from nnet.data.augment import Augment
+from nnet.data.dataset import data_beside
+from nnet.data.loader import batches_ahead
+from nnet.data.samplers import Cycle
+from nnet.data.sources import Source
+from nnet.data.survey import Survey, survey
+from nnet.errors import Error, printable, warn
+from nnet.files import PathLike, read_text
+from nnet.formats.cfg.recipe import read_recipe
+from nnet.formats.cfg.sections import build_graph
+from nnet.formats.cfg.syntax import Cfg, path_text
+from nnet.formats.checkpoint import is_checkpoint
+from nnet.loading import find_cfg
+from nnet.network import Network
+from nnet.report.profile import random_batch, seconds_of
+from nnet.tasks.classify import encode_targets
+from nnet.training.inputs import open_for_training, training_loader
+from nnet.training.trainer import intervals
+from nnet.training.validation import check_source
+
+TIMED_SECONDS = 0.5  # for each part of the estimate
+
+
+@dataclass
+class Preflight:
+    """Each stage notes its faults, and leaves out what depends on a stage that failed."""
+
+    faults: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.note(str(error))
+
+    def note(self, fault: str) -> None:
+        self.faults.append(fault)
+
+    def mend_cfg(self, model: PathLike, data: str | None) -> str | None:
+        """Finds a cfg's faults one by one, by taking out each faulty line. Returns the data to
+        check: that given, or else the cfg's."""
+        path = find_cfg(model)
+        if is_checkpoint(model) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return data
+        lines, named = read_text(path).split("\n"), ""
+        while True:
+            try:
+                cfg = Cfg("\n".join(lines), str(path), path)
+                named = cfg.net.get("data", path_text, "")
+                read_recipe(cfg.net)
+                build_graph(cfg, 0)
+                break
+            except Error as error:
+                self.note(str(error))
+                place = re.match(rf"{re.escape(printable(path))}:([0-9]+): ", str(error))
+                if not place or not _take_out(lines, int(place[1]) - 1, str(error)):
+                    break
+        return data or (named and str(data_beside(named, path)))
+
+    def open(self, network: Network | None, data: PathLike) -> Dataset | None:
+        with self.noting():
+            if network is None:
+                return open_data(data, _report=self.note)
+            dataset = open_for_training(network, data, self.note)
+            for source in splits_of(dataset).values():
+                check_source(network, source, self.note)
+            return dataset
+        return None
+
+    def read(self, network: Network | None, dataset: Dataset, threads: int) -> Survey:
+        fit, zoom, found = None, 1.0, Survey()
+        with self.noting():
+            if network:
+                fit = network._preprocess
+                zoom = Augment.from_keys(network._recipe.data.augment).detail(fit.width)
+        for source in splits_of(dataset).values():
+            found.add(survey(source, fit, zoom, threads))
+        self.faults += found.faults
+        return found
+
+
+def _take_out(lines: list[str], number: int, fault: str) -> bool:
+    """Drops a key, or makes an unknown section one that does nothing. Tells whether it could."""
+    if not lines[number].lstrip().startswith("["):
+        was, lines[number] = lines[number], ""
+        return bool(was) and "must start with" not in fault
+    if "is not a known section" not in fault and "is not supported" not in fault:
+        return False
+    lines[number] = "[dropout]"
+    return True
+
+
+def splits_of(dataset: Dataset) -> dict[str, Source]:
+    """Each image once."""
+    valid = None if dataset.valid is dataset.test else dataset.valid
+    splits = {"train": dataset.train, "valid": valid, "test": dataset.test}
+    return {split: source for split, source in splits.items() if source}
+
+
+def warn_of_pixels(found: Survey, pixel_range: float | None, channels: int) -> None:
+    for dtype, (low, high) in found.extremes.items():
+        if dtype.kind == "f" and (low < 0 or high > 1):
+            warn(f"float pixels are taken as 0 to 1, but these run from {low:g} to {high:g}")
+        elif dtype.kind in "iu":
+            fitting = 2 ** max(8, -(-int(high).bit_length() // 2) * 2) - 1
+            if high > (pixel_range or np.inf):
+                warn(
+                    f"{dtype} pixels reach {high:.0f}, past pixel_range; set pixel_range={fitting}"
+                )
+            elif not pixel_range and (fitting < np.iinfo(dtype).max or dtype.kind == "i"):
+                warn(f"{dtype} pixels reach only {high:.0f}; set pixel_range={fitting}")
+    if pixel_range and pixel_range > 255 and np.dtype(np.uint8) in found.extremes:
+        warn(f"some images have 8 bits, and pixel_range={pixel_range:g} would make them dark")
+    if found.transparent and channels != 4:
+        warn(f"{found.transparent:,} images are partly transparent; only channels=4 keeps alpha")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    steps: int  # 0 if the run's length is not known
+    step_seconds: float | None  # None if the run would not fit in memory
+    seconds: float
+    memory: Mapping[str, int]  # bytes, by their use
+    machine_bytes: int
+
+
+def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | None) -> Estimate:
+    """`decoded_bytes` is None if the images cannot all be loaded."""
+    network._check_trainable()
+    loader = training_loader(network, dataset) if dataset else None
+    epoch = len(loader.source) if loader else 0
+    if loader and isinstance(loader.sampler, Cycle):
+        epoch = loader.sampler.epoch
+    network._fit_length(epoch)
+    recipe, executor, steps = network._recipe, network._executor, network._record.length
+    if dataset and not steps:
+        raise Error(f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs=")
+    passes = min(recipe.subdivisions, recipe.batch)
+    images, valid = -(-recipe.batch // passes), len(dataset.valid or ()) if dataset else 0
+    predicted = min(valid, network._predicted_at_once)
+    batch_bytes, budget = (
+        4 * recipe.batch * math.prod(network.input_shape),
+        recipe.data.cache_mb * 2**20,
+    )
+    cached = min(decoded_bytes or 0, budget) * ((decoded_bytes or 0) <= 2 * budget)
+    memory = {
+        "Python, weights and data": _resident_bytes(),
+        "gradients and optimizer": executor.buffers.values.nbytes
+        * (2 + (recipe.rule.method != "sgd")),
+        "activations": executor.training(images, (network._classes,), recipe.rule, 1).nbytes,
+        "validation": executor.inference(predicted).program.nbytes if predicted else 0,
+        "batches": batch_bytes * (1 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
+        "cache": int(cached),
+    }
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if sum(memory.values()) > machine:
+        return Estimate(steps, None, math.inf, memory, machine)
+
+    x, labels = random_batch(network, images)
+    targets = encode_targets(labels, images, network._classes)
+    step = passes * _typical(lambda: executor.train(x, targets, recipe.rule, 1, 0, 0))
+    if loader and decoded_bytes is not None and cached < decoded_bytes:
+        step += _loading_seconds(loader) / executor.backend.threads
+    seconds = steps * step
+    if predicted and steps:
+        sample, _ = random_batch(network, predicted)
+        validations = math.ceil(steps / intervals(recipe, steps, epoch)[0])
+        seconds += validations * valid / predicted * _typical(lambda: network.predict(sample))
+    return Estimate(steps, step, seconds, memory, machine)
+
+
+def _typical(function: Callable[[], object]) -> float:
+    function()
+    times, deadline = [seconds_of(function)], time.perf_counter() + TIMED_SECONDS
+    while time.perf_counter() < deadline:
+        times.append(seconds_of(function))
+    return float(np.median(times))
+
+
+def _loading_seconds(loader: Loader) -> float:
+    """Of a batch, on one thread."""
+    batch = min(loader.batch, 16)
+    with loader._with(batch=batch, workers=0) as alone:
+        return _typical(iter(alone).__next__) * loader.batch / batch
+
+
+def _resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
