@@ -7,14 +7,16 @@ import typer
 
 from bench.chart import chart
 from bench.cores import cores
+from bench.data import data
 from bench.fashion import fashion
+from bench.imbalance import imbalance
 from bench.inference import inference, startup
 from bench.layers import layers
 from bench.racing import ONLY_AVX2
 from bench.training import training
 from nnet import Error
 
-COMMANDS = (training, layers, inference, startup, cores, fashion, chart)
+COMMANDS = (training, layers, inference, startup, cores, fashion, data, imbalance, chart)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

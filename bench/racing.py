@@ -102,10 +102,15 @@ def processor() -> str:
     )
 
 
+def memory_bytes(field: str) -> int:
+    """On Linux: VmRSS for the resident size, or VmHWM for its peak."""
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
+
+
 def _peak_bytes() -> int:
     # On Linux, getrusage also counts the parent's memory from before the exec.
     if sys.platform == "linux":
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        return memory_bytes("VmHWM")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
