@@ -134,7 +134,7 @@ def _feeding(folder: str, threads: int, rounds: int) -> list[Row]:
 def step(folder: str, threads: int, fed: bool) -> Callable[[], object]:
     network = open_cfg("resnet18", {"antialias": 1}, threads)
     loader = loader_for(network, _photos(folder), network._recipe.batch, augment=AUGMENT)
-    batches = loader._from_step(0, reuse=fed)
+    batches = iter(loader)
     first = next(batches)
 
     def run() -> None:

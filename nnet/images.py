@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,8 @@ DECODING_ERRORS = (
 
 def read_image(path: PathLike) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with io.FileIO(path) as file:
+            return file.readall()
     except OSError as error:
         raise DamagedImage(f"cannot read the image: {error.strerror}") from error
 

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from nnet import random
 from nnet.data.assembly import (
+    DECODED_AT_ONCE,
     Assembler,
     AugmentFunction,
     Reader,
@@ -29,6 +30,7 @@ from nnet.data.assembly import (
 )
 from nnet.data.augment import Augment
 from nnet.data.cache import Cache
+from nnet.data.recycling import Recycler
 from nnet.data.samplers import Order, Sampler, order_of
 from nnet.data.sources import Encoded, Source, check_is_source, labels_of, whole
 from nnet.data.workers import Workers
@@ -110,6 +112,7 @@ class Loader:
         self._augment = Augment.from_keys({} if callable(augment) else augment or {})
         self._order()  # checks the sampler
         self._cache = Cache(cache_mb * 2**20, len(source))
+        self._recycler = Recycler(self.workers + 3)
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
 
     def __iter__(self) -> Pass:
@@ -120,6 +123,7 @@ class Loader:
         for running in list(self._passes):
             running.close()
         self._cache.clear()
+        self._recycler.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -131,9 +135,8 @@ class Loader:
         arguments = {name: getattr(self, name) for name in inspect.signature(Loader).parameters}
         return Loader(**(arguments | changes))
 
-    def _from_step(self, step: int, reuse: bool = False) -> Pass:
-        """With `reuse`, a batch's images last only until the next batch is asked for."""
-        running = Pass(self, step, reuse)
+    def _from_step(self, step: int) -> Pass:
+        running = Pass(self, step)
         self._passes.add(running)
         return running
 
@@ -189,15 +192,14 @@ class _Pending:
 class Pass(Iterator[Batch]):
     """One iteration over a loader. Its workers hold no reference to it, so it can be dropped."""
 
-    def __init__(self, loader: Loader, step: int, reuse: bool) -> None:
+    def __init__(self, loader: Loader, step: int) -> None:
         self._loader, self._step, self._order = loader, step, loader._order()
         self._assemble = loader._assembler()
         fit, largest = self._assemble.fit, -(-loader.batch // loader.shard[1])
-        self._shape = fit.height, fit.width, fit.channels
-        self._ahead = batches_ahead(4 * largest * math.prod(self._shape), loader.workers)
-        self._buffers = [
-            np.empty((largest, *self._shape), np.float32) for _ in range((self._ahead + 1) * reuse)
-        ]
+        self._shape = largest, fit.height, fit.width, fit.channels
+        self._ahead = batches_ahead(4 * math.prod(self._shape), loader.workers)
+        # Once glibc has freed a block this large, it stops unmapping the pages of decoded images.
+        np.empty(4 * DECODED_AT_ONCE, np.uint8)
         self._pending: deque[_Pending] = deque()
         self._failure: Exception | None = None
         self._workers = Workers(loader.workers, self._assemble.stopping)
@@ -205,7 +207,6 @@ class Pass(Iterator[Batch]):
     def close(self) -> None:
         self._workers.close()
         self._pending.clear()
-        self._buffers = []
 
     def __next__(self) -> Batch:
         try:
@@ -237,11 +238,7 @@ class Pass(Iterator[Batch]):
             if not len(batch):
                 return
             slots = np.array_split(np.arange(len(batch)), loader.shard[1])[loader.shard[0]]
-            images = (
-                self._buffers[self._step % len(self._buffers)][: len(slots)]
-                if self._buffers
-                else np.empty((len(slots), *self._shape), np.float32)
-            )
+            images = loader._recycler.take(self._shape)[: len(slots)]
             # Where few batches fit in memory, several workers share each.
             parts = min(len(slots), max(1, -(-loader.workers // max(self._ahead, 1))))
             cuts = [

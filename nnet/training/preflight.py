@@ -165,7 +165,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         * (2 + (recipe.rule.method != "sgd")),
         "activations": executor.training(images, (network._classes,), recipe.rule, 1).nbytes,
         "validation": executor.inference(predicted).program.nbytes if predicted else 0,
-        "batches": batch_bytes * (1 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
+        "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
     }
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

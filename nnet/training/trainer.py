@@ -107,7 +107,7 @@ class Trainer:
         started = time.perf_counter() - self.folder.rewind_metrics(network.step)
         self._list_held_out()
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
-        batches, waited, worked = self.loader._from_step(network.step, reuse=True), 0.0, 0.0
+        batches, waited, worked = self.loader._from_step(network.step), 0.0, 0.0
         with closing(batches), deferred_signals() as signals:
             while network.step < self.length:
                 asked = time.perf_counter()

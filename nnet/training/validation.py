@@ -61,7 +61,7 @@ class Validation:
 
     def read_through(self) -> None:
         """Meets any damaged image now."""
-        for _ in self._loaders[0]._from_step(0, reuse=True):
+        for _ in self._loaders[0]:
             pass
 
     def close(self) -> None:
@@ -76,7 +76,7 @@ class Validation:
         heads += heads[:1] * (len(networks) > 1)
         scores = [classify.Scores(classes) for _ in heads]
         with ExitStack() as stack:
-            passes = [stack.enter_context(closing(x._from_step(0, True))) for x in self._loaders]
+            passes = [stack.enter_context(closing(iter(x))) for x in self._loaders]
             for batches in zip(*passes, strict=True):
                 if not (images := len(batches[0].images)):
                     continue

@@ -1,6 +1,5 @@
 import itertools
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -32,17 +31,19 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
         contents(loader(arrays(), workers=1)) == contents(loader(arrays(), workers=4)) == expected
     )
     assert contents(loader(list(arrays()), workers=2)) == expected  # one image at a time
-    assert contents(loader(arrays(), workers=3)._from_step(7, reuse=True), 5) == expected[7:]
+    assert contents(loader(arrays(), workers=3)._from_step(7), 5) == expected[7:]
     assert contents(loader(arrays(), seed=1)) != expected
 
 
-def test_a_reused_buffer_is_left_alone_until_the_next_batch():
-    expected = contents(Loader(arrays(), 8, workers=0))
-    for batch, (images, *_) in zip(
-        Loader(arrays(), 8, workers=2)._from_step(0, True), expected, strict=False
-    ):
-        time.sleep(0.01)
-        assert batch.images.tobytes() == images
+def test_a_batchs_memory_is_used_again_only_when_no_view_of_it_is_left():
+    expected = [batch.images[1:, 2].copy() for batch in Loader(arrays(), 8, epochs=3, workers=0)]
+    kept, places = {}, set()
+    for number, batch in enumerate(Loader(arrays(), 8, epochs=3, workers=2)):
+        places.add(batch.images.ctypes.data)
+        if number % 10 == 0:
+            kept[number] = memoryview(batch.images[1:][:, 2])
+    assert all((np.asarray(view) == expected[number]).all() for number, view in kept.items())
+    assert len(places) <= len(kept) + 5
 
 
 def test_epochs_are_whole_and_differently_shuffled():

@@ -92,6 +92,8 @@ class Files(Encoded):
         return self.paths
 
     def path(self, index: int) -> str:
+        if not self.listing and os.path.isabs(self.paths[index]):  # noqa: PTH117 (it is quicker)
+            return self.paths[index]
         path = find(self.paths[index], self.folders)
         if path is None:
             where = ", beside the list or in the working directory" * bool(self.listing)
