@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
+from unicodedata import normalize
 
 from nnet.errors import Error, file_errors, printable
 
@@ -52,7 +53,10 @@ def beside(name: str, file: Path | None) -> Path:
 
 def find(name: str, folders: Iterable[str]) -> str | None:
     """A written path in the first folder that has it. Backslashes may part it, as on Windows."""
-    spellings = dict.fromkeys(map(os.path.expanduser, (name, name.replace("\\", "/"))))
+    forms = [name, name.replace("\\", "/")]
+    if not name.isascii():  # macOS takes accents apart, and others do not
+        forms += [normalize("NFC", forms[1]), normalize("NFD", forms[1])]
+    spellings = dict.fromkeys(map(os.path.expanduser, forms))
     places = (os.path.join(folder, path) for folder in folders for path in spellings)  # noqa: PTH118
     return next(filter(os.path.lexists, places), None)
 

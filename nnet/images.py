@@ -14,7 +14,8 @@ from nnet.files import PathLike
 from nnet.tensor import Array
 
 IMAGE_SUFFIXES = (
-    ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
+    ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm",
+    ".tif", ".tiff", ".webp",
 )  # fmt: skip
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # Pillow hands others to programs
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -51,6 +52,8 @@ def decode(
                 return _deep(content, OSError(f"it is damaged, or a rare TIFF that {NEEDS_DEEP}"))
             raise OSError("it is empty, damaged or not an image") from None
         with image:
+            if _is_stack(image):
+                return _deep(content, Error(f"a TIFF with a page for each channel {NEEDS_DEEP}"))
             if _is_deep_colour(image):
                 return _deep(content, Error(f"16-bit or many-channel colour {NEEDS_DEEP}"))
             # Pillow turns a TIFF upright itself, as it loads.
@@ -97,6 +100,17 @@ def _pixels(image: Image.Image) -> Array:
     return pixels
 
 
+def _is_stack(image: Any) -> bool:
+    """Whether it is a TIFF with more pages than a picture and its thumbnails."""
+    if image.format != "TIFF" or not image.is_animated:
+        return False
+    size = image.size
+    image.seek(1)
+    alike = image.size == size
+    image.seek(0)
+    return alike
+
+
 def _is_deep_colour(image: Any) -> bool:
     """Whether Pillow would cut it to 8 bits, or drop some of its channels."""
     if image.format == "TIFF":
@@ -122,11 +136,15 @@ def _deep(content: bytes, without_extra: Exception) -> Array:
         pixels = imagecodecs.png_decode(content)
         return pixels[..., [0, 0, 0, 1]] if pixels.shape[-1] == 2 else pixels
     with tifffile.TiffFile(io.BytesIO(content)) as file:
-        page = file.pages.first
-        if not 0 < page.size <= 8 * (Image.MAX_IMAGE_PIXELS or np.inf) or page.ndim > 3:
-            raise OSError(f"its shape is {page.shape}")
-        pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
-        return _upright(np.atleast_3d(pixels), int(page.tags.valueof(ORIENTATION, 1)))
+        first, *others = file.series
+        if not 0 < first.size <= 8 * (Image.MAX_IMAGE_PIXELS or np.inf):
+            raise OSError(f"its shape is {first.shape}")
+        has_twins = any(other.shape == first.shape for other in others)
+        if has_twins or first.axes not in ("YX", "YXS", "SYX", "CYX", "QYX", "YXQ", "YXC"):
+            raise Error("this TIFF is a stack of pictures; save each in a file of its own")
+        pixels = first.asarray() if first.axes[0] == "Y" else np.moveaxis(first.asarray(), 0, -1)
+        orientation = file.pages.first.tags.valueof(ORIENTATION, 1)
+        return _upright(np.atleast_3d(pixels), int(orientation))
 
 
 def encode(pixels: Array, quality: int | None = None) -> bytes:

@@ -114,3 +114,16 @@ def test_sixteen_bit_colour_is_kept_or_else_the_extra_is_named(name, monkeypatch
 def test_encoding_loses_nothing(pixels, channels):
     found = decode(encode(pixels[..., :channels]))
     assert found.dtype == pixels.dtype and (found == pixels[..., :channels]).all()
+
+
+def test_a_tiffs_pages_are_its_channels_or_refused():
+    planes = np.moveaxis(DEEP, 2, 0)
+    tifffile.imwrite("channels.tif", planes, imagej=True, metadata={"axes": "CYX"})
+    assert (as_image("channels.tif") == DEEP).all()
+    tifffile.imwrite("depths.tif", planes, imagej=True, metadata={"axes": "ZYX"})
+    Image.fromarray(PIXELS).save(
+        "pages.tif", save_all=True, append_images=[Image.fromarray(PIXELS)]
+    )
+    for name in ("depths.tif", "pages.tif"):
+        with pytest.raises(nnet.Error, match=f"{name}: this TIFF is a stack"):
+            as_image(name)

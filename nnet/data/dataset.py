@@ -1,6 +1,7 @@
 """Opens a data set: numbers its classes, and finds or makes its splits."""
 
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from nnet.data.fetching import PUBLIC, folder_of
 from nnet.data.holdout import Groups, held_out
 from nnet.data.layouts import Found, Opener
-from nnet.data.sources import Source, Stored, Subset, column_of, describe
+from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of, describe
 from nnet.data.sources.splits import SPLITS
 from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
 from nnet.files import PathLike, beside
@@ -18,6 +19,7 @@ from nnet.tensor import Shape
 
 BUNDLED = {"fashion-sample": Path(__file__).with_name("fashion-sample")}
 VALID_FRACTION = 0.2
+MISSING = re.compile(r"n/?a|nan|null|<na>|[?-]|#.*", re.I)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ def _numbered(
             if renamed and len(places) == len(names) and places.keys() >= set(own or texts):
                 labels = np.fromiter(map(places.get, texts, values), np.int64)[codes]
         else:
+            _report_gaps(source, classes, report)
             for code in np.unique(labels):
                 if classes[code] not in places:
                     advice = "the training labels are numbers"
@@ -119,6 +122,15 @@ def _numbered(
             labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]
         splits[split] = replace(source, labels=labels, classes=None)
     return splits, names
+
+
+def _report_gaps(source: Stored, classes: list[str], report: Report) -> None:
+    """Among numbers, a mark for a missing value would make names of them all."""
+    words = [name for name in classes if as_whole_number(name) is None]
+    if len(words) < len(classes) and all(map(MISSING.fullmatch, words)):
+        for index in np.flatnonzero(np.isin(classes, words)[source.labels]).tolist():
+            label = printable(classes[source.labels[index]])
+            report(f"{source.describe(index)}: its label is '{label}'; give it a number")
 
 
 def _parted(splits: Mapping[str, Source]) -> Mapping[str, Source]:

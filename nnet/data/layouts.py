@@ -1,16 +1,18 @@
 """Recognises what kind of data a file or a folder holds, and opens each of its splits."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnet.data.sources import Stored, Unlabelled
+import numpy as np
+
+from nnet.data.sources import Arrays, Stored, Unlabelled
 from nnet.data.sources.arrays import open_npy, open_npz, role_of
 from nnet.data.sources.cifar import CIFAR_NAME, open_cifar
 from nnet.data.sources.darknet import open_darknet
 from nnet.data.sources.folders import (
-    image_files,
+    holds_images,
     is_image_name,
     is_visible,
     open_classes,
@@ -18,7 +20,7 @@ from nnet.data.sources.folders import (
 )
 from nnet.data.sources.idx import IMAGES_NAME, open_idx
 from nnet.data.sources.lists import open_list
-from nnet.data.sources.splits import SPLITS, holds_no_class, split_named
+from nnet.data.sources.splits import holds_no_class, split_named
 from nnet.data.sources.tables import open_table
 from nnet.data.sources.tfrecord import RECORDS_NAME, open_records
 from nnet.data.sources.webdataset import open_tars
@@ -90,6 +92,11 @@ class Opener:
         # A stray archive or table among class folders is no data, but files that set splits are.
         if kind and (_weight(kind, files) > 1 or not _has_classes(folder)):
             return Found(kind, self._files(kind, files), _names(folder))
+        for table in filter(_may_hold_labels, sorted(folder.iterdir())):
+            warn(
+                f"{printable(table)} is passed over, and folders are taken as classes; to use "
+                "its labels, name it as the data"
+            )
         if split_folders := _split_folders(folder):
             layout, splits = "class folders", {}
             for split, path in split_folders.items():
@@ -99,14 +106,16 @@ class Opener:
                 else:
                     splits[split] = open_classes(path)
             if any(splits.values()):
+                _warn_of_unused(folder, split_folders.values())
                 return Found(layout, splits, _names(folder) if layout in SHARDED else None)
         inner = subfolders(folder)
-        if len(inner) == 1 and _source_files(inner[0])[0] in ("IDX", "CIFAR"):
+        if len(inner) == 1 and _is_wrapper(inner[0]):
             return self._folder(inner[0])  # as an archive unpacks
         source = open_classes(folder)
         if not source or all(holds_no_class(path.name) for path in inner):
-            what = "nothing tells its images' classes" if image_files(folder) else "found no data"
+            what = "nothing tells its images' classes" if holds_images(folder) else "found no data"
             raise Error(f"{printable(folder)}: {what}; {EXPECTED}")
+        _warn_of_equal_subfolders(inner)
         return Found("class folders", {"train": source})
 
     def _files(self, kind: str, files: list[Path]) -> Mapping[str, Stored]:
@@ -125,7 +134,7 @@ class Opener:
                 if split != "test" or len(groups) == 1:
                     raise
                 warn(f"the test split is passed over: {error}")
-        return splits
+        return _at_one_depth(splits) if kind == "CSV" else splits
 
     def _split(self, kind: str, files: list[Path]) -> Stored:
         first, *others = files
@@ -186,15 +195,19 @@ def _weight(kind: str | None, files: list[Path]) -> int:
 def _has_classes(folder: Path) -> bool:
     inner = _split_folders(folder).get("train", folder)
     classes = [path for path in subfolders(inner) if not holds_no_class(path.name)]
-    return len(classes) > 1 and any(map(image_files, classes))
+    return len(classes) > 1 and any(map(holds_images, classes))
 
 
 def _split_folders(folder: Path) -> dict[str, Path]:
     """Subfolders such as train/ are splits if they hold classes or shards, and else classes."""
     splits: dict[str, Path] = {}
-    for path in subfolders(folder):
-        split = SPLITS.get(path.name.lower())
-        if not split or not (subfolders(path) or _source_files(path)[0] in SHARDED):
+    named = {path: split_named(path.name) for path in subfolders(folder)}
+    are_splits = "train" in named.values() and len(set(named.values()) - {None}) > 1
+    for path, loosely in named.items():
+        # On its own, freight_train/ is a class.
+        split = loosely if are_splits or holds_no_class(path.name) else None
+        has_classes = subfolders(path) and (are_splits or not _has_own_images(path))
+        if not split or not (has_classes or _source_files(path)[0] in SHARDED):
             continue
         if splits.setdefault(split, path) != path:
             raise Error(
@@ -207,6 +220,55 @@ def _split_folders(folder: Path) -> dict[str, Path]:
             "the training images' class folders in train/"
         )
     return splits
+
+
+def _may_hold_labels(path: Path) -> bool:
+    kind = _kind(path.name) if is_visible(path.name) and path.is_file() else None
+    return kind == "CSV" or (kind == "list" and split_named(path.stem) == "train")
+
+
+def _has_own_images(folder: Path) -> bool:
+    return any(is_visible(path.name) and is_image_name(path.name) for path in folder.iterdir())
+
+
+def _is_wrapper(folder: Path) -> bool:
+    """Whether a lone subfolder is the data itself, and not its only class."""
+    if _source_files(folder)[0] in ("IDX", "CIFAR"):
+        return True
+    return not _has_own_images(folder) and bool(subfolders(folder) or _source_files(folder)[0])
+
+
+def _warn_of_unused(folder: Path, used: Collection[Path]) -> None:
+    unused = [path for path in subfolders(folder) if path not in used]
+    if names := [f"{path.name}/" for path in unused if holds_images(path)]:
+        warn(
+            f"{printable(folder)}: the images in {printable(', '.join(names))} are passed over; a "
+            "split is train/, valid/ or test/, with a folder for each class"
+        )
+
+
+def _warn_of_equal_subfolders(classes: list[Path]) -> None:
+    insides = {tuple(path.name for path in subfolders(folder)) for folder in classes}
+    if len(classes) > 1 and len(insides) == 1 and len(names := insides.pop()) > 1:
+        warn(
+            f"{printable(classes[0].parent)}: {printable(classes[0].name)}/ and the folders beside "
+            f"it are taken as classes, though each holds {printable('/, '.join(names[:2]))}/; if "
+            "they are splits, call them train, valid and test"
+        )
+
+
+def _at_one_depth(splits: dict[str, Stored]) -> dict[str, Stored]:
+    """Each table's whole numbers are in their smallest type, which would set their scale."""
+    pixels = {
+        split: source
+        for split, source in splits.items()
+        if isinstance(source, Arrays) and source.images.dtype.kind == "u"
+    }
+    dtype = np.result_type(np.uint8, *(source.images for source in pixels.values()))
+    return splits | {
+        split: replace(source, images=source.images.astype(dtype, copy=False))
+        for split, source in pixels.items()
+    }
 
 
 def _names(folder: Path) -> list[str] | None:

@@ -13,7 +13,13 @@ import numpy as np
 
 from nnet.data.dataset import Dataset
 from nnet.data.sources import Encoded, Source, Stored, whole
-from nnet.data.sources.tfrecord import COLUMN_FEATURES, IMAGE_FEATURES, LABEL_FEATURES, record_of
+from nnet.data.sources.tfrecord import (
+    COLUMN_PREFIX,
+    FILE_FEATURE,
+    IMAGE_FEATURES,
+    LABEL_FEATURES,
+    record_of,
+)
 from nnet.errors import DamagedImage, Error, file_errors, located, printable, warn
 from nnet.files import PathLike
 from nnet.images import decode, encode
@@ -78,8 +84,9 @@ class Packer:
         features: dict[str, Any] = {IMAGE_FEATURES[0]: content}
         features[LABEL_FEATURES[0]] = int(source.labels[index])
         for name, column in ({**source.columns, "file": source.files}).items():
-            if column and name in COLUMN_FEATURES:
-                features[COLUMN_FEATURES[name]] = column[index].encode(errors="surrogateescape")
+            if column and name != "split":
+                feature = FILE_FEATURE if name == "file" else COLUMN_PREFIX + name
+                features[feature] = column[index].encode(errors="surrogateescape")
         return record_of(features)
 
     def _content(self, source: Stored, index: int) -> bytes:

@@ -6,6 +6,7 @@ Any stretch of a stream is found without replaying what came before it.
 import bisect
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnet import random
-from nnet.data.sources import Source, column_of, given_labels, labels_of
+from nnet.data.sources import Source, column_of, describe, given_labels, labels_of
 from nnet.errors import Error, printable, suggest
 from nnet.files import filled_lines
 from nnet.tensor import Array
@@ -58,7 +59,7 @@ def order_of(
     elif callable(sampler):
         return _ByFunction(sampler, count, epochs)
     elif sampler == "weighted" or weights is not None:
-        order = _weighted(column_of(source, "weight") if weights is None else weights, count, seed)
+        order = _weighted(_listed_weights(source) if weights is None else weights, count, seed)
     elif sampler == "class_aware":
         order = _ClassAware(class_members(source), seed)
     elif sampler == "sequential":
@@ -135,13 +136,22 @@ def class_members(source: Source) -> list[Array]:
     return np.split(images[np.argsort(classes, kind="stable")], np.cumsum(counts)[:-1])
 
 
+def _listed_weights(source: Source) -> list[Any]:
+    column, weights = column_of(source, "weight"), []
+    if column is None:
+        raise Error("the weighted sampler needs sample weights, or a manifest's column 'weight'")
+    for index, cell in enumerate(column):
+        try:
+            weights.append(_weight(cell) if isinstance(cell, str) else cell)
+        except Error as error:
+            raise Error(f"{describe(source, index)}: as its weight, {error}") from None
+    return weights
+
+
 def _weighted(weights: Any, count: int, seed: int) -> Order:
     """Each draw is independent, with chances in proportion to the weights."""
-    if weights is None:
-        raise Error("the weighted sampler needs sample weights, or a manifest's column 'weight'")
     try:
-        are_text = isinstance(next(iter(weights), 0), str)
-        values = np.array(list(map(_decimal, weights)) if are_text else weights, float)
+        values = np.array(weights, float)
     except (ValueError, TypeError) as error:
         raise Error(f"sample weights must be numbers: {error}") from None
     if values.shape != (count,):
@@ -157,11 +167,13 @@ def _weighted(weights: Any, count: int, seed: int) -> Order:
     return draw
 
 
-def _decimal(text: str) -> float:
+def _weight(text: str) -> float:
     """A comma is a decimal point, except where it might part thousands."""
-    return float(
-        text if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) else text.replace(",", ".")
-    )
+    is_plain = not re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text)
+    with suppress(ValueError):
+        if is_plain and 0 <= (weight := float(text.replace(",", "."))) < np.inf:
+            return weight
+    raise Error(f"expected one number of at least 0, not '{printable(text[:30])}'")
 
 
 class _ByFunction:
@@ -223,12 +235,7 @@ def read_weights(path: Path) -> Array:
     for number, line in filled_lines(path):
         try:
             if text := line.partition("#")[0].strip():
-                weights.append(_decimal(text))
-                if not 0 <= weights[-1] < np.inf:
-                    raise ValueError
-        except ValueError:
-            raise Error(
-                f"{printable(path)}:{number}: expected one number of at least 0, not "
-                f"'{printable(line[:30])}'"
-            ) from None
+                weights.append(_weight(text))
+        except Error as error:
+            raise Error(f"{printable(path)}:{number}: {error}") from None
     return np.array(weights)

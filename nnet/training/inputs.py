@@ -11,7 +11,7 @@ from nnet.data import Dataset, Loader
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.samplers import SAMPLERS, Cycle, read_order, read_weights
-from nnet.data.sources import Source, Subset, check_is_source
+from nnet.data.sources import Arrays, Source, Subset, check_is_source, whole
 from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
 from nnet.files import PathLike, beside
@@ -36,6 +36,7 @@ class Inputs:
         sampler = self.loader.sampler
         self.epoch = sampler.epoch if isinstance(sampler, Cycle) else train
         self.validation = None
+        _warn_of_unscaled(dataset.train)
         if dataset.valid:
             self.validation = Validation([network], dataset.valid, cache_mb * valid)
             self.validation.read_through()  # so that a damaged image cannot cost a run its work
@@ -68,6 +69,14 @@ class Inputs:
             entry = network._cfg.net.entries.get(key)
             if path != (entry and entry.value):
                 network._cfg.net.override(key, path, "the run's data")
+
+
+def _warn_of_unscaled(source: Source) -> None:
+    base = whole(source, np.arange(0))[0]
+    if not isinstance(base, Arrays) or base.images.dtype.kind != "f":
+        return
+    if (largest := base.images[:64].max()) > 16:  # beyond what standardising gives
+        warn(f"float pixels are taken as 0 to 1, but these reach {largest:g}; divide them")
 
 
 def open_for_training(network: Network, data: Data | None, report: Report = refuse) -> Dataset:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnet.data import Dataset, Loader, open_data
+from nnet.data.assembly import DECODED_AT_ONCE
 from nnet.data.augment import Augment
 from nnet.data.dataset import data_beside
 from nnet.data.loader import batches_ahead
@@ -167,6 +168,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         "validation": executor.inference(predicted).program.nbytes if predicted else 0,
         "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
+        "decoding": _decoding_bytes(loader, dataset, decoded_bytes or 0),
     }
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if sum(memory.values()) > machine:
@@ -183,6 +185,14 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         validations = math.ceil(steps / intervals(recipe, steps, epoch)[0])
         seconds += validations * valid / predicted * _typical(lambda: network.predict(sample))
     return Estimate(steps, step, seconds, memory, machine)
+
+
+def _decoding_bytes(loader: Loader | None, dataset: Dataset | None, decoded_bytes: int) -> int:
+    """Each worker holds a few images, and the decoder's copies of one."""
+    if not loader or not dataset:
+        return 0
+    each = decoded_bytes // sum(map(len, splits_of(dataset).values()))
+    return max(1, loader.workers) * (min(DECODED_AT_ONCE, loader.batch * each) + 4 * each)
 
 
 def _typical(function: Callable[[], object]) -> float:

@@ -75,6 +75,15 @@ def test_packed_data_is_the_same_data(run, stripes_data, monkeypatch, data):
     assert len(shards) > 1
 
 
+def test_pack_keeps_a_manifests_groups(run):
+    make_classes("photos", ant=10)
+    rows = (f"photos/ant/{n} é.PNG,{n % 2},p{n // 2}\n" for n in range(10))
+    Path("a.csv").write_text("file,label,patient\n" + "".join(rows), encoding="utf-8")
+    run("pack", "a.csv", "--to", "packed")
+    packed, plain = (open_data(data, valid_group="patient") for data in ("packed", "a.csv"))
+    assert items(packed.valid) == items(plain.valid) and len(plain.valid) == 2
+
+
 def test_pack_resizes_and_minds_damage_and_its_destination(run):
     make_classes("photos", ant=2)
     Image.new("RGB", (90, 60), "teal").save("photos/ant/a.jpg")

@@ -82,7 +82,39 @@ def test_split_folders_are_never_taken_for_classes():
     with pytest.raises(nnet.Error, match="has Testing/ but no train/"):
         open_data("photos")
     make_classes("photos/Training", cat=1, dog=1)
-    assert open_data("photos").names == ["cat", "dog"]
+    with pytest.warns(nnet.InputWarning, match="images in cat/, dog/ are passed over"):
+        assert open_data("photos").names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("wrapper", ["", "unzipped/twice/"])
+@pytest.mark.parametrize(
+    "splits", ["training_set test_set", "seg_train seg_test", "train validate"]
+)
+def test_splits_as_archives_name_and_wrap_them(wrapper, splits):
+    for split, count in zip(splits.split(), (3, 1), strict=True):
+        make_classes(f"photos/{wrapper}{split}", cat=count, dog=count)
+    data = open_data("photos")
+    assert (data.names, len(data.train), len(data.valid)) == (["cat", "dog"], 6, 2)
+
+
+def test_a_class_called_train_stays_one_and_unknown_splits_are_doubted():
+    make_classes("vehicles", bus=1, train=1, freight_train=1)
+    make_classes("vehicles/train", old=1, new=1)
+    assert len(open_data("vehicles").unsplit) == 5
+    for split in ("learn", "exam"):
+        make_classes(f"photos/{split}", cat=1, dog=1)
+    with pytest.warns(nnet.InputWarning, match="though each holds cat/, dog/"):
+        open_data("photos")
+
+
+def test_links_are_followed_once_and_unreadable_kinds_are_counted():
+    make_classes("photos", cat=1, dog=1)
+    make_classes("elsewhere", more=2)
+    Path("photos/cat/more").symlink_to("../../elsewhere/more")
+    Path("photos/cat/more/loop").symlink_to(Path("photos").resolve())
+    Path("photos/dog/a.HEIC").touch()
+    with pytest.warns(nnet.InputWarning, match=r"dog: files are passed over \(1 with \.heic\)"):
+        assert open_data("photos").unsplit.labels.tolist() == [0, 0, 0, 1]
 
 
 def test_what_is_not_data_is_named():

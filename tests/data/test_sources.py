@@ -7,6 +7,7 @@ import json
 import mmap
 import struct
 import tarfile
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from PIL import Image
 import nnet
 from nnet.data import Loader, open_data
 from nnet.data.sources import shards
-from nnet.data.sources.tfrecord import record_of
+from nnet.data.sources.tfrecord import _features, _field, record_of
 
 NAMES = ["cat", "hot dog", "rain"]
 LABELS = np.arange(6) % 3
@@ -369,7 +370,8 @@ def test_tar_shards():
     assert_holds(data.train)
     assert len(data.valid) == 1 and data.train.describe(2) == "train-1.tar: a b/2.PNG"
     write_tar("a.tar", dict(items[:4]))
-    assert faults_of("a.tar") == ["a.tar: a b/1.PNG has no label; add its .cls file"]
+    (fault,) = faults_of("a.tar")
+    assert fault.startswith("a.tar: a b/1.PNG has no label")
     write_tar("b.tar", members, "w:gz")
     Path("c.tar").write_bytes(Path("train-1.tar").read_bytes()[:2048])
     for name in ("b.tar", "c.tar"):
@@ -396,9 +398,14 @@ def test_indexes_are_cached_away_from_the_data_until_it_changes(monkeypatch, cac
 
 
 def test_stray_files_do_not_hide_class_folders_but_split_lists_do(pictures):
-    for stray in ("README.txt", "train.txt", "features.npy", "x.npy", "backup.tar", "notes.csv"):
+    for stray in ("README.txt", "features.npy", "x.npy", "backup.tar"):
         write(f"set/my pics/{stray}", ["junk"])
         assert open_data("set/my pics").layout == "class folders"
+    for table in ("train.txt", "labels.csv"):
+        path = Path(write(f"set/my pics/{table}", ["junk"]))
+        with pytest.warns(nnet.InputWarning, match=f"{table} is passed over"):
+            assert open_data("set/my pics").layout == "class folders"
+        path.unlink()
     write("set/my pics/train.txt", [f"../{path}" for path in PATHS[:4]])
     write("set/my pics/val.txt", [f"../{path}" for path in PATHS[4:]])
     assert len(open_data("set/my pics").valid) == 2
@@ -410,3 +417,66 @@ def test_numbered_classes_are_matched_to_a_models_by_name():
     write("a.names", NAMES)
     assert open_data("a.npz", NAMES[::-1]).unsplit.labels.tolist() == [2, 1, 0] * 2
     assert open_data("a.npz", ["x", "y", "z"]).unsplit.labels.tolist() == [0, 1, 2] * 2
+
+
+def test_labels_written_as_floats_keep_their_numbers():
+    np.savetxt("a.csv", np.c_[np.arange(12), np.full((12, 16), 7)], delimiter=",")
+    assert open_data("a.csv").unsplit.labels.tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("mark", ["NA", "nan", "#DIV/0!", "?"])
+def test_a_missing_label_among_numbers_is_a_fault(mark):
+    write("a.txt", ["0.jpg 10", f"1.jpg {mark}", "2.jpg 2"])
+    assert faults_of("a.txt") == [f"a.txt:2: 1.jpg: its label is '{mark}'; give it a number"]
+
+
+def test_a_list_may_have_comments_and_decomposed_accents(pictures):
+    lines = [f"{path} {label} # blurred" for path, label in zip(PATHS, LABELS, strict=True)]
+    write("set/a.txt", [unicodedata.normalize("NFD", line) for line in ("# old.jpg 0", *lines)])
+    assert_holds(open_data("set/a.txt").unsplit)
+
+
+def test_pandas_numbers_a_manifests_columns(pictures):
+    write("set/a.csv", ["0,1", *(f"{p},{label}" for p, label in zip(PATHS, LABELS, strict=True))])
+    assert_holds(open_data("set/a.csv").unsplit)
+
+
+def test_a_label_after_the_pixels_is_found_by_its_header_or_refused():
+    rows = [f"0,{'9,' * 15}{number % 3}" for number in range(12)]
+    write("a.csv", [",".join([*(f"p{n}" for n in range(16)), "digit"]), *rows])
+    assert open_data("a.csv").unsplit.labels.tolist() == [0, 1, 2] * 4
+    with pytest.raises(nnet.Error, match="column 1 is taken as the labels, but never changes"):
+        open_data(write("b.csv", rows))
+
+
+def test_the_splits_of_pixel_tables_share_a_scale():
+    write("set/train.csv", ["0,9,9,9,510"])
+    write("set/val.csv", ["0,9,9,9,255"])
+    data = open_data("set")
+    assert data.train[0][0].dtype == data.valid[0][0].dtype == np.uint16
+
+
+def test_a_records_label_may_be_one_hot_or_a_float():
+    def label(kind, numbers):
+        feature = _field(kind, _field(1, numbers))
+        example = _field(1, _field(1, _field(1, b"label") + _field(2, feature)))
+        return _features(example, (0, len(example)))["label"]
+
+    assert label(3, bytes([0, 0, 1])) == label(2, struct.pack("<f", 2)) == 2
+    assert label(3, bytes([4, 7])) is label(2, struct.pack("<f", 0.5)) is None
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["{n}.png {n}.cls", "x.png x.cls", "{n}.in.png {n}.out.cls", "a.{n}.png a.{n}.cls"],
+)
+def test_a_shards_members_are_grouped_as_webdataset_groups_them(names):
+    with tarfile.open("a.tar", "w") as archive:
+        for number, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
+            members = [*names.format(n=number).split(), f"{number}.mask.png"]
+            contents = [png(image), b"%d" % label] + [b"mask"] * names.startswith("{n}.png")
+            for name, content in zip(members, contents, strict=False):
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    assert_holds(open_data("a.tar").unsplit)

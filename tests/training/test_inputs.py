@@ -144,3 +144,10 @@ def test_what_a_loader_does_to_pixels_goes_into_the_model(make_cfg):
     nnet.train(make_cfg(), data=loader, out="run")
     fit = nnet.load("run/last.safetensors")._preprocess
     assert (fit.pixel_range, fit.antialias) == (200, True)
+
+
+def test_floats_that_count_to_255_get_a_warning(make_cfg):
+    images, labels = stripes(30, 0)
+    np.savez("a.npz", images=images.astype(np.float32), labels=labels)
+    with pytest.warns(nnet.InputWarning, match="float pixels are taken as 0 to 1"):
+        nnet.train(make_cfg(data="a.npz", max_batches=1))

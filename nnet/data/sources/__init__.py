@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Protocol
 
 import numpy as np
@@ -131,15 +132,22 @@ class Subset:
         return describe(self.source, int(self.indices[index]))
 
 
+def as_whole_number(text: str) -> int | None:
+    """Also as floats are written: 3.0, 3,0 or 3.000e+00."""
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0*|\.[0-9]+e[+-][01][0-9])?", text, re.I):
+        return None
+    number = Decimal(text.replace(",", "."))
+    return int(number) if number == int(number) and abs(number) < 2**63 else None
+
+
 def numbered(
     texts: Iterable[str], as_names: bool = False, known: Iterable[str] = ()
 ) -> dict[str, Any]:
     """A source's `labels` and `classes`, from labels that are all whole numbers, or else names."""
     codes: dict[str, int] = defaultdict(itertools.count().__next__)
     labels = np.fromiter(map(codes.__getitem__, texts), np.int64)
-    are_numbers = all(re.fullmatch(r"[+-]?[0-9]{1,18}([.,]0*)?", text) for text in codes)
-    if are_numbers and not as_names and not (codes and codes.keys() <= set(known)):
-        numbers = [int(re.split("[.,]", text)[0]) for text in codes]
+    numbers = list(map(as_whole_number, codes))
+    if None not in numbers and not as_names and not (codes and codes.keys() <= set(known)):
         return {"labels": np.array(numbers, np.int64)[labels], "classes": None}
     return {"labels": labels, "classes": list(codes)}
 

@@ -15,6 +15,7 @@ from nnet.images import IMAGE_SUFFIXES
 
 LIST_SUFFIXES = (".txt", ".list")
 LABELLED = re.compile(rf'(.+(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?[\s,;]+(.+)', re.I)
+COMMENT = re.compile(r"^#\s.*|\s+#\s[^/\\.]*$")
 WORDS = re.compile(r"[^\W_]+")
 SIGNS_TO_SPACES = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 NO_LABELS = (
@@ -36,11 +37,13 @@ def list_entries(listing: Path) -> Iterator[Entry]:
     folders = search_folders(listing)
     for number, line in filled_lines(listing):
         path = line.strip('"')
+        if "#" in path and not find(path, folders):
+            path = COMMENT.sub("", path)
         if is_image_name(path):
             yield number, path, None
         elif match := LABELLED.fullmatch(path):
             yield number, match[1], match[2].strip('"')
-        elif not line.startswith("#"):
+        elif path and not line.startswith("#"):
             first, *label = path.rsplit(None, 1) or [line]
             labelled = label and not find(path, folders) and find(first, folders)
             yield (number, first, label[0]) if labelled else (number, path, None)

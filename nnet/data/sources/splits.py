@@ -4,7 +4,7 @@ import re
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "validation"), "valid"),
+    **dict.fromkeys(("valid", "val", "validation", "validate"), "valid"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
 CONTAINERS = ("images", "image", "imgs", "img", "jpeg", "photos", "data")

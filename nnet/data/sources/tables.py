@@ -98,6 +98,8 @@ def _layout(path: Path) -> Table:
     above = [row for row in rows[:start] if len(row) >= max(2, len(rows[start]))]
     header = above[-1] if above else []
     first, data = rows[start], [row for row in rows if _is_data(row)]
+    if header == ["0", "1"]:  # pandas's, for columns without names
+        return Table(path, delimiter, [], first, start)
     # A first row whose path lacks its suffix must not pass for the header, and so be lost.
     echoes = any(a == b != "" for row in data for a, b in zip(header, row, strict=False))
     if any(map(is_image_name, first)) and (echoes or any(map(str.isdecimal, header))):
@@ -148,7 +150,11 @@ def _manifest(table: Table, report: Report) -> Files:
 def _pixel_rows(table: Table, report: Report, shape: Shape | None) -> Arrays:
     width, label = len(table.header or table.first), table.label_column()
     skipped = {n for n, name in enumerate(table.header) if name in OTHER_COLUMNS}
-    label = min(set(range(width)) - skipped) if label is None else label
+    is_guessed = label is None
+    if label is None:
+        stems = [name.strip("0123456789") for name in table.header]
+        odd = [n for n, stem in enumerate(stems) if n not in skipped and stems.count(stem) == 1]
+        label = odd[0] if len(odd) == 1 else min(set(range(width)) - skipped)
     columns = [n for n in range(width) if n != label and n not in skipped]
     try:
         with located(table.place(table.start + 1)):
@@ -170,6 +176,11 @@ def _pixel_rows(table: Table, report: Report, shape: Shape | None) -> Arrays:
             else:
                 report(f"{table.place(number)}: it has {cells} cells, not {width}")
         blocks += _parse_pixels(table, rows, label, columns, labels, report)
+    if is_guessed and len(labels) >= 10 and len(set(labels)) == 1:
+        raise Error(
+            f"{printable(table.path)}: column {label + 1} is taken as the labels, but never "
+            "changes; put the labels first, or head their column 'label'"
+        )
     pixels = np.concatenate(blocks)
     if pixels.max(initial=0) > 1 and pixels.dtype.kind == "f":
         report(

@@ -17,9 +17,9 @@ from nnet.files import filled_lines
 RECORDS_NAME = re.compile(r".*(\.tfrec(ords?)?|-[0-9]{5}-of-[0-9]{5})", re.I)
 IMAGE_FEATURES = ("image/encoded", "image")
 LABEL_FEATURES = ("image/class/label", "label", "class")
-COLUMN_FEATURES = {"file": "image/filename", "group": "image/group", "weight": "image/weight"}
+FILE_FEATURE, COLUMN_PREFIX = "image/filename", "column/"
 HEAD, TAIL = struct.Struct("<QI"), struct.Struct("<I")  # a length and a checksum; a checksum
-BYTES_LIST, INT64_LIST = 1, 3  # the fields of a Feature
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3  # the fields of a Feature
 
 Buffer = bytes | mmap.mmap
 Span = tuple[int, int]
@@ -53,7 +53,7 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
             place = f"{printable(path)}: record {number}"
             try:
                 features = _features(content, (start + HEAD.size, start + size - TAIL.size))
-            except (ValueError, LookupError):
+            except (ValueError, LookupError, struct.error):
                 report(f"{place} is damaged, or not a tf.train.Example")
                 continue
             label = next((features[name] for name in LABEL_FEATURES if name in features), None)
@@ -62,6 +62,8 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
                 if not number:
                     raise Error(lack)
                 report(lack)
+            elif label is None and features.keys() & LABEL_FEATURES:
+                report(f"{place}: its label is not one whole number, a name or a one-hot row")
             elif label is None:
                 lack = f"{place} has no {LABEL_FEATURES[0]}, only {printable(', '.join(features))}"
                 if not number:
@@ -69,12 +71,14 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
                 report(lack)
             else:
                 found = {
-                    c: features[name] for c, name in COLUMN_FEATURES.items() if name in features
-                }
+                    name.removeprefix(COLUMN_PREFIX): value
+                    for name, value in features.items()
+                    if name.startswith(COLUMN_PREFIX)
+                } | ({"file": features[FILE_FEATURE]} if FILE_FEATURE in features else {})
                 texts = {
                     c: _text(content, value) for c, value in (found | {"label": label}).items()
                 }
-                yield {"start": start, "size": size, **texts}
+                yield {**texts, "start": start, "size": size}
 
 
 def _text(content: Buffer, value: Span | int) -> str:
@@ -152,18 +156,37 @@ def _fields(data: Buffer, span: Span | int) -> Iterator[tuple[int, Span | int]]:
 
 
 def _features(data: Buffer, span: Span) -> dict[str, Any]:
-    """The first value of each list of integers or bytes. Bytes are given by where they lie."""
+    """Where the first of each list of bytes lies, and the class that a label's numbers mean."""
     features: dict[str, Any] = {}
     for _, entry in _fields(data, dict(_fields(data, span))[1]):
         pair = dict(_fields(data, entry))
         for kind, values in _fields(data, pair.get(2, (0, 0))):
-            first = next((value for _, value in _fields(data, values)), None)
-            if kind == INT64_LIST and first is not None:
-                number = first if isinstance(first, int) else _varint(data, first[0])[0]
-                features[_text(data, pair[1])] = number - (number >> 63 << 64)
-            elif kind == BYTES_LIST and isinstance(first, tuple):
-                features[_text(data, pair[1])] = first
+            name, items = _text(data, pair[1]), [item for _, item in _fields(data, values)]
+            if kind == BYTES_LIST and items and isinstance(items[0], tuple):
+                features[name] = items[0]
+            elif name in LABEL_FEATURES:
+                features[name] = _label(list(_numbers(data, kind, items)))
     return features
+
+
+def _numbers(data: Buffer, kind: int, items: list[Span | int]) -> Iterator[float]:
+    for item in items:
+        if isinstance(item, int):
+            yield item - (item >> 63 << 64)
+        elif kind == FLOAT_LIST:
+            yield from struct.unpack(f"<{(item[1] - item[0]) // 4}f", data[slice(*item)])
+        else:
+            position = item[0]
+            while position < item[1]:
+                number, position = _varint(data, position)
+                yield number - (number >> 63 << 64)
+
+
+def _label(numbers: list[float]) -> int | None:
+    if len(numbers) == 1:
+        return int(numbers[0]) if numbers[0] % 1 == 0 else None
+    is_one_hot = numbers.count(1) == 1 and numbers.count(0) == len(numbers) - 1
+    return numbers.index(1) if is_one_hot else None
 
 
 def _as_varint(number: int) -> bytes:
