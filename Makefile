@@ -4,13 +4,27 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 KERNEL_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_simd/*)
 
-.PHONY: train test lint bench build clean
+# The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.
+CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
+CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
+GPU_TESTS := $(BIN)/python -m pytest tests/cuda
+
+.PHONY: train test gpu-check lint bench build clean
 
 train: build
 	$(BIN)/python -m nnet train cfg/net.cfg $(ARGS)
 
-test: build $(VENV)/test.stamp
+test: build $(VENV)/test.stamp $(VENV)/$(CUDA_EXTRA).stamp
 	$(BIN)/python -m pytest $(ARGS)
+
+gpu-check: build $(VENV)/test.stamp $(VENV)/cuda$(CUDA).stamp $(VENV)/bench.stamp
+	$(BIN)/python -m nnet init net --device cuda
+	$(GPU_TESTS)
+	for tool in memcheck racecheck synccheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(GPU_TESTS) -m emulated -k 'not broken and not without_tensor_cores' || exit; \
+	done
+	$(BIN)/python -m bench gpu $(ARGS)
 
 lint: build $(VENV)/lint.stamp
 	$(BIN)/ruff check .
@@ -35,9 +49,11 @@ $(VENV)/build.stamp: setup.py pyproject.toml $(KERNEL_SOURCES) | $(VENV)/pyvenv.
 	@touch $@
 
 # The extras' packages alone, since asking pip for .[test] would compile the kernels again.
-$(VENV)/test.stamp $(VENV)/lint.stamp: $(VENV)/%.stamp: pyproject.toml | $(VENV)/build.stamp
-	$(PIP) $$($(BIN)/python -c "import tomllib; \
-		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
+EXTRAS := test lint nvrtc cuda12 cuda13
+$(EXTRAS:%=$(VENV)/%.stamp): $(VENV)/%.stamp: pyproject.toml | $(VENV)/build.stamp
+	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(*project['optional-dependencies']['$*'], sep='\n')" > $(VENV)/$*.txt
+	$(PIP) --requirement $(VENV)/$*.txt
 	@touch $@
 
 $(VENV)/bench.stamp: bench/requirements.txt | $(VENV)/build.stamp

@@ -9,6 +9,7 @@ from bench.chart import chart
 from bench.cores import cores
 from bench.data import data
 from bench.fashion import fashion
+from bench.gpu import gpu
 from bench.imbalance import imbalance
 from bench.inference import inference, startup
 from bench.layers import layers
@@ -16,7 +17,7 @@ from bench.racing import ONLY_AVX2
 from bench.training import training
 from nnet import Error
 
-COMMANDS = (training, layers, inference, startup, cores, fashion, data, imbalance, chart)
+COMMANDS = (training, layers, inference, startup, cores, gpu, fashion, data, imbalance, chart)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

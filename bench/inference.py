@@ -7,6 +7,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from bench.common import Json, Rounds, Threads, heading, publish, with_means
 from bench.nnet_side import SEVEN, describe, open_cfg
 from bench.racing import ROOT, Contestant, race
 from nnet.backends import Cpu
-from nnet.report.profile import random_batch, seconds_of
+from nnet.report.profile import random_batch
 
 COLUMNS = {
     "network": ("network", "{}"),
@@ -71,7 +72,7 @@ def startup(rounds: Rounds = 15, json_path: Json = None) -> None:
     for _ in range(rounds):
         for name, code in START_UP.items():
             command = [sys.executable, "-c", code]
-            times[name].append(seconds_of(partial(subprocess.check_call, command, cwd=ROOT)))
+            times[name].append(timeit(partial(subprocess.check_call, command, cwd=ROOT), number=1))
     ours, theirs = (statistics.median(seconds) * 1e3 for seconds in times.values())
     row: dict[str, Any] = {"nnet_ms": ours, "torch_ms": theirs, "share": ours / theirs}
     columns = {

@@ -13,12 +13,14 @@ WORKLOADS = Path(__file__).with_name("workloads")
 SEVEN = ("lenet", "vgg-small", "alexnet", "darknet-ref", "resnet18", "resnet50", "mobilenet")
 
 
-def open_cfg(cfg: str, settings: dict[str, Any], threads: int | None = None) -> nnet.Network:
+def open_cfg(
+    cfg: str, settings: dict[str, Any], threads: int | None = None, device: str = "cpu"
+) -> nnet.Network:
     """A workload by name, or any cfg, at a constant learning rate."""
     path = WORKLOADS / f"{cfg}.cfg" if cfg in SEVEN else cfg
     with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
         steady = {"policy": "constant", "burn_in": 0}
-        return nnet.load(path, threads=threads, settings=steady | settings)
+        return nnet.load(path, device=device, threads=threads, settings=steady | settings)
 
 
 def describe(network: nnet.Network) -> dict[str, Any]:

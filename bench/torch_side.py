@@ -47,7 +47,7 @@ class Trainer:
         # Darknet spreads the smoothing over the other classes, and PyTorch over all of them.
         smoothing = self.description["smoothing"] * classes / max(1, classes - 1)
         self.optimizer.zero_grad()
-        total = 0.0
+        total: Any = 0
         for images, targets in zip(x.tensor_split(parts), labels.tensor_split(parts), strict=True):
             with torch.autocast("cpu", torch.bfloat16, enabled=self.mode == "bfloat16"):
                 losses = [
@@ -57,11 +57,11 @@ class Trainer:
             loss = sum(losses[1:], losses[0])
             loss = loss if parts == 1 else loss * (len(images) / len(x))
             loss.backward()
-            total += loss.item()
+            total += loss.detach()
         if self.rule["clip_norm"]:
             torch.nn.utils.clip_grad_norm_(self.trained, self.rule["clip_norm"])
         self.optimizer.step()
-        return total
+        return total.item()
 
 
 def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
@@ -71,6 +71,15 @@ def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
     x = torch.rand(description["batch"], *description["input"]).movedim(-1, 1)
     labels = torch.randint(description["classes"], (len(x),))
     return lambda: trainer.step(x, labels)
+
+
+def gpu_training_step(folder: str, threads: int) -> Callable[[], object]:
+    if not torch.cuda.is_available():
+        raise SystemExit("this PyTorch has no CUDA; install a build that has")
+    torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = True
+    torch.backends.cuda.matmul.allow_tf32 = True
+    with torch.device("cuda"):  # only while the tensors are made, since it slows every call
+        return training_step(folder, threads, "eager")
 
 
 def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:

@@ -41,10 +41,13 @@ COLUMNS = {
 }
 
 
+Cfgs = Annotated[
+    list[str] | None, Argument(help="Workloads by name, or cfg files. Default: all seven.")
+]
+
+
 def training(
-    cfgs: Annotated[
-        list[str] | None, Argument(help="Workloads by name, or cfg files. Default: all seven.")
-    ] = None,
+    cfgs: Cfgs = None,
     compiled: Annotated[
         bool, Option("--compile", help="Also try torch.compile, which takes minutes.")
     ] = False,
@@ -66,8 +69,8 @@ def training(
         with tempfile.TemporaryDirectory() as folder:
             ours = {"cfg": cfg, "settings": keys, "threads": backend.budget.threads}
             theirs = {"folder": folder, "threads": backend.budget.threads}
-            flops = _write_description(cfg, keys, Path(folder))
-            errors = _check(cfg, keys, theirs)
+            flops = write_description(cfg, keys, Path(folder))
+            errors = check_step(cfg, keys, theirs)
             contestants = {"nnet": Contestant("bench.nnet_side:training_step", ours)}
             for mode in modes:
                 arguments = theirs | {"mode": mode}
@@ -87,7 +90,7 @@ def training(
     publish(report | with_means(report["rows"]), COLUMNS, json_path)
 
 
-def _write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
+def write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
     """Describes the network for the peer, and returns the arithmetic in a step."""
     network = open_cfg(cfg, settings)
     network._check_trainable()
@@ -97,7 +100,9 @@ def _write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
     )
 
 
-def _check(cfg: str, settings: dict[str, Any], peer: dict[str, Any]) -> Any:
+def check_step(
+    cfg: str, settings: dict[str, Any], peer: dict[str, Any], device: str = "cpu"
+) -> Any:
     """Stops unless one step from the same weights agrees with PyTorch's in float64.
 
     Deep networks amplify rounding, so the limit follows PyTorch's own error in float32.
@@ -108,7 +113,8 @@ def _check(cfg: str, settings: dict[str, Any], peer: dict[str, Any]) -> Any:
     )
     # The two sides cannot draw the same random numbers: dropout is off, and crops are handed over.
     fixed = {"dropout.probability": 0} if "dropout" in kinds else {}
-    network = open_cfg(cfg, settings | fixed | ({"subdivisions": 1} if "crop" in kinds else {}))
+    fixed |= {"subdivisions": 1} if "crop" in kinds else {}
+    network = open_cfg(cfg, settings | fixed, device=device)
     x, labels = random_batch(network, network._recipe.batch)
     batch = {"x": x, "labels": labels}
     if "crop" in kinds:

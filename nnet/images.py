@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, UnidentifiedImageError
 
+from nnet.arrays import as_array, module_of, on_host
 from nnet.errors import DamagedImage, Error, located, printable
 from nnet.files import PathLike
 from nnet.tensor import Array
@@ -169,13 +170,6 @@ def encode(pixels: Array, quality: int | None = None) -> bytes:
     return file.getvalue()
 
 
-def as_array(values: Any) -> Array:
-    try:
-        return np.asarray(values)
-    except ValueError:
-        raise Error("expected an array, but its items differ in shape") from None
-
-
 def as_image(image: PathLike | bytes | ArrayLike, *options: Any) -> Array:
     """A file, its bytes, a Pillow image or an array, as (H, W, C). The options are `decode`'s."""
     if isinstance(image, str | os.PathLike):
@@ -185,14 +179,14 @@ def as_image(image: PathLike | bytes | ArrayLike, *options: Any) -> Array:
         return decode(image, *options)
     if isinstance(image, Image.Image):
         return _upright(_pixels(image), _orientation(image))
-    pixels = as_array(image)
+    pixels = on_host(as_array(image))
     if pixels.ndim not in (2, 3) or not pixels.size:
         raise Error(f"expected an image of shape (height, width, channels), not {pixels.shape}")
     return np.atleast_3d(pixels)
 
 
-def is_one_image(images: object) -> bool:
+def is_one_image(images: Any) -> bool:
     """Whether this is an image, where several may be given. A stack of grey ones is wider."""
-    if isinstance(images, np.ndarray):
+    if isinstance(images, module_of(images).ndarray):
         return images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
     return isinstance(images, str | bytes | os.PathLike | Image.Image)

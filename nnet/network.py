@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnet.arrays import as_array, assign, device_context, device_of, module_of, on_host
 from nnet.backends import Backend
+from nnet.backends.base import Loss
 from nnet.data.dataset import Dataset, data_beside
 from nnet.data.survey import channel_moments
 from nnet.engine.executor import Executor
@@ -30,7 +32,7 @@ from nnet.formats.checkpoint import (
     write_checkpoint,
 )
 from nnet.formats.weights import read_weights, write_weights
-from nnet.images import as_array, is_one_image
+from nnet.images import is_one_image
 from nnet.layers import Parameter, Standardize
 from nnet.preprocess import Preprocess, full_scale
 from nnet.tasks import classify
@@ -79,7 +81,8 @@ class Network:
 
     def predict(self, x: ArrayLike) -> Array:
         """The last layer's output for (N, height, width, channels) images: for a classifier,
-        (N, classes) probabilities. Unsigned integers are scaled to 0..1."""
+        (N, classes) probabilities. Unsigned integers are scaled to 0..1.
+        It is a CuPy array if x is."""
         return self.outputs(x)[-1]
 
     def outputs(self, x: ArrayLike) -> list[Array]:
@@ -90,8 +93,10 @@ class Network:
         parts = [
             self.outputs(images[start : start + size]) for start in range(0, len(images), size)
         ]
-        empty = [np.zeros((0, *self._graph.shape(n)[1:]), np.float32) for n in self._graph.outputs]
-        return [np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)]
+        with device_context(images):
+            shapes = [(0, *self._graph.shape(n)[1:]) for n in self._graph.outputs]
+            empty = [module_of(images).zeros(shape, np.float32) for shape in shapes]
+            return [np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)]
 
     def infer(self, images: Iterable[PathLike | ArrayLike], top: int = 5) -> list[dict[str, Any]]:
         """For files or arrays of any size, a record each with the `top` likeliest classes."""
@@ -116,22 +121,8 @@ class Network:
         """One update with the cfg's optimizer and schedule. Returns the images' mean loss; if that
         is not finite, nothing has changed. Targets are (N,) class numbers or (N, classes) weights.
         """
-        images, recipe, record = self._scaled(self._images(x)), self._recipe, self._record
-        if not len(images):
-            raise Error("a training step needs at least one image")
-        self._check_trainable()
-        if self._awaits_moments:
-            self._set_moments(*channel_moments([images]))
-        weights = classify.encode_targets(
-            targets, len(images), self._classes, recipe.label_smoothing
-        )
-        loss = self._executor.train(
-            images, weights, recipe.rule, recipe.subdivisions, record.step, self._next_rate()
-        )
-        if math.isfinite(loss):
-            record.step += 1
-            record.seen += len(images)
-        return loss
+        with self._executor.lock:
+            return self._start_step(x, targets)()
 
     def save(self, path: PathLike) -> None:
         """Writes a checkpoint (.safetensors), Darknet's .weights, or the .cfg, by the suffix."""
@@ -158,6 +149,29 @@ class Network:
     def __repr__(self) -> str:
         count = sum(parameter._value.size for parameter in self.parameters.values())
         return f"<Network {self._cfg.name}: {count:,} parameters, step {self.step}>"
+
+    def _start_step(self, x: ArrayLike, targets: ArrayLike, chained: bool = False) -> Loss:
+        """The step counts from now on, unless its loss, which is to be read once, is not finite."""
+        images, recipe, record = self._scaled(self._images(x)), self._recipe, self._record
+        if not (count := len(images)):
+            raise Error("a training step needs at least one image")
+        self._check_trainable()
+        if self._awaits_moments:
+            self._set_moments(*channel_moments([on_host(images)]))
+        with device_context(self._reachable(targets)):
+            weights = classify.encode_targets(targets, count, self._classes, recipe.label_smoothing)
+        rate = self._next_rate()
+        pending = self._executor.start_training(
+            images, weights, recipe.rule, recipe.subdivisions, record.step, rate, chained
+        )
+        record.step, record.seen = record.step + 1, record.seen + count
+
+        def read() -> float:
+            if not math.isfinite(loss := pending()):
+                record.step, record.seen = record.step - 1, record.seen - count
+            return loss
+
+        return read
 
     @property
     def _predicted_at_once(self) -> int:
@@ -199,8 +213,17 @@ class Network:
             self._cfg.net.override(key, ",".join(texts) or None, "the data's moments")
         self._executor.settings_changed()
 
+    def _reachable(self, values: ArrayLike) -> ArrayLike:
+        theirs, ours = device_of(values), self._executor.backend.device
+        if theirs not in ("cpu", ours):
+            raise Error(
+                f"this array is on {theirs}, and the network on {ours}; load the network with "
+                f"device='{theirs}', or pass array.get()"
+            )
+        return values
+
     def _images(self, x: ArrayLike) -> Array:
-        images = as_array(x)
+        images = as_array(self._reachable(x))
         if images.shape[1:] != self.input_shape:
             expected = ", ".join(map(str, self.input_shape))
             raise Error(f"expected images of shape (N, {expected}), not {images.shape}")
@@ -208,7 +231,10 @@ class Network:
 
     def _scaled(self, images: Array) -> Array:
         scale = full_scale(images.dtype, self._recipe.data.pixel_range)
-        return images if scale == 1 else np.divide(images, scale, dtype=np.float32)
+        if scale == 1:
+            return images
+        with device_context(images):
+            return np.divide(images, np.float32(scale), dtype=np.float32)
 
     def _check_trainable(self) -> None:
         if self._trainable:
@@ -275,13 +301,13 @@ class Network:
                     raise Error(
                         f"the checkpoint's optimizer state for {name} is missing or damaged"
                     )
-                array[...] = checkpoint.optimizer[name]
+                assign(array, checkpoint.optimizer[name])
         self._executor.parameters_changed()
 
     def _restart(self) -> None:
         """Keeps the weights, and forgets the run that made them."""
         if self.step:
-            self._executor.buffers.velocity[:] = self._executor.buffers.energy[:] = 0
+            self._executor.buffers.forget_momenta()
         self._record = replace(self._record, step=0, seen=0, best=None, skipped=[])
         self._executor.parameters_changed()
 

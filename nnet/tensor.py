@@ -60,6 +60,10 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def place(self, arena: Array, offset: int) -> None:
+        """Gives it its memory, in an array of bytes."""
+        self.memory = arena[offset : offset + self.nbytes].view(self.dtype).reshape(self.shape)
+
     def reshape(self, *shape: int) -> Tensor:
         if shape == self.shape:
             return self

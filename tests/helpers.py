@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from nnet.arrays import on_host
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 
@@ -34,7 +35,7 @@ def graph_of(words, seed=0):
 
 
 def digest(network):
-    arrays = (parameter.value.tobytes() for parameter in network.parameters.values())
+    arrays = (on_host(parameter.value).tobytes() for parameter in network.parameters.values())
     return hashlib.sha256(b"".join(arrays)).hexdigest()
 
 

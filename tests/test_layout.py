@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 
 # A module imports only from its own row and those before it.
 ROWS = [
-    {"errors", "files", "threads", "random", "tensor", "operations"},
+    {"errors", "files", "threads", "random", "tensor", "arrays", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
     {"images", "preprocess"},
     {"backends"},
@@ -47,8 +47,13 @@ def test_only_back_ends_import_layer_kernels_and_data_knows_no_networks():
     assert used <= ROWS[0] | ROWS[2] | {"_image", "data"}
 
 
+def test_only_the_cuda_back_end_imports_cupy():
+    sources = ROOT.glob("nnet/**/*.py")
+    importers = [p for p in sources if re.search(r"^\s*(import|from) cupy", p.read_text(), re.M)]
+    assert importers == [ROOT / "nnet/backends/cuda/device.py"]
+
+
 def test_importing_nnet_loads_no_heavy_package():
-    code = (
-        "import sys, nnet; print(*{'scipy', 'rich', 'typer', 'torch', 'pooch'} & set(sys.modules))"
-    )
+    heavy = {"scipy", "rich", "typer", "torch", "pooch", "cupy"}
+    code = f"import sys, nnet; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""

@@ -1,19 +1,27 @@
-"""What the engine needs of a back end."""
+"""What the engine needs of a back end. The defaults suit those that compute on the host."""
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
-from nnet.operations import Operation
-from nnet.tensor import Array
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnet import operations as op
+from nnet.arrays import assign
+from nnet.tensor import Array, aligned_empty, aligned_zeros
+
+Feed = Callable[[Array], None]
+Loss = Callable[[], float]  # waits for its step to finish
 
 
 @dataclass(frozen=True)
 class Step:
     """One operation, bound to memory."""
 
-    operation: Operation
+    operation: op.Operation
     run: Callable[[], object]
     kernel: str = "reference"
     tasks: int = 1
@@ -24,7 +32,7 @@ class Program:
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
-        self.seconds = 0.0  # spent in it so far
+        self.seconds = 0.0  # that the caller has spent in it so far
         self.nbytes = 0  # of its workspace and its arena
 
     def __call__(self) -> None:
@@ -40,19 +48,64 @@ class Program:
         """Tells a program with steady parameters that they have changed."""
 
 
-class Backend(Protocol):
-    @property
-    def threads(self) -> int:
-        """The CPU budget, which loaders keep to as well."""
+class Clock:
+    """The two small arrays through which programs learn of each step, and report its loss."""
+
+    def __init__(self, seed: int) -> None:
+        self.counters, self.scalars = np.array([seed, 0, 0], np.int64), np.zeros(2)
+
+    def start_step(self, step: int, rate: float, chained: bool) -> None:
+        """A `chained` step inherits a loss that is not finite, and so makes no update."""
+        self.counters[op.STEP], self.counters[op.FIRST_POSITION] = step, 0
+        self.scalars[op.RATE] = rate
+        if not chained or np.isfinite(self.scalars[op.LOSS]):
+            self.scalars[op.LOSS] = 0
+
+    def start_pass(self, position: int) -> None:
+        self.counters[op.FIRST_POSITION] = position
+
+    def loss(self) -> Loss:
+        return partial(float, self.scalars[op.LOSS])
+
+
+class Backend:
+    device = "cpu"
+    threads = 1  # the CPU budget, which loaders keep to as well
+    lookahead = 0  # steps worth starting before an earlier one's loss is read
+    plain_readers: tuple[type[op.Operation], ...] = ()  # whose loads can have no stage
 
     def describe(self) -> str:
         """What will run, for the first lines of a log."""
+        raise NotImplementedError
 
-    def upload(self, destination: Array, array: Array) -> None:
-        """Copies a caller's array into a program's input."""
-
-    def bind(self, operations: list[Operation], steady: bool = False) -> Program:
+    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
         """Binds operations whose tensors have their memory.
 
         With `steady`, the program may keep what it derives from parameters until refreshed.
         """
+        raise NotImplementedError
+
+    def active(self) -> AbstractContextManager[object]:
+        """The context for all use of its arrays and programs."""
+        return nullcontext()
+
+    def empty(self, count: int, dtype: DTypeLike) -> Array:
+        return aligned_empty(count, dtype)
+
+    def zeros(self, count: int, dtype: DTypeLike) -> Array:
+        return aligned_zeros(count, dtype)
+
+    def feed(self, destination: Array) -> Feed:
+        """A function that copies a caller's array into a program's input."""
+        return partial(assign, destination)
+
+    def clock(self, seed: int) -> Clock:
+        return Clock(seed)
+
+    def synchronize(self) -> None:
+        """Waits for all work that has been started."""
+
+    def seconds_of(self, function: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        function()
+        return time.perf_counter() - start

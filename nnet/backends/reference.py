@@ -1,4 +1,7 @@
-"""Every operation as short array code, in any float type. It is the judge of all kernels."""
+"""Every operation as short array code, in any float type. It is the judge of all kernels.
+
+NumPy's functions hand CuPy's arrays on to CuPy, so only making an array needs its module.
+"""
 
 from collections.abc import Iterator
 from functools import partial, singledispatch
@@ -7,19 +10,15 @@ import numpy as np
 
 from nnet import operations as op
 from nnet import random
+from nnet.arrays import module_of, on_host, placed_like
 from nnet.backends.activations import ACTIVATIONS
-from nnet.backends.base import Program, Step
+from nnet.backends.base import Backend, Program, Step
 from nnet.tensor import Array, Shape, Tensor
 
 
-class Reference:
-    threads = 1
-
+class Reference(Backend):
     def describe(self) -> str:
         return "reference (NumPy)"
-
-    def upload(self, destination: Array, array: Array) -> None:
-        destination[...] = array
 
     def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
         return Program([reference_step(operation) for operation in operations])
@@ -53,7 +52,7 @@ def _staged(v: Array, stage: op.Stage) -> Array:
     if stage.sums:
         pixels = v.reshape(-1, v.shape[-1]).astype(np.float64)
         partner = _affine(stage.partner).reshape(pixels.shape) if stage.partner else pixels
-        stage.sums.array[...] = pixels.sum(0), (pixels * partner).sum(0)
+        stage.sums.array[...] = np.stack([pixels.sum(0), (pixels * partner).sum(0)])
     return v
 
 
@@ -69,6 +68,10 @@ def _store(v: Array, result: op.Store) -> None:
 
 def _put(result: Tensor, v: Array, accumulate: bool) -> None:
     result.array[...] = result.array + v if accumulate else v
+
+
+def _zeros(shape: Shape, like: Array) -> Array:
+    return module_of(like).zeros(shape, like.dtype)
 
 
 Region = tuple[slice, slice, slice]
@@ -114,7 +117,7 @@ def _pointwise(o: op.Pointwise) -> None:
 @perform.register
 def _convolve(o: op.Convolve) -> None:
     x, w = _grouped(_load(o.source), o.groups), _by_tap(o.filters.array, o.groups)
-    y = _grouped(np.zeros(o.result.shape, x.dtype), o.groups)
+    y = _grouped(_zeros(o.result.shape, x), o.groups)
     for tap, full, small in _taps(o.window, x.shape, y.shape):
         y[small] += _einsum("nhwgc,cgf->nhwgf", x[full], w[tap])
     _store(y, o.result)
@@ -123,7 +126,7 @@ def _convolve(o: op.Convolve) -> None:
 @perform.register
 def _input_gradient(o: op.InputGradient) -> None:
     dy, w = _grouped(_load(o.source), o.groups), _by_tap(o.filters.array, o.groups)
-    dx = _grouped(np.zeros(o.result.shape, dy.dtype), o.groups)
+    dx = _grouped(_zeros(o.result.shape, dy), o.groups)
     for tap, full, small in _taps(o.window, dx.shape, dy.shape):
         dx[full] += _einsum("nhwgf,cgf->nhwgc", dy[small], w[tap])
     _store(dx, o.result)
@@ -139,9 +142,9 @@ def _filter_gradient(o: op.FilterGradient) -> None:
     _put(o.result, np.stack(dw).reshape(o.result.shape), o.accumulate)
 
 
-def _divisors(window: op.Window, full: Shape, small: Shape) -> Array:
-    counts = np.zeros((1, *small[1:3], 1), np.float32)
-    for _, _, windows in _taps(window, full, small):
+def _divisors(window: op.Window, full: Shape, small: Array) -> Array:
+    counts = _zeros((1, *small.shape[1:3], 1), small)
+    for _, _, windows in _taps(window, full, small.shape):
         counts[windows] += 1
     return counts
 
@@ -149,25 +152,25 @@ def _divisors(window: op.Window, full: Shape, small: Shape) -> Array:
 @perform.register
 def _pool(o: op.Pool) -> None:
     x = _load(o.source)
-    y = np.full(o.result.shape, -np.inf if o.reduction == "max" else 0, x.dtype)
-    winners = np.zeros(y.shape, np.int32)
+    y = _zeros(o.result.shape, x) - (np.inf if o.reduction == "max" else 0)
+    winners = module_of(x).zeros(y.shape, np.int32)
     for tap, full, small in _taps(o.window, x.shape, y.shape):
         if o.reduction == "max":
-            winners[small][x[full] > y[small]] = tap
+            winners[small] = np.where(x[full] > y[small], tap, winners[small])
             y[small] = np.maximum(y[small], x[full])
         else:
             y[small] += x[full]
     if o.winners:
         o.winners.array[...] = winners
-    _store(y / _divisors(o.window, x.shape, y.shape) if o.reduction == "mean" else y, o.result)
+    _store(y / _divisors(o.window, x.shape, y) if o.reduction == "mean" else y, o.result)
 
 
 @perform.register
 def _unpool(o: op.Unpool) -> None:
     dy = _load(o.source)
-    dx = np.zeros(o.result.shape, dy.dtype)
+    dx = _zeros(o.result.shape, dy)
     if o.reduction == "mean":
-        dy = dy / _divisors(o.window, dx.shape, dy.shape)
+        dy = dy / _divisors(o.window, dx.shape, dy)
     for tap, full, small in _taps(o.window, dx.shape, dy.shape):
         dx[full] += (
             np.where(o.winners.array[small] == tap, dy[small], 0) if o.winners else dy[small]
@@ -210,6 +213,7 @@ def _bias_gradient(o: op.BiasGradient) -> None:
 
 def image_keys(counters: Array, stream: int, images: int) -> Array:
     """A layer's random key for each image, from its position in the whole batch."""
+    counters = on_host(counters)
     positions = counters[op.FIRST_POSITION] + np.arange(images)
     return random.bits(random.Stream.LAYER, counters[op.SEED], counters[op.STEP], stream, positions)
 
@@ -219,7 +223,7 @@ def _dropout(o: op.Dropout) -> None:
     x = o.x.array
     bits = random.element_bits(image_keys(o.counters.array, o.stream, len(x)), x[0].size)
     kept = bits.reshape(x.shape) >= int(o.probability * 2**32)
-    o.result.array[...] = x * kept / (1 - o.probability)
+    o.result.array[...] = x * placed_like(kept, x) / (1 - o.probability)
 
 
 def _log_softmax(x: Array, temperature: float) -> Array:

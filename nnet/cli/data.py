@@ -92,8 +92,13 @@ def _print_estimate(cost: Estimate) -> None:
     def megabytes(count: int) -> str:
         return f"{count / 2**20:,.0f} MB"
 
-    parts = ", ".join(f"{use} {megabytes(n)}" for use, n in cost.memory.items() if n >= 2**20)
-    print(f"\nexpected memory: {megabytes(sum(cost.memory.values()))} ({parts})")
+    print()
+    for kind, memory in (("memory", cost.memory), ("GPU memory", cost.gpu_memory)):
+        parts = ", ".join(f"{use} {megabytes(n)}" for use, n in memory.items() if n >= 2**20)
+        if memory:
+            print(
+                f"expected {kind}: {megabytes(sum(memory.values()))}" + f" ({parts})" * bool(parts)
+            )
     if cost.step_seconds is None:
         raise Error(
             f"the run needs more memory than this machine's {megabytes(cost.machine_bytes)}; use "

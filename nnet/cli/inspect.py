@@ -91,14 +91,13 @@ def bench(
     """Time each layer and pass of a training step, and name the kernel that ran."""
     network = options.open_model(model, None, settings, imports, None, 0, threads, device)
     backend = network._executor.backend
-    assert isinstance(backend, Cpu)
-    peak = peak_flops(backend)
-    say(f"{backend.describe()}, peak {peak / 1e9:.0f} GFLOP/s")
+    peak = peak_flops(backend) if isinstance(backend, Cpu) else None
+    say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))
     profile = (profile_inference if inference else profile_training)(network)
 
     def rates(seconds: float, flops: int) -> dict[str, Any]:
         speed = flops / seconds
-        return {"ms": seconds * 1e3, "gflops": speed / 1e9, "share_of_peak": speed / peak}
+        return {"ms": seconds * 1e3, "gflops": speed / 1e9, "share_of_peak": peak and speed / peak}
 
     # Subdivisions repeat each operation, and batch norm has several small ones: add them up.
     groups: defaultdict[tuple[Any, ...], list[Timing]] = defaultdict(list)
@@ -114,16 +113,19 @@ def bench(
     if json:
         print(
             json_line(
-                {"device": backend.describe(), "peak_gflops": peak / 1e9, **total, "layers": rows}
+                {
+                    "device": backend.describe(),
+                    "peak_gflops": peak and peak / 1e9,
+                    **total,
+                    "layers": rows,
+                }
             )
         )
         return
 
     def figures(row: dict[str, Any]) -> tuple[str, ...]:
-        speed = (
-            (f"{row['gflops']:.0f}", f"{row['share_of_peak']:.0%}") if row["gflops"] else ("", "")
-        )
-        return f"{row['ms']:.3f}", *speed
+        forms = {"ms": ".3f", "gflops": ".0f", "share_of_peak": ".0%"}
+        return tuple(format(row[key], form) if row[key] else "" for key, form in forms.items())
 
     cells = [
         (*("" if cell is None else cell for cell in list(row.values())[:5]), *figures(row))

@@ -20,7 +20,7 @@ Weights = Annotated[str | None, Option(metavar="W", help="A .weights file or a c
 Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on each line.")]
 Seed = Annotated[int, Option(metavar="N", help="For initial weights, order and augmentation.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Default: the cores that may be used.")]
-Device = Annotated[str, Option(metavar="cpu", help="Where to compute.")]
+Device = Annotated[str, Option(metavar="cpu|cuda[:N]", help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Settings = Annotated[
     list[str] | None,

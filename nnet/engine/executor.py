@@ -1,5 +1,6 @@
 """Turns a graph into programs, once for each batch size and mode, and runs them."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,14 +10,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnet import operations as op
-from nnet.backends.base import Backend, Program
+from nnet.arrays import assign, on_host, placed_like
+from nnet.backends.base import Backend, Feed, Loss, Program
 from nnet.engine.fuse import fuse, prune
 from nnet.engine.graph import Graph, Trace
 from nnet.engine.memory import Layout
 from nnet.engine.optim import Buffers
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Recorder
-from nnet.tensor import Array, Shape, Tensor, aligned_empty
+from nnet.tensor import Array, Shape, Tensor
 
 CACHED_INFERENCES = 3  # batch sizes
 STEADY_BATCH = 4  # with more images than this, packing filters again costs too little to keep them
@@ -25,7 +27,7 @@ STEADY_BATCH = 4  # with more images than this, packing filters again costs too 
 @dataclass(frozen=True)
 class Inference:
     program: Program
-    x: Array
+    feed: Feed
     outputs: list[Tensor]
 
 
@@ -34,8 +36,8 @@ class Pass:
     """Forward and backward through one subdivision of the batch."""
 
     program: Program
-    x: Array
-    targets: Array
+    feed_images: Feed
+    feed_targets: Feed
     images: slice
 
 
@@ -47,8 +49,7 @@ class Training:
 
     @property
     def nbytes(self) -> int:
-        distinct = {part.program: part for part in self.passes}.values()
-        return sum(part.program.nbytes + part.x.nbytes for part in distinct)
+        return sum(program.nbytes for program in {part.program for part in self.passes})
 
 
 class Executor:
@@ -58,10 +59,10 @@ class Executor:
         self, graph: Graph, backend: Backend, dtype: DTypeLike = np.float32, fused: bool = True
     ) -> None:
         self.graph, self.backend, self.dtype, self.fused = graph, backend, np.dtype(dtype), fused
-        self.buffers = Buffers(graph.parameters(), dtype)
-        self.counters = np.array([graph.seed, 0, 0], np.int64)
-        self.scalars = np.zeros(2)
-        self._lock = threading.RLock()
+        with backend.active():
+            self.buffers = Buffers(graph.parameters(), dtype, backend)
+            self.clock = backend.clock(graph.seed)
+        self.lock = threading.RLock()
         self._inferences: dict[int, Inference] = {}
         self._training: Training | None = None
         self._changed = False
@@ -71,20 +72,21 @@ class Executor:
 
     def settings_changed(self) -> None:
         """Forgets the programs, into which layers' settings are compiled."""
-        with self._lock:
+        with self.lock:
+            self.backend.synchronize()
             self._inferences, self._training = {}, None
 
     def predict(self, x: Array) -> list[Array]:
-        """Each of the graph's outputs."""
-        with self._lock:
+        """Each of the graph's outputs, on x's device."""
+        with self.lock, self.backend.active():
             inference = self.inference(len(x))
             if self._changed or self.buffers.lent:
                 for stale in self._inferences.values():
                     stale.program.refresh()
                 self._changed = False
-            self.backend.upload(inference.x, x)
+            inference.feed(x)
             inference.program()
-            return [output.array.copy() for output in inference.outputs]
+            return [placed_like(output.array.copy(), x) for output in inference.outputs]
 
     def train(
         self,
@@ -96,41 +98,53 @@ class Executor:
         rate: float,
     ) -> float:
         """One update, unless the loss, which it returns, is not finite."""
-        with self._lock:
+        with self.lock:
+            return self.start_training(x, targets, rule, subdivisions, step, rate, False)()
+
+    def start_training(
+        self,
+        x: Array,
+        targets: Array,
+        rule: op.UpdateRule,
+        subdivisions: int,
+        step: int,
+        rate: float,
+        chained: bool,
+    ) -> Loss:
+        """`train`, without waiting for a GPU. The caller may change its arrays at once. A step that
+        is `chained` to one whose loss is not finite has that loss too."""
+        with self.lock, self.backend.active():
             training = self.training(len(x), targets.shape[1:], rule, subdivisions)
-            self.counters[op.STEP] = step
-            self.scalars[op.RATE], self.scalars[op.LOSS] = rate, 0
+            self.clock.start_step(step, rate, chained)
             for part in training.passes:
-                self.counters[op.FIRST_POSITION] = part.images.start
-                self.backend.upload(part.x, x[part.images])
-                self.backend.upload(part.targets, targets[part.images])
+                if part.images.start:
+                    self.clock.start_pass(part.images.start)
+                part.feed_images(x[part.images])
+                part.feed_targets(targets[part.images])
                 part.program()
             self._changed = True
             training.update()
-            return float(self.scalars[op.LOSS])
+            return self.clock.loss()
 
     def inspect(self, x: Array, targets: Array | None) -> list[tuple[Array, Array | None]]:
         """Each node's output in training mode and, given targets, its gradient. Nothing learns."""
-        with self._lock:
-            recorder, trace = self._trace(Tensor.of(np.ascontiguousarray(x, self.dtype)), True)
+        with self.lock, self.backend.active():
+            recorder, trace = self._trace(self._holding(x), True)
             if targets is not None:
-                wanted = Tensor.of(np.ascontiguousarray(targets, self.dtype))
-                trace.record_backward(wanted, Tensor.of(np.zeros(2)), 1 / len(x))
+                scalars = Tensor.of(self.backend.zeros(2, np.float64))
+                trace.record_backward(self._holding(targets), scalars, 1 / len(x))
             pairs = [
                 (trace.outputs[n], trace.gradients.get(n)) for n in range(len(self.graph.nodes))
             ]
             keep = [tensor for pair in pairs for tensor in pair if tensor]
             self._compile([recorder], keep)[0]()
-            return [(y.array, dy.array if dy else None) for y, dy in pairs]
+            return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]
 
     def inference(self, images: int) -> Inference:
         inference = self._inferences.pop(images, None)
         if inference is None:
-            x = self._input(images, self.graph.input_shape[1:])
-            recorder, trace = self._trace(x, training=False)
-            outputs = [trace.outputs[number] for number in self.graph.outputs]
-            (program,) = self._compile([recorder], outputs, steady=images <= STEADY_BATCH)
-            inference = Inference(program, x.array, outputs)
+            with self.backend.active():
+                inference = self._plan_inference(images)
         self._inferences[images] = inference
         if len(self._inferences) > CACHED_INFERENCES:
             del self._inferences[next(iter(self._inferences))]
@@ -141,9 +155,18 @@ class Executor:
     ) -> Training:
         key = images, target_shape, rule, subdivisions
         if self._training is None or self._training.key != key:
+            self.backend.synchronize()
             self._training = None  # frees its arena before the next is made
-            self._training = self._plan_training(*key)
+            with self.backend.active():
+                self._training = self._plan_training(*key)
         return self._training
+
+    def _plan_inference(self, images: int) -> Inference:
+        x = self._input(images, self.graph.input_shape[1:])
+        recorder, trace = self._trace(x, training=False)
+        outputs = [trace.outputs[number] for number in self.graph.outputs]
+        (program,) = self._compile([recorder], outputs, steady=images <= STEADY_BATCH)
+        return Inference(program, self.backend.feed(x.array), outputs)
 
     def _plan_training(
         self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
@@ -151,7 +174,7 @@ class Executor:
         parts = [part for part in np.array_split(np.arange(images), subdivisions) if len(part)]
         # Passes differ only in their size, and in whether gradients are already there to add to.
         kinds = [(len(part), number > 0) for number, part in enumerate(parts)]
-        recorders, inputs = {}, {}
+        recorders, inputs, input_bytes = {}, {}, 0
         for kind in dict.fromkeys(kinds):
             size, accumulate = kind
             x, targets = (
@@ -159,9 +182,11 @@ class Executor:
                 self._input(size, target_shape),
             )
             recorders[kind], trace = self._trace(x, True, accumulate)
-            trace.record_backward(targets, Tensor.of(self.scalars), 1 / images)
-            inputs[kind] = x.array, targets.array
+            trace.record_backward(targets, Tensor.of(self.clock.scalars), 1 / images)
+            inputs[kind] = self.backend.feed(x.array), self.backend.feed(targets.array)
+            input_bytes += x.nbytes
         programs = dict(zip(recorders, self._compile(list(recorders.values()), ()), strict=True))
+        programs[kinds[0]].nbytes += input_bytes
         passes = [
             Pass(programs[kind], *inputs[kind], slice(int(part[0]), int(part[-1]) + 1))
             for kind, part in zip(kinds, parts, strict=True)
@@ -169,16 +194,21 @@ class Executor:
         contributions: Counter[Parameter] = Counter()
         for kind in kinds:
             contributions.update(recorders[kind].contributions)
-        clock = Tensor.of(self.counters), Tensor.of(self.scalars)
+        clock = Tensor.of(self.clock.counters), Tensor.of(self.clock.scalars)
         update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
         return Training((images, target_shape, rule, subdivisions), passes, update)
 
     def _input(self, images: int, shape: Shape) -> Tensor:
-        flat = aligned_empty(images * int(np.prod(shape)), self.dtype)
+        flat = self.backend.empty(images * math.prod(shape), self.dtype)
         return Tensor.of(flat.reshape(images, *shape))
 
+    def _holding(self, array: Array) -> Tensor:
+        tensor = self._input(len(array), array.shape[1:])
+        assign(tensor.array, array)
+        return tensor
+
     def _trace(self, x: Tensor, training: bool, accumulate: bool = False) -> tuple[Recorder, Trace]:
-        recorder = Recorder(Tensor.of(self.counters), self.dtype, training, accumulate)
+        recorder = Recorder(Tensor.of(self.clock.counters), self.dtype, training, accumulate)
         return recorder, Trace(self.graph, recorder, x)
 
     def _compile(
@@ -187,9 +217,9 @@ class Executor:
         """Programs that share an arena, and so must take turns."""
         lists = [prune(recorder.operations, keep) for recorder in recorders]
         if self.fused:
-            lists = [fuse(operations, keep) for operations in lists]
+            lists = [fuse(operations, keep, self.backend.plain_readers) for operations in lists]
         layouts = [Layout(operations, keep) for operations in lists]
-        arena = aligned_empty(max(layout.nbytes for layout in layouts), np.uint8)
+        arena = self.backend.empty(max(layout.nbytes for layout in layouts), np.uint8)
         for layout in layouts:
             layout.place(arena)
         programs = [self.backend.bind(operations, steady) for operations in lists]

@@ -13,6 +13,8 @@ from typing import Any
 from nnet import operations as op
 from nnet.tensor import Tensor
 
+Kinds = tuple[type[op.Operation], ...]
+
 PLAIN = op.Stage()
 # Operations that accept some of a wider tensor's channels.
 STRIDED = (op.Pointwise, op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool)
@@ -31,9 +33,12 @@ def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.O
     return kept[::-1]
 
 
-def fuse(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
-    """Equivalent operations, in which the tensors of `keep` still exist."""
-    program = _Program(operations, keep)
+def fuse(
+    operations: list[op.Operation], keep: Collection[Tensor], plain_readers: Kinds = ()
+) -> list[op.Operation]:
+    """Equivalent operations, in which the tensors of `keep` still exist. No work joins the loads of
+    `plain_readers`."""
+    program = _Program(operations, keep, plain_readers)
     for rule in (_join_store, _join_loads, _make_in_place):
         for position in range(len(operations)):
             work = program.operations[position]
@@ -45,7 +50,10 @@ def fuse(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Op
 class _Program:
     """Operations at fixed positions, indexed by the memory that they read and write."""
 
-    def __init__(self, operations: list[op.Operation], keep: Collection[Tensor]) -> None:
+    def __init__(
+        self, operations: list[op.Operation], keep: Collection[Tensor], plain_readers: Kinds
+    ) -> None:
+        self.plain_readers = plain_readers
         self.keep = {tensor.root for tensor in keep}
         self.readers: defaultdict[Tensor, set[int]] = defaultdict(set)
         self.writers: defaultdict[Tensor, set[int]] = defaultdict(set)
@@ -131,6 +139,9 @@ def _join_loads(program: _Program, position: int, work: op.Pointwise) -> None:
     if operands * len(readers) > operands + 1 + len(readers):
         return
     rewritten = {reader: _substitute(program.operations[reader], y, work) for reader in readers}
+    plain = [o for o in rewritten.values() if isinstance(o, program.plain_readers)]
+    if any(isinstance(p, op.Load) and p.stage != PLAIN for o in plain for p in vars(o).values()):
+        return
     if all(tensor.root is not y for reader in rewritten.values() for tensor in reader.reads()):
         program.put(position, None)
         for reader, operation in rewritten.items():

@@ -31,8 +31,7 @@ class Layout:
     def place(self, arena: Array) -> None:
         for offset, slot in zip(self._offsets, self._slots, strict=True):
             for tensor in slot.tensors:
-                memory = arena[offset : offset + tensor.nbytes]
-                tensor.memory = memory.view(tensor.dtype).reshape(tensor.shape)
+                tensor.place(arena, offset)
 
 
 def _slots(operations: list[op.Operation], keep: Collection[Tensor]) -> list[_Slot]:

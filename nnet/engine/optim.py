@@ -1,13 +1,15 @@
 """The flat buffers of parameters, gradients and optimizer state."""
 
+import math
 from collections.abc import Mapping
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from nnet import operations as op
+from nnet.arrays import assign, device_context
+from nnet.backends.base import Backend
 from nnet.layers.parameter import Parameter
-from nnet.tensor import Array, Tensor, aligned_zeros
+from nnet.tensor import Array, Tensor
 
 ALIGNMENT = 16  # elements; whole vectors on every instruction set
 
@@ -15,7 +17,9 @@ ALIGNMENT = 16  # elements; whole vectors on every instruction set
 class Buffers:
     """Holds every parameter in one array, so that an optimizer step is one loop."""
 
-    def __init__(self, parameters: Mapping[str, Parameter], dtype: DTypeLike) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Parameter], dtype: DTypeLike, backend: Backend
+    ) -> None:
         self.parameters = dict(parameters)
         self._ranges: dict[str, tuple[int, int]] = {}
         self.lent: set[Parameter] = set()  # those whose values may change at any time
@@ -25,7 +29,7 @@ class Buffers:
             self._ranges[name] = size, size + padded
             size += padded
         self.values, self.gradients, self.velocity, self.energy = (
-            aligned_zeros(size, dtype) for _ in range(4)
+            backend.zeros(size, dtype) for _ in range(4)
         )
         for name, parameter in parameters.items():
             parameter._move(
@@ -78,6 +82,10 @@ class Buffers:
 
     def are_finite(self) -> bool:
         # The extremes carry any NaN or infinity, and need no array of flags.
-        return not self.values.size or bool(
-            np.isfinite([self.values.min(), self.values.max()]).all()
-        )
+        with device_context(self.values):
+            extremes = (self.values.min(), self.values.max()) if self.values.size else ()
+            return all(math.isfinite(float(extreme)) for extreme in extremes)
+
+    def forget_momenta(self) -> None:
+        assign(self.velocity, 0)
+        assign(self.energy, 0)

@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from nnet.arrays import assign, on_host
 from nnet.engine.graph import Graph
 from nnet.errors import Error, file_errors, located, printable
 from nnet.files import PathLike, replacing
@@ -76,7 +77,11 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
         temporary.touch()  # safetensors would make a file that only its owner may read
         mode = temporary.stat().st_mode
         try:
-            save_file(arrays, temporary, {METADATA_KEY: json.dumps(metadata, default=_plain)})
+            save_file(
+                {name: on_host(array) for name, array in arrays.items()},
+                temporary,
+                {METADATA_KEY: json.dumps(metadata, default=_plain)},
+            )
         except SafetensorError as error:
             raise OSError(str(error)) from error
         temporary.chmod(mode)
@@ -138,4 +143,4 @@ def copy_parameters(source: Graph, target: Graph) -> None:
                 f"network has {need}; use the cfg that it was trained with"
             )
     for name, parameter in ours.items():
-        parameter._value[...] = theirs[name]._value
+        assign(parameter._value, theirs[name]._value)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nnet import layers
+from nnet.arrays import assign, on_host
 from nnet.engine.graph import Graph, Node
 from nnet.errors import Error, file_errors, printable
 from nnet.files import PathLike, replacing
@@ -36,7 +37,7 @@ def read_weights(path: PathLike, graph: Graph) -> None:
             )
         file.seek(header)
         for array in options[sizes.index(size)]:
-            array[...] = np.fromfile(file, "<f4", array.size).reshape(array.shape)
+            assign(array, np.fromfile(file, "<f4", array.size).reshape(array.shape))
 
 
 def write_weights(path: PathLike, graph: Graph, seen: int) -> None:
@@ -44,7 +45,7 @@ def write_weights(path: PathLike, graph: Graph, seen: int) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(struct.pack("<3iQ", *VERSION, seen))
         for array in arrays:
-            file.write(np.ascontiguousarray(array, "<f4").data)
+            file.write(np.ascontiguousarray(on_host(array), "<f4").data)
 
 
 def _arrays(graph: Graph, norm_bias: bool) -> Iterator[Array]:

@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
-from nnet.backends import Backend, Cpu, Reference
+from nnet.arrays import as_array, device_of, module_of, placed_like
+from nnet.backends import Backend, Reference, backend_for
+from nnet.backends.base import Program
 from nnet.errors import Error
 from nnet.layers.recorder import Recorder
-from nnet.tensor import Array, Tensor, aligned_empty
+from nnet.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from nnet.layers.base import Layer
@@ -23,31 +25,51 @@ def differentiate(
 ) -> tuple[Array, Callable[[ArrayLike], Any]]:
     """Layer.vjp, on a back end of choice."""
     arrays = [_numeric(x) for x in inputs]
-    dtype = np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32
-    shapes = [x.shape for x in arrays]
-    shape = layer._checked_shape(*shapes)
-    layer._prepare(shapes, dtype, layer._seed)
-    if shape[0] == 0:
-        return np.zeros(shape, dtype), lambda dy: _one_or_all([np.zeros(s, dtype) for s in shapes])
+    layer._checked_shape(*(x.shape for x in arrays))
+    backend = backend or backend_for(device_of(arrays[0]))
+    with backend.active():
+        y, back = _differentiate(layer, arrays, training, backend)
 
-    single = all(p._value.dtype == np.float32 for p in layer.parameters.values())
-    chosen = backend or (Cpu() if single and dtype == np.float32 else Reference())
-    counters = Tensor.of(np.array([layer._seed, layer._calls, 0], np.int64))
-    recorder = Recorder(counters, dtype, training, accumulate=True)
+    def back_on_device(dy: ArrayLike) -> Any:
+        with backend.active():
+            return back(_numeric(dy))
+
+    return y, back_on_device
+
+
+def _differentiate(
+    layer: Layer, arrays: list[Array], training: bool, backend: Backend
+) -> tuple[Array, Callable[[Array], Any]]:
+    dtype = np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32
+    shapes, xp, is_new = [x.shape for x in arrays], module_of(arrays[0]), not layer._built
+    shape = tuple(layer.output_shape(*shapes))
+    layer._prepare(shapes, dtype, layer._seed)
+    for parameter in layer.parameters.values() if is_new else ():
+        parameter._place_like(arrays[0])
+    values = [parameter._value for parameter in layer.parameters.values()]
+    _check_together(layer, "inputs and parameters", *arrays, *values)
+    if shape[0] == 0:
+        return xp.zeros(shape, dtype), lambda dy: _one_or_all([xp.zeros(s, dtype) for s in shapes])
+
+    single = dtype == np.float32 and all(value.dtype == np.float32 for value in values)
+    bind = backend.bind if single else Reference().bind
+    counters = placed_like(np.array([layer._seed, layer._calls, 0], np.int64), arrays[0])
+    recorder = Recorder(Tensor.of(counters), dtype, training, accumulate=True)
     layer._calls += training
     xs = [_tensor(x, dtype) for x in arrays]
     y, backward = layer._record(recorder, *xs)
-    _run(recorder, chosen)
+    _run(recorder, backend, bind)
     for parameter in layer.parameters.values():
         if parameter.role == "statistic" and training:
             parameter._value += op.UpdateRule.statistics_rate * (parameter.grad - parameter._value)
             parameter.zero_grad()
 
-    def back(dy: ArrayLike) -> Any:
-        if np.shape(dy) != shape:
-            raise Error(f"expected a gradient of the output's shape {shape}, not {np.shape(dy)}")
-        dxs = backward(_tensor(_numeric(dy), dtype))
-        written = _run(recorder, chosen)
+    def back(dy: Array) -> Any:
+        if dy.shape != shape:
+            raise Error(f"expected a gradient of the output's shape {shape}, not {dy.shape}")
+        _check_together(layer, "output and its gradient", y.array, dy)
+        dxs = backward(_tensor(dy, dtype))
+        written = _run(recorder, backend, bind)
         # A gradient that only passes through the layer is still the caller's dy.
         return _one_or_all([dx.array if dx.root in written else dx.array.copy() for dx in dxs])
 
@@ -57,26 +79,36 @@ def differentiate(
 
 
 def _numeric(x: ArrayLike) -> Array:
-    array = np.asarray(x)
+    array = as_array(x)
     if array.dtype.kind not in "fiub":
         raise Error(f"expected an array of real numbers, not of {array.dtype}")
     return array
 
 
 def _tensor(array: Array, dtype: DTypeLike) -> Tensor:
-    return Tensor.of(np.require(array, dtype, ["C", "ALIGNED"]))
+    if module_of(array) is np:
+        return Tensor.of(np.require(array, dtype, ["C", "ALIGNED"]))
+    return Tensor.of(module_of(array).ascontiguousarray(array, dtype))
+
+
+def _check_together(layer: Layer, what: str, *arrays: Array) -> None:
+    if len(devices := set(map(device_of, arrays))) > 1:
+        raise Error(
+            f"{type(layer).__name__}'s {what} lie on {' and '.join(sorted(devices))}; a layer "
+            "stays on the device of its first input"
+        )
 
 
 def _one_or_all(gradients: list[Array]) -> Any:
     return gradients[0] if len(gradients) == 1 else tuple(gradients)
 
 
-def _run(recorder: Recorder, backend: Backend) -> list[Tensor]:
+def _run(recorder: Recorder, backend: Backend, bind: Callable[[Any], Program]) -> list[Tensor]:
     """Runs and forgets the recorded operations, and returns the tensors that they made."""
     operations, recorder.operations = recorder.operations, []
     written = [tensor.root for operation in operations for tensor in operation.writes()]
     for tensor in written:
         if tensor.memory is None:
-            tensor.memory = aligned_empty(tensor.size, tensor.dtype).reshape(tensor.shape)
-    backend.bind(operations)()
+            tensor.memory = backend.empty(tensor.size, tensor.dtype).reshape(tensor.shape)
+    bind(operations)()
     return written

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
 from nnet import random
+from nnet.arrays import assign, module_of, on_host, placed_like
 from nnet.errors import Error
 from nnet.layers.alone import differentiate
 from nnet.layers.parameter import Parameter
@@ -26,7 +27,24 @@ class Context:
 
     xp: ModuleType
     training: bool
-    rng: np.random.Generator
+    rng: np.random.Generator | _Draws
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """A generator whose arrays arrive on a GPU, so that a layer draws the same on every device."""
+
+    _rng: np.random.Generator
+    _like: Array
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._rng, name)
+
+        def draw(*arguments: Any, **keywords: Any) -> Any:
+            drawn = method(*map(on_host, arguments), **{k: on_host(v) for k, v in keywords.items()})
+            return placed_like(drawn, self._like) if isinstance(drawn, np.ndarray) else drawn
+
+        return draw
 
 
 class Layer:
@@ -78,7 +96,7 @@ class Layer:
         """The output, and a function from its gradient to the input's, or to a tuple of them.
 
         That function also adds into each parameter's `grad`. Float64 runs on the reference code,
-        and anything else as float32 on the kernels.
+        and anything else as float32 on the kernels. CuPy arrays run on their GPU.
         """
         return differentiate(self, inputs, training)
 
@@ -142,9 +160,9 @@ class Layer:
             *xs, y = arrays
             seed, step, position = counters.tolist()
             rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
-            context = Context(np, training, rng)
+            context = Context(module_of(y), training, rng if module_of(y) is np else _Draws(rng, y))
             output, saved = self.forward(context, *(_read_only(x) for x in xs))
-            y[...] = _shaped(output, y.shape, f"{name}.forward")
+            assign(y, _shaped(output, y.shape, f"{name}.forward"))
             state[:] = context, saved
 
         shape = self.output_shape(*(x.shape for x in inputs))
@@ -160,7 +178,7 @@ class Layer:
                         gradient.array[...] = 0
                 found = self.backward(state[0], state[1], _read_only(dy.array))
                 for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
-                    dx.array[...] = _shaped(array, dx.shape, f"{name}.backward")
+                    assign(dx.array, _shaped(array, dx.shape, f"{name}.backward"))
 
             # What forward saved may be a view of an input, which must therefore still be there.
             results = (*dxs, *(gradient for gradient, _ in gradients))
@@ -179,6 +197,8 @@ def _layers_in(path: str, part: object) -> Iterator[tuple[str, Layer]]:
 
 
 def _read_only(array: Array) -> Array:
+    if module_of(array) is not np:  # CuPy has no such flag
+        return array
     view = array.view()
     view.flags.writeable = False
     return view

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet import random
+from nnet.arrays import on_host
 from nnet.errors import Error
 from nnet.layers.base import Layer
 from nnet.tensor import Array
@@ -19,11 +20,13 @@ def gradcheck(
 ) -> None:
     """Raises Error where backward disagrees with central differences, in float64.
 
-    It probes some elements of each input and parameter, on a copy of the layer. At a kink, where
-    the slopes on the two sides differ, any gradient between them passes.
+    It probes some elements of each input and parameter, on a copy of the layer on the host. At a
+    kink, where the slopes on the two sides differ, any gradient between them passes.
     """
-    xs = [np.array(x, np.float64) for x in inputs]
+    xs = [np.array(on_host(x), np.float64) for x in inputs]
     layer = copy.deepcopy(layer)
+    for _, parameter in layer._named_parameters():
+        parameter._place_like(np.zeros(0))
     rng = random.generator(0)
     dy = rng.standard_normal(layer(*xs).shape)
     for _, parameter in layer._named_parameters():

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nnet.arrays import as_array, assign, device_context, module_of, placed_like
 from nnet.errors import Error
 from nnet.tensor import Array, Shape
 
@@ -13,15 +14,17 @@ Role = Literal["weight", "bias", "statistic"]
 
 class Parameter:
     """An array and its gradient. `value` and `grad` are live: changing them changes the layer.
+    They are CuPy arrays if it runs on a GPU.
 
     Weight decay applies to the role "weight" and not to "bias". A "statistic" is not trained but
     follows what its layer observes.
     """
 
     def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
-        array = np.asarray(value)
-        self._value = np.array(array, array.dtype if array.dtype.kind == "f" else "f4", order="C")
-        self._grad = np.zeros(array.shape, self._value.dtype)
+        array = as_array(value)
+        with device_context(array):
+            self._value = array.astype(array.dtype if array.dtype.kind == "f" else "f4", order="C")
+            self._grad = module_of(array).zeros(array.shape, self._value.dtype)
         self.role = role
         self._lent: set[Parameter] | None = None  # where its network notes who took a value
 
@@ -48,7 +51,7 @@ class Parameter:
         self._assign(self._grad, grad)
 
     def zero_grad(self) -> None:
-        self._grad[...] = 0
+        assign(self._grad, 0)
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self._value.dtype}, role={self.role!r})"
@@ -56,13 +59,16 @@ class Parameter:
     def _assign(self, array: Array, value: ArrayLike) -> None:
         if np.ndim(value) and np.shape(value) != self.shape:
             raise Error(f"expected an array of shape {self.shape}, not {np.shape(value)}")
-        array[...] = value
+        assign(array, value)
 
     def _cast(self, dtype: DTypeLike) -> None:
         if self._value.dtype != dtype:
             self._value, self._grad = self._value.astype(dtype), self._grad.astype(dtype)
 
+    def _place_like(self, array: Array) -> None:
+        self._value, self._grad = placed_like(self._value, array), placed_like(self._grad, array)
+
     def _move(self, value: Array, grad: Array, lent: set["Parameter"]) -> None:
         """Moves into parts of a network's flat buffers."""
-        value[...] = self._value
+        assign(value, self._value)
         self._value, self._grad, self._lent = value, grad, lent

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
+from nnet.arrays import placed_like
 from nnet.layers.parameter import Parameter
 from nnet.tensor import Shape, Tensor
 
@@ -41,7 +42,7 @@ class Recorder:
         return Tensor(shape, self.dtype if dtype is None else dtype)
 
     def constant(self, value: ArrayLike, channels: int) -> Tensor:
-        return Tensor.of(np.full(channels, value, self.dtype))
+        return Tensor.of(placed_like(np.full(channels, value, self.dtype), self.counters.array))
 
     def value(self, parameter: Parameter) -> Tensor:
         return Tensor.of(parameter._value)

@@ -15,6 +15,7 @@ from nnet.backends.base import Program, Step
 from nnet.network import Network
 from nnet.tensor import Array
 
+LEAST_ROUNDS = 5  # a GPU spends the first two on making its graphs
 PASSES = {op.InputGradient: "input gradient", op.FilterGradient: "weight gradient"}
 
 
@@ -40,16 +41,12 @@ class Profile:
         return sum(timing.flops for timing in self.timings)
 
 
-def seconds_of(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def peak_flops(backend: Cpu) -> float:
     """The most multiplications and additions a second that the back end's threads can do."""
     machine, rounds = backend.machine, 4_000_000
-    return machine.spin(rounds) / min(seconds_of(lambda: machine.spin(rounds)) for _ in range(10))
+    return machine.spin(rounds) / min(
+        backend.seconds_of(lambda: machine.spin(rounds)) for _ in range(10)
+    )
 
 
 def random_batch(network: Network, images: int) -> tuple[Array, Array]:
@@ -100,13 +97,14 @@ def _profile(
     network: Network, programs: list[Program], whole: Callable[[], object], seconds: float
 ) -> Profile:
     steps = [step for program in programs for step in program.steps]
+    seconds_of = network._executor.backend.seconds_of
 
     def busy() -> float:
         return sum(program.seconds for program in set(programs))
 
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
-    while len(rounds) < 3 or time.perf_counter() < deadline:
+    while len(rounds) < LEAST_ROUNDS or time.perf_counter() < deadline:
         before, total = busy(), seconds_of(whole)
         rounds.append([total, total - (busy() - before), *(seconds_of(s.run) for s in steps)])
     total, python, *medians = map(statistics.median, zip(*rounds, strict=True))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnet.arrays import as_array, module_of
 from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error, Report
-from nnet.images import as_array
 from nnet.tensor import Array
 
 
@@ -37,12 +37,12 @@ def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: flo
     """
     given = as_array(targets)
     if given.shape == (images,) and given.dtype.kind in "iu":
-        numbers = given.tolist()
-        if not 0 <= min(numbers) <= max(numbers) < classes:
-            label = next(number for number in numbers if not 0 <= number < classes)
+        xp = module_of(given)
+        if (outside := (given < 0) | (given >= classes)).any():
+            label = int(given[outside][0])
             raise Error(f"label {label} is outside the network's classes, 0 to {classes - 1}")
-        weights = np.zeros((images, classes), np.float32)
-        weights[np.arange(images), given] = 1
+        weights = xp.zeros((images, classes), np.float32)
+        weights[xp.arange(images), given] = 1
     elif (
         given.ndim > 1
         and given.dtype.kind in "fiub"

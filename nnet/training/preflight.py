@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from timeit import timeit
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from nnet.formats.cfg.syntax import Cfg, path_text
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.loading import find_cfg
 from nnet.network import Network
-from nnet.report.profile import random_batch, seconds_of
+from nnet.report.profile import random_batch
 from nnet.tasks.classify import encode_targets
 from nnet.training.inputs import open_for_training, training_loader
 from nnet.training.trainer import intervals
@@ -139,6 +140,7 @@ class Estimate:
     seconds: float
     memory: Mapping[str, int]  # bytes, by their use
     machine_bytes: int
+    gpu_memory: Mapping[str, int]
 
 
 def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | None) -> Estimate:
@@ -160,19 +162,25 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         recipe.data.cache_mb * 2**20,
     )
     cached = min(decoded_bytes or 0, budget) * ((decoded_bytes or 0) <= 2 * budget)
-    memory = {
-        "Python, weights and data": _resident_bytes(),
+    computing = {
         "gradients and optimizer": executor.buffers.values.nbytes
         * (2 + (recipe.rule.method != "sgd")),
         "activations": executor.training(images, (network._classes,), recipe.rule, 1).nbytes,
         "validation": executor.inference(predicted).program.nbytes if predicted else 0,
+    }
+    memory = {
+        "Python, weights and data": _resident_bytes(),
         "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
         "decoding": _decoding_bytes(loader, dataset, decoded_bytes or 0),
     }
+    if executor.backend.device == "cpu":
+        memory, computing = memory | computing, {}
+    else:  # planning has allocated it, or else refused
+        computing["weights"] = executor.buffers.values.nbytes
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if sum(memory.values()) > machine:
-        return Estimate(steps, None, math.inf, memory, machine)
+        return Estimate(steps, None, math.inf, memory, machine, computing)
 
     x, labels = random_batch(network, images)
     targets = encode_targets(labels, images, network._classes)
@@ -184,7 +192,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         sample, _ = random_batch(network, predicted)
         validations = math.ceil(steps / intervals(recipe, steps, epoch)[0])
         seconds += validations * valid / predicted * _typical(lambda: network.predict(sample))
-    return Estimate(steps, step, seconds, memory, machine)
+    return Estimate(steps, step, seconds, memory, machine, computing)
 
 
 def _decoding_bytes(loader: Loader | None, dataset: Dataset | None, decoded_bytes: int) -> int:
@@ -197,9 +205,9 @@ def _decoding_bytes(loader: Loader | None, dataset: Dataset | None, decoded_byte
 
 def _typical(function: Callable[[], object]) -> float:
     function()
-    times, deadline = [seconds_of(function)], time.perf_counter() + TIMED_SECONDS
+    times, deadline = [timeit(function, number=1)], time.perf_counter() + TIMED_SECONDS
     while time.perf_counter() < deadline:
-        times.append(seconds_of(function))
+        times.append(timeit(function, number=1))
     return float(np.median(times))
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from nnet.backends.base import Loss
 from nnet.data import Batch
 from nnet.data.sources import Subset, describe
 from nnet.errors import Error, Interrupted, TrainingError, located, printable, warn
@@ -49,6 +51,13 @@ class Progress:
         record = {k: v for k, v in vars(self).items() if k not in ("metrics", "waiting")}
         metrics = self.metrics or {}
         return record | {"valid_loss" if k == "loss" else k: v for k, v in metrics.items()}
+
+
+class _Update(NamedTuple):
+    step: int
+    loss: float
+    rate: float
+    waiting: float
 
 
 def intervals(recipe: Recipe, length: int, epoch: int) -> tuple[int, int]:
@@ -98,6 +107,7 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.inputs.close()
         self.folder.close()
+        self.network._executor.backend.synchronize()
 
     def steps(self) -> Generator[Progress, None, None]:
         """Trains to the end. Raises Interrupted after a signal, once the run is saved."""
@@ -107,22 +117,16 @@ class Trainer:
         started = time.perf_counter() - self.folder.rewind_metrics(network.step)
         self._list_held_out()
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
-        batches, waited, worked = self.loader._from_step(network.step), 0.0, 0.0
-        with closing(batches), deferred_signals() as signals:
-            while network.step < self.length:
-                asked = time.perf_counter()
-                batch, rate = self._next(batches), network._next_rate()
-                waited += time.perf_counter() - asked
-                loss = network.train_step(batch.images, batch.targets)
-                worked += time.perf_counter() - asked
-                if not math.isfinite(loss):
-                    raise self._diverged(f"the loss is {loss} at step {network.step + 1}", batch)
-                step, finished = network.step, network.step == self.length
+        with (
+            closing(self.loader._from_step(network.step)) as batches,
+            deferred_signals() as signals,
+        ):
+            for done, stopping in self._updates(batches, signals):
+                step, finished = done.step, done.step == self.length
                 metrics = self._validate() if finished or step % self.valid_every == 0 else None
                 seconds = round(time.perf_counter() - started, 3)
-                progress = Progress(step, loss, rate, seconds, metrics, waited / worked)
+                progress = Progress(step, done.loss, done.rate, seconds, metrics, done.waiting)
                 self._unlogged.append(progress.record())
-                stopping = bool(signals) and not finished
                 if finished or stopping or step % self.save_every == 0:
                     self._save(final=finished or stopping)
                 elif metrics or len(self._unlogged) >= 20:
@@ -135,13 +139,50 @@ class Trainer:
                         signals[0],
                     )
 
+    def _updates(
+        self, batches: Iterator[Batch], signals: list[int]
+    ) -> Iterator[tuple[_Update, bool]]:
+        """Each finished step, and whether a signal stops the run after it.
+
+        A GPU is given its next step before the last one's loss is read, except where the weights
+        are wanted: then they are those of the step that is yielded.
+        """
+        network, waited, worked = self.network, 0.0, 0.0
+        running: deque[tuple[int, float, Batch, Loss]] = deque()
+
+        def finish_oldest() -> _Update:
+            nonlocal worked
+            step, rate, batch, read = running.popleft()
+            asked, loss = time.perf_counter(), read()
+            worked += time.perf_counter() - asked
+            if not math.isfinite(loss):
+                for *_, later in running:  # chained to this one, so they are taken back too
+                    later()
+                raise self._diverged(f"the loss is {loss} at step {step}", batch)
+            return _Update(step, loss, rate, waited / worked)
+
+        while network.step < self.length:
+            asked = time.perf_counter()
+            try:
+                batch = self._next(batches)
+            except Exception:  # such as a damaged image; once it is mended, the run can resume
+                while running:
+                    yield finish_oldest(), False
+                if network.step:
+                    self._save(final=False)
+                raise
+            waited += time.perf_counter() - asked
+            rate = network._next_rate()
+            read = network._start_step(batch.images, batch.targets, chained=bool(running))
+            running.append((step := network.step, rate, batch, read))
+            worked += time.perf_counter() - asked
+            stopping = bool(signals) and step < self.length
+            is_due = step == self.length or not (step % self.valid_every and step % self.save_every)
+            while len(running) > (0 if stopping or is_due else network._executor.backend.lookahead):
+                yield finish_oldest(), stopping and not running
+
     def _next(self, batches: Iterator[Batch]) -> Batch:
-        try:
-            batch = next(batches)
-        except Exception:  # such as a damaged image; once it is mended, the run can resume
-            if self.network.step:
-                self._save(final=False)
-            raise
+        batch = next(batches)
         if len(self.loader.skipped) > len(self.network._record.skipped):
             self.network._record.skipped = sorted(self.loader.skipped)
         return batch

@@ -1,7 +1,5 @@
 """Every instruction set and algorithm against the reference, on ragged shapes."""
 
-import copy
-
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -14,49 +12,15 @@ from nnet.backends import Cpu, Reference
 from nnet.backends.cpu.convolutions import WINOGRAD
 from nnet.layers.alone import differentiate
 from nnet.operations import FUSED_ACTIVATIONS
+from tests.backends.ragged import channels, images, pairs, passes, posed, sides
 from tests.helpers import assert_close, normal
 
 every_instruction_set = pytest.mark.parametrize("isa", INSTRUCTION_SETS)
 
-images = st.integers(1, 3)
-sides = st.integers(1, 23)
-channels = st.sampled_from([1, 2, 3, 5, 8, 16, 17, 33, 48, 70, 130])
-
-
-def pairs(low, high):
-    return st.tuples(st.integers(low, high), st.integers(low, high))
-
-
-def without_cancelling(array):
-    """With one or two channels, a whole gradient may be a sum that happens to be near zero, and no
-    float32 sum is accurate relative to that. Positive terms cannot cancel."""
-    return np.abs(array) if array.shape[-1] <= 2 else array
-
-
-def passes(layer, xs, backend, training=True):
-    """The output and all gradients, from a copy of the layer."""
-    layer = copy.deepcopy(layer)
-    y, back = differentiate(layer, xs, training, backend)
-    dy = without_cancelling(normal(1, *y.shape)).astype(y.dtype)
-    if isinstance(layer, layers.BatchNorm) and y.shape[-1] <= 2:
-        dy += y  # its scale's gradient weighs dy by values of both signs
-    dxs = back(dy)
-    state = [p.value if p.role == "statistic" else p.grad for p in layer.parameters.values()]
-    return [y, *(dxs if len(xs) > 1 else [dxs]), *state]
-
 
 def compare(layer, xs, isa, algorithm=None, training=True):
-    xs = list(map(without_cancelling, xs))
-    try:
-        layer._prepare([x.shape for x in xs], np.float32, 0)
-        layer.output_shape(*(x.shape for x in xs))
-    except nnet.Error:
-        assume(False)
-    for number, parameter in enumerate(layer.parameters.values()):
-        if parameter.role != "weight":
-            parameter.value = 0.5 + np.abs(normal(number, *parameter.shape))
+    xs, exact = posed(layer, xs, training)
     found = passes(layer, xs, Cpu(3, isa, algorithm), training)
-    exact = passes(layer, [x.astype(np.float64) for x in xs], Reference(), training)
     for actual, expected in zip(found, exact, strict=True):
         assert_close(actual, expected)
     for threads in (1, 24):

@@ -52,7 +52,7 @@ def textbook(rule, values, gradients, decays, rate):
 def test_updates(backend, rule):
     sizes, start = (40001, 7), normal(0, 40008)
     weight, bias = Parameter(start[:-7]), Parameter(start[-7:], "bias")
-    buffers = Buffers({"weight": weight, "bias": bias}, np.float32)
+    buffers = Buffers({"weight": weight, "bias": bias}, np.float32, backend)
     counters, scalars = np.zeros(3, np.int64), np.array([0.05, 0])
     update = backend.bind(
         [buffers.update(rule, {weight: 1, bias: 1}, Tensor.of(counters), Tensor.of(scalars))]

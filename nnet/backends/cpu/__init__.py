@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from nnet import _conv, _depthwise, _dropout, _loss, _norm, _optim, _pool, _stage, _winograd
 from nnet import operations as op
 from nnet._kernel import INSTRUCTION_SETS, OPENMP, Kernel, Machine, Sequence
-from nnet.backends.base import Program, Step
+from nnet.backends.base import Backend, Feed, Program, Step
 from nnet.backends.cpu import convolutions, cutting
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
@@ -35,7 +36,7 @@ PLAIN_KERNELS: dict[type[op.Operation], Callable[[Machine, op.Operation], Kernel
 }
 
 
-class Cpu:
+class Cpu(Backend):
     """`instruction_set` defaults to NNET_ISA, or else the best. `algorithm` forces one on the
     convolutions that it can do; NNET_WINOGRAD=0 forces the direct one."""
 
@@ -56,18 +57,18 @@ class Cpu:
                 f"NNET_ISA={printable(self.instruction_set)} cannot run on this processor; "
                 f"use one of: {', '.join(INSTRUCTION_SETS)}"
             )
+        self.threads = self.budget.threads
         self.machine = Machine(self.instruction_set, self.threads)
         self.algorithm = algorithm or ("direct" if os.environ.get("NNET_WINOGRAD") == "0" else None)
-
-    @property
-    def threads(self) -> int:
-        return self.budget.threads
 
     def describe(self) -> str:
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
-    def upload(self, destination: Array, array: Array) -> None:
+    def feed(self, destination: Array) -> Feed:
+        return partial(self._upload, destination)
+
+    def _upload(self, destination: Array, array: Array) -> None:
         if array.size >= PARALLEL_WORK and array.dtype == np.float32 and array.flags.c_contiguous:
             self.machine.copy(destination.ravel(), array.ravel())
         else:

@@ -1,0 +1,82 @@
+"""The CUDA back end: our own kernels through CuPy, and the reference on CuPy for the rest."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from numpy.typing import DTypeLike
+
+from nnet import operations as op
+from nnet.backends.base import Backend, Clock, Feed, Program
+from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
+from nnet.backends.cuda.device import open_gpu
+from nnet.backends.cuda.launches import Plan
+from nnet.backends.cuda.plans import plan_for
+from nnet.backends.cuda.program import CudaProgram
+from nnet.backends.cuda.transfers import CudaClock, PinnedFeed
+from nnet.tensor import Array
+from nnet.threads import cpu_budget
+
+FIRST_WITH_TF32 = 80
+
+
+class Cuda(Backend):
+    """`tf32` is on where the card has it, unless NNET_TF32=0. `tile` forces one where it can."""
+
+    lookahead = 1
+    # Convolutions copy straight into shared memory, and would redo a stage for every tap.
+    plain_readers = (op.Convolve, op.InputGradient, op.FilterGradient)
+
+    def __init__(
+        self,
+        index: int = 0,
+        threads: int | None = None,
+        tf32: bool | None = None,
+        tile: Tile | None = None,
+    ) -> None:
+        self.threads, self.device = cpu_budget(threads).threads, f"cuda:{index}"
+        self.gpu, self._tile = open_gpu(index), tile
+        wanted = os.environ.get("NNET_TF32") != "0" if tf32 is None else tf32
+        self.tf32 = wanted and self.gpu.capability >= FIRST_WITH_TF32
+
+    def describe(self) -> str:
+        arithmetic = "TF32 tensor cores" if self.tf32 else "strict float32"
+        return f"{self.device}: {self.gpu.name}, sm_{self.gpu.capability}, {arithmetic}"
+
+    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
+        return CudaProgram(
+            self.gpu, [(operation, self.plan(operation)) for operation in operations]
+        )
+
+    def plan(self, operation: op.Operation) -> Plan | None:
+        if isinstance(operation, Convolution):
+            return plan_convolution(operation, self.tf32, self._tile)
+        return plan_for(operation)
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.gpu.active()
+
+    def empty(self, count: int, dtype: DTypeLike) -> Array:
+        return self.gpu.cupy.empty(count, dtype)
+
+    def zeros(self, count: int, dtype: DTypeLike) -> Array:
+        return self.gpu.cupy.zeros(count, dtype)
+
+    def feed(self, destination: Array) -> Feed:
+        return PinnedFeed(self.gpu, destination)
+
+    def clock(self, seed: int) -> Clock:
+        return CudaClock(self.gpu, seed)
+
+    def synchronize(self) -> None:
+        self.gpu.cupy.cuda.Device(self.gpu.index).synchronize()
+
+    def seconds_of(self, function: Callable[[], object]) -> float:
+        cuda = self.gpu.cupy.cuda
+        with self.active():
+            start, end = cuda.Event(), cuda.Event()
+            start.record()
+            function()
+            end.record()
+            end.synchronize()
+            return float(cuda.get_elapsed_time(start, end)) / 1e3
