@@ -21,7 +21,7 @@ gpu-check: build $(VENV)/test.stamp $(VENV)/cuda$(CUDA).stamp $(VENV)/bench.stam
 	$(BIN)/python -m nnet init net --device cuda
 	$(GPU_TESTS)
 	for tool in memcheck racecheck synccheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 \
+		NNET_TEST_NO_POOL=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 			$(GPU_TESTS) -m emulated -k 'not broken and not without_tensor_cores' || exit; \
 	done
 	$(BIN)/python -m bench gpu $(ARGS)

@@ -13,11 +13,29 @@ from bench.gpu import gpu
 from bench.imbalance import imbalance
 from bench.inference import inference, startup
 from bench.layers import layers
+from bench.links import links
 from bench.racing import ONLY_AVX2
+from bench.ranks import agreement, ranks
 from bench.training import training
+from bench.trials import trials
 from nnet import Error
 
-COMMANDS = (training, layers, inference, startup, cores, gpu, fashion, data, imbalance, chart)
+COMMANDS = (
+    training,
+    layers,
+    inference,
+    startup,
+    cores,
+    gpu,
+    fashion,
+    data,
+    imbalance,
+    ranks,
+    agreement,
+    links,
+    trials,
+    chart,
+)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:

@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,12 @@ class Contestant:
     factory: str
     arguments: Mapping[str, Any]
     environment: Mapping[str, str] | None = None
+    launcher: Sequence[str] = ()
 
     def start(self, mode: str) -> "subprocess.Popen[str]":
+        program = sys.executable, "-m", "bench.racing"
         return subprocess.Popen(
-            [sys.executable, "-m", "bench.racing", mode, self.factory, json.dumps(self.arguments)],
+            [*self.launcher, *program, mode, self.factory, json.dumps(self.arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -129,7 +131,8 @@ def _serve(mode: str, factory: str, arguments: str) -> None:
     module, function = factory.split(":")
     made = getattr(importlib.import_module(module), function)(**json.loads(arguments))
     if mode == "answer":
-        print(json.dumps(made), file=replies, flush=True)
+        if os.environ.get("PMI_RANK", "0") == "0":
+            print(json.dumps(made), file=replies, flush=True)
         return
     for _ in range(WARM_UP_CALLS):
         made()

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import statistics
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -71,6 +73,26 @@ def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
     x = torch.rand(description["batch"], *description["input"]).movedim(-1, 1)
     labels = torch.randint(description["classes"], (len(x),))
     return lambda: trainer.step(x, labels)
+
+
+def distributed_seconds(folder: str, steps: int) -> float:
+    """The median step of DistributedDataParallel, on the ranks that mpiexec has started."""
+    configure(1)
+    rank, size = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
+    store = Path(folder, f"store-{os.getppid()}").as_uri()
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=size)
+    description = json.loads(Path(folder, "network.json").read_text())
+    model = Model(description)
+    trained = {k: torch.nn.Parameter(v) for k, v in model.arrays.items() if v.requires_grad}
+    model.arrays |= trained
+    model.trained = torch.nn.ParameterList(trained.values())
+    trainer = Trainer(description, model)
+    trainer.forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    x = torch.rand(description["batch"], *description["input"]).movedim(-1, 1)
+    labels = torch.randint(description["classes"], (len(x),))
+    times = timeit.repeat(lambda: trainer.step(x, labels), number=1, repeat=2 + steps)
+    torch.distributed.destroy_process_group()
+    return statistics.median(times[2:])
 
 
 def gpu_training_step(folder: str, threads: int) -> Callable[[], object]:

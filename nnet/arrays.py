@@ -26,6 +26,12 @@ def device_context(array: Any) -> AbstractContextManager[object]:
     return nullcontext() if cupy is np else cupy.cuda.Device(array.device.id)
 
 
+def synchronize(array: Any) -> None:
+    """Waits for the work of all streams on the array's GPU."""
+    if (cupy := module_of(array)) is not np:
+        cupy.cuda.Device(array.device.id).synchronize()
+
+
 def as_array(values: Any) -> Array:
     """It stays where it is."""
     try:

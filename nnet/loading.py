@@ -1,14 +1,16 @@
 """Makes a Network from a cfg or a checkpoint."""
 
+import importlib
 import os
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nnet import random
 from nnet.backends import backend_for
 from nnet.errors import Error, InputWarning, located, printable
-from nnet.files import PathLike
+from nnet.files import PathLike, read_names
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import (
@@ -59,6 +61,39 @@ def load(
     if weights is not None:
         network._load_weights(weights)
     return network
+
+
+def load_named(
+    model: str,
+    weights: str | None,
+    names: str | None,
+    settings: Mapping[str, str],
+    seed: int,
+    threads: int | None,
+    device: str,
+) -> Network:
+    """`load`, with the class names of a file."""
+    network = load(model, weights, device, seed, threads, settings=settings)
+    if names is not None:
+        listed = read_names(names)
+        if len(listed) > network._classes:
+            raise Error(
+                f"{printable(names)}: it has {len(listed)} names, but the network has only "
+                f"{network._classes} classes"
+            )
+        network.names = listed
+    return network
+
+
+def import_layers(modules: Iterable[str]) -> None:
+    """The modules or .py files that a user has named, which register layers."""
+    for module in modules:
+        is_file = module.endswith(".py")
+        sys.path.append(str(Path(module).resolve().parent if is_file else Path.cwd()))
+        try:
+            importlib.import_module(Path(module).stem if is_file else module)
+        except (ImportError, TypeError, ValueError) as error:
+            raise Error(f"--import {printable(module)}: {error}") from error
 
 
 def stored_cfg(checkpoint: Checkpoint, path: PathLike) -> Cfg:

@@ -164,6 +164,7 @@ class Network:
         pending = self._executor.start_training(
             images, weights, recipe.rule, recipe.subdivisions, record.step, rate, chained
         )
+        count = self._executor.team.batch if self._executor.team else count
         record.step, record.seen = record.step + 1, record.seen + count
 
         def read() -> float:

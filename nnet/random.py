@@ -21,6 +21,7 @@ class Stream(IntEnum):
     CLASSES = 7
     MEMBERS = 8
     WEIGHTED = 9
+    TRIALS = 10
 
 
 def check_seed(seed: int) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nnet.errors import Error
 
 MOST_THREADS = 1024
+REQUESTED = "as requested"
 
 
 class Budget(NamedTuple):
@@ -20,14 +21,19 @@ def cpu_budget(requested: int | None = None) -> Budget:
     if requested is not None:
         if not 1 <= requested <= MOST_THREADS:
             raise Error(f"threads must be between 1 and {MOST_THREADS}, not {requested}")
-        return Budget(requested, "as requested")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [Budget(cores or 1, "the cores this process may use")]
+        return Budget(requested, REQUESTED)
+    limits = [Budget(len(allowed_cores()), "the cores this process may use")]
     limits += [Budget(math.ceil(quota), "the container's CPU quota") for quota in cgroup_quotas()]
     variable = os.environ.get("OMP_NUM_THREADS", "")
     if variable.isdecimal() and int(variable) > 0:
         limits.append(Budget(int(variable), "OMP_NUM_THREADS"))
     return min(limits, key=lambda limit: limit.threads)
+
+
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def cgroup_quotas(

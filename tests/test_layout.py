@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 
 # A module imports only from its own row and those before it.
 ROWS = [
-    {"errors", "files", "threads", "random", "tensor", "arrays", "operations"},
+    {"errors", "files", "threads", "ranks", "random", "tensor", "arrays", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
     {"images", "preprocess"},
     {"backends"},
@@ -20,6 +20,7 @@ ROWS = [
     {"network", "loading"},
     {"report"},
     {"training"},
+    {"tuning"},
     {"cli"},
     {"__init__", "__main__"},
 ]

@@ -11,7 +11,9 @@ from numpy.typing import DTypeLike
 
 from nnet import operations as op
 from nnet.arrays import assign
+from nnet.ranks import Ranks
 from nnet.tensor import Array, aligned_empty, aligned_zeros
+from nnet.threads import Budget
 
 Feed = Callable[[Array], None]
 Loss = Callable[[], float]  # waits for its step to finish
@@ -68,11 +70,35 @@ class Clock:
         return partial(float, self.scalars[op.LOSS])
 
 
+class Reducer:
+    """Sums a back end's arrays across ranks, in place, while other work goes on."""
+
+    name = "MPI"
+    needs_polling = True
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.sums = ranks.sums("gradients")
+
+    def start(self, array: Array) -> None:
+        self.sums.start(array)
+
+    def poll(self) -> None:
+        self.sums.poll()
+
+    def finish(self) -> None:
+        """Work that is started after this sees the sums."""
+        self.sums.finish()
+
+
 class Backend:
     device = "cpu"
-    threads = 1  # the CPU budget, which loaders keep to as well
+    budget = Budget(1, "it has no threads")  # which loaders keep to as well
     lookahead = 0  # steps worth starting before an earlier one's loss is read
     plain_readers: tuple[type[op.Operation], ...] = ()  # whose loads can have no stage
+
+    @property
+    def threads(self) -> int:
+        return self.budget.threads
 
     def describe(self) -> str:
         """What will run, for the first lines of a log."""
@@ -101,6 +127,9 @@ class Backend:
 
     def clock(self, seed: int) -> Clock:
         return Clock(seed)
+
+    def reducer(self, ranks: Ranks) -> Reducer:
+        return Reducer(ranks)
 
     def synchronize(self) -> None:
         """Waits for all work that has been started."""

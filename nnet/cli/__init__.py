@@ -6,9 +6,10 @@ import warnings
 
 import typer
 
-from nnet.cli import data, inspect, predict, train
+from nnet.cli import data, inspect, predict, train, tune
 from nnet.cli.console import say
-from nnet.errors import Error, InputWarning, TrainingError
+from nnet.cli.endings import status_of
+from nnet.errors import Error, InputWarning
 
 app = typer.Typer(
     help="Train convolutional networks on a CPU, from Darknet-style cfg files.",
@@ -25,6 +26,7 @@ for command in (
     inspect.init,
     inspect.export,
     inspect.bench,
+    tune.tune,
     data.fetch,
     data.pack,
 ):
@@ -39,8 +41,8 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="nnet")
         except Error as error:
-            say(f"error: {error}")
-            sys.exit(1 if isinstance(error, TrainingError) else 2)
+            say(" ".join([f"error: {error}", *(f"({n})" for n in getattr(error, "__notes__", ()))]))
+            sys.exit(status_of(error))
         except MemoryError as error:
             say(f"error: out of memory ({error}); use more subdivisions or a smaller network")
             sys.exit(1)

@@ -1,20 +1,17 @@
 """The options that several commands share."""
 
-import importlib
-import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from nnet.errors import Error, printable
-from nnet.files import read_names
-from nnet.loading import load
+from nnet.loading import import_layers, load_named
 from nnet.network import Network
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A cfg, a shipped cfg's name, or a checkpoint.")
 ]
+Cfg = Annotated[str, Argument(metavar="CFG", help="A cfg, or a shipped cfg's name.")]
+Out = Annotated[str | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
 Data = Annotated[str | None, Option(metavar="D", help="A data set's name, file or folder.")]
 Weights = Annotated[str | None, Option(metavar="W", help="A .weights file or a checkpoint.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on each line.")]
@@ -32,6 +29,10 @@ Imports = Annotated[
 ]
 
 
+def pairs_of(settings: list[str] | None) -> dict[str, str]:
+    return {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
+
+
 def open_model(
     model: str,
     weights: str | None,
@@ -42,21 +43,5 @@ def open_model(
     threads: int | None = None,
     device: str = "cpu",
 ) -> Network:
-    for module in imports or ():
-        is_file = module.endswith(".py")
-        sys.path.append(str(Path(module).resolve().parent if is_file else Path.cwd()))
-        try:
-            importlib.import_module(Path(module).stem if is_file else module)
-        except (ImportError, TypeError, ValueError) as error:
-            raise Error(f"--import {printable(module)}: {error}") from error
-    pairs = {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
-    network = load(model, weights, device, seed, threads, settings=pairs)
-    if names is not None:
-        listed = read_names(names)
-        if len(listed) > network._classes:
-            raise Error(
-                f"{printable(names)}: it has {len(listed)} names, but the network has only "
-                f"{network._classes} classes"
-            )
-        network.names = listed
-    return network
+    import_layers(imports or ())
+    return load_named(model, weights, names, pairs_of(settings), seed, threads, device)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from nnet.cli import options
 from nnet.cli.console import say, scores
+from nnet.cli.endings import on_all_ranks
 from nnet.data.dataset import location_of
 from nnet.data.holdout import fingerprint
 from nnet.data.sources.folders import image_files
@@ -16,8 +17,9 @@ from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
 from nnet.errors import Error, file_errors, printable, warn
 from nnet.files import find
 from nnet.network import Network
+from nnet.ranks import world
 from nnet.training.run_folder import json_line
-from nnet.training.validation import validate
+from nnet.training.validation import Validation, share_host
 
 FILES_AT_ONCE = 256  # results appear in groups of so many
 
@@ -28,6 +30,7 @@ class Split(StrEnum):
     train = "train"
 
 
+@on_all_ranks
 def valid(
     models: Annotated[
         list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
@@ -72,7 +75,9 @@ def valid(
         raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
     say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
 
-    results = validate(networks, source)
+    for network in networks:
+        share_host(network, world())
+    results = Validation(networks, source, world())()
     if json:
         each = [
             {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)

@@ -9,25 +9,28 @@ import typer
 
 from nnet.cli import options
 from nnet.cli.console import say, scores, table
+from nnet.cli.endings import on_all_ranks, stoppable
 from nnet.data.sources import labels_of
-from nnet.errors import Interrupted, printable
+from nnet.errors import printable
 from nnet.layers import BatchNorm
 from nnet.layers.checks import dimensions
 from nnet.network import Network
+from nnet.ranks import world
 from nnet.report.summary import layer_rows
-from nnet.training.trainer import Progress, Trainer
+from nnet.training.trainer import Progress, Trainer, Waiting
+from nnet.training.validation import share_host
 
 LINE_SECONDS = 5  # between lines, without a terminal
 SMALL_NORM_GROUP = 4  # images
 MOST_MIX_CLASSES = 10
 
 
+@stoppable
+@on_all_ranks
 def train(
-    cfg: Annotated[str, typer.Argument(metavar="CFG", help="A cfg, or a shipped cfg's name.")],
+    cfg: options.Cfg,
     data: options.Data = None,
-    out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Default: a new folder under runs/.")
-    ] = None,
+    out: options.Out = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")
     ] = False,
@@ -41,25 +44,27 @@ def train(
 ) -> None:
     """Train a network, validating and saving as it goes."""
     network = options.open_model(cfg, weights, settings, imports, names, seed, threads, device)
+    share_host(network, world())
     say(network._executor.backend.describe())
     say(layer_table(network))
     with Trainer(network, data, out, resume) as trainer:
-        where = printable(trainer.folder.path)
+        where = printable(trainer.path)
         if network.step >= trainer.length:
             print(f"{where} is finished already, after {network.step} steps")
             return
         _introduce(trainer)
-        try:
-            last = _follow(trainer)
-        except Interrupted as stop:
-            say(str(stop))
-            raise typer.Exit(128 + stop.signal) from None
-    print(f"trained {last.step} steps in {last.seconds:.1f} s, {last.waiting:.1%} waiting for data")
+        last = _follow(trainer)
+    print(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last.waiting, 1)}")
     if skipped := len(network._record.skipped):
         print(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
         print(scores(last.metrics))
     print(f"saved in {where}")
+
+
+def _waits(waiting: Waiting, digits: int) -> str:
+    ranks = f", {waiting.for_ranks:.{digits}%} for other ranks" if waiting.for_ranks else ""
+    return f"{waiting.for_data:.{digits}%} waiting for data{ranks}"
 
 
 def layer_table(network: Network) -> str:
@@ -92,16 +97,21 @@ def _introduce(trainer: Trainer) -> None:
         f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
         f"seed {network._record.seed}"
     )
+    ranks, team = trainer.ranks.size, network._executor.team
+    if team:
+        say(
+            f"ranks: {ranks}, with {recipe.batch / ranks:g} images each and the same learning "
+            f"rate; gradients go by {team.reducer.name}"
+        )
     if any(isinstance(node.layer, BatchNorm) for node in network._graph.nodes):
-        group = max(1, recipe.batch // recipe.subdivisions)
+        apart = 1 if recipe.sync_batchnorm else ranks
+        group = max(1, recipe.batch // (recipe.subdivisions * apart))
         if group < SMALL_NORM_GROUP:
-            say(f"warning: batch norm sees only {group} at a time; use a larger batch per pass")
-        elif recipe.subdivisions > 1:
+            fix = "set sync_batchnorm=1" if apart > 1 else "use a larger batch per pass"
+            say(f"warning: batch norm sees only {group} at a time; {fix}")
+        elif group < recipe.batch:
             say(f"batch norm sees {group} images at a time")
-    say(
-        f"output: {printable(trainer.folder.path)}"
-        + f", from step {network.step}" * bool(network.step)
-    )
+    say(f"output: {printable(trainer.path)}" + f", from step {network.step}" * bool(network.step))
 
 
 def _class_mix(trainer: Trainer) -> str:
@@ -140,7 +150,7 @@ class _Meter:
         left = timedelta(seconds=round(min(pace * (self.length - self.step), 1e12)))
         return (
             f"step {self.step}/{self.length}  loss {self.loss:.4f}  "
-            f"{self.batch / pace:,.0f} images/s  {self.waiting:.0%} waiting for data  {left} left"
+            f"{self.batch / pace:,.0f} images/s  {_waits(self.waiting, 0)}  {left} left"
         )
 
 

@@ -112,6 +112,7 @@ class Loader:
         self._augment = Augment.from_keys({} if callable(augment) else augment or {})
         self._order()  # checks the sampler
         self._cache = Cache(cache_mb * 2**20, len(source))
+        self._passes_per_rank = 1  # a trainer's subdivisions, which decide where slices end
         self._recycler = Recycler(self.workers + 3)
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
 
@@ -139,6 +140,17 @@ class Loader:
         running = Pass(self, step)
         self._passes.add(running)
         return running
+
+    def _skip(self, index: int, fault: str) -> None:
+        self.skipped[index] = fault
+        check_damage(self.skipped, self._most_damaged, len(self.source))
+        warn(f"skipping {fault}")
+
+    def _slots(self, count: int) -> Array:
+        """This rank's places in a batch of so many."""
+        (rank, ranks), passes = self.shard, self._passes_per_rank
+        size, longer = divmod(count, ranks * passes)
+        return np.arange(*(n * size + min(n, longer) for n in (rank * passes, (rank + 1) * passes)))
 
     def _order(self) -> Order:
         return order_of(self.sampler, self.source, self.seed, self.epochs, self.weights)
@@ -195,7 +207,7 @@ class Pass(Iterator[Batch]):
     def __init__(self, loader: Loader, step: int) -> None:
         self._loader, self._step, self._order = loader, step, loader._order()
         self._assemble = loader._assembler()
-        fit, largest = self._assemble.fit, -(-loader.batch // loader.shard[1])
+        fit, largest = self._assemble.fit, len(loader._slots(loader.batch))
         self._shape = largest, fit.height, fit.width, fit.channels
         self._ahead = batches_ahead(4 * math.prod(self._shape), loader.workers)
         # Once glibc has freed a block this large, it stops unmapping the pages of decoded images.
@@ -237,7 +249,7 @@ class Pass(Iterator[Batch]):
                 return
             if not len(batch):
                 return
-            slots = np.array_split(np.arange(len(batch)), loader.shard[1])[loader.shard[0]]
+            slots = loader._slots(len(batch))
             images = loader._recycler.take(self._shape)[: len(slots)]
             # Where few batches fit in memory, several workers share each.
             parts = min(len(slots), max(1, -(-loader.workers // max(self._ahead, 1))))
@@ -260,9 +272,7 @@ class Pass(Iterator[Batch]):
             targets = joined([target for part in parts for target in part.targets])
         for index, fault in (pair for part in parts for pair in part.damaged.items()):
             if index not in loader.skipped:
-                loader.skipped[index] = fault
-                check_damage(loader.skipped, loader._most_damaged, len(loader.source))
-                warn(f"skipping {fault}")
+                loader._skip(index, fault)
         if loader.epochs is not None and not (sound := indices == pending.indices).all():
             return Batch(pending.images[sound], targets[sound], indices[sound])
         return Batch(pending.images, targets, indices)

@@ -5,19 +5,22 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nnet import operations as op
 from nnet.arrays import assign, on_host, placed_like
-from nnet.backends.base import Backend, Feed, Loss, Program
+from nnet.backends.base import Backend, Feed, Loss, Program, Reducer
+from nnet.engine.buckets import with_reductions
 from nnet.engine.fuse import fuse, prune
 from nnet.engine.graph import Graph, Trace
 from nnet.engine.memory import Layout
 from nnet.engine.optim import Buffers
 from nnet.layers.parameter import Parameter
-from nnet.layers.recorder import Recorder
+from nnet.layers.recorder import Recorder, Sharing
+from nnet.ranks import Ranks
 from nnet.tensor import Array, Shape, Tensor
 
 CACHED_INFERENCES = 3  # batch sizes
@@ -39,6 +42,7 @@ class Pass:
     feed_images: Feed
     feed_targets: Feed
     images: slice
+    position: int  # of its first image, in the batch of all ranks
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,25 @@ class Training:
     @property
     def nbytes(self) -> int:
         return sum(program.nbytes for program in {part.program for part in self.passes})
+
+
+@dataclass(frozen=True)
+class Team:
+    """Ranks that cut each `batch` as one process with all their subdivisions would."""
+
+    ranks: Ranks
+    reducer: Reducer
+    batch: int
+    shares_norm: bool
+
+
+class _Kind(NamedTuple):
+    """All that passes differ in."""
+
+    images: int
+    accumulates: bool  # whether gradients are already there to add to
+    reduces: bool
+    shared: int  # the images that batch norm sees on all ranks, or 0 for this pass's alone
 
 
 class Executor:
@@ -66,8 +89,15 @@ class Executor:
         self._inferences: dict[int, Inference] = {}
         self._training: Training | None = None
         self._changed = False
+        self.team: Team | None = None
+
+    def join(self, team: Team | None) -> None:
+        """From now on, a training step is given this rank's images, and needs all the others."""
+        self.settings_changed()
+        self.team = team
 
     def parameters_changed(self) -> None:
+        self.backend.synchronize()
         self._changed = True
 
     def settings_changed(self) -> None:
@@ -117,11 +147,14 @@ class Executor:
             training = self.training(len(x), targets.shape[1:], rule, subdivisions)
             self.clock.start_step(step, rate, chained)
             for part in training.passes:
-                if part.images.start:
-                    self.clock.start_pass(part.images.start)
+                if part.position:
+                    self.clock.start_pass(part.position)
                 part.feed_images(x[part.images])
                 part.feed_targets(targets[part.images])
                 part.program()
+            if self.team:
+                self.team.reducer.start(self.clock.scalars[op.LOSS :])
+                self.team.reducer.finish()
             self._changed = True
             training.update()
             return self.clock.loss()
@@ -129,7 +162,8 @@ class Executor:
     def inspect(self, x: Array, targets: Array | None) -> list[tuple[Array, Array | None]]:
         """Each node's output in training mode and, given targets, its gradient. Nothing learns."""
         with self.lock, self.backend.active():
-            recorder, trace = self._trace(self._holding(x), True)
+            recorder = self._recorder(training=True)
+            trace = Trace(self.graph, recorder, self._holding(x))
             if targets is not None:
                 scalars = Tensor.of(self.backend.zeros(2, np.float64))
                 trace.record_backward(self._holding(targets), scalars, 1 / len(x))
@@ -137,7 +171,7 @@ class Executor:
                 (trace.outputs[n], trace.gradients.get(n)) for n in range(len(self.graph.nodes))
             ]
             keep = [tensor for pair in pairs for tensor in pair if tensor]
-            self._compile([recorder], keep)[0]()
+            self._compile(recorder, keep)()
             return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]
 
     def inference(self, images: int) -> Inference:
@@ -163,36 +197,60 @@ class Executor:
 
     def _plan_inference(self, images: int) -> Inference:
         x = self._input(images, self.graph.input_shape[1:])
-        recorder, trace = self._trace(x, training=False)
+        recorder = self._recorder(training=False)
+        trace = Trace(self.graph, recorder, x)
         outputs = [trace.outputs[number] for number in self.graph.outputs]
-        (program,) = self._compile([recorder], outputs, steady=images <= STEADY_BATCH)
+        program = self._compile(recorder, outputs, steady=images <= STEADY_BATCH)
         return Inference(program, self.backend.feed(x.array), outputs)
 
     def _plan_training(
         self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
     ) -> Training:
-        parts = [part for part in np.array_split(np.arange(images), subdivisions) if len(part)]
-        # Passes differ only in their size, and in whether gradients are already there to add to.
-        kinds = [(len(part), number > 0) for number, part in enumerate(parts)]
-        recorders, inputs, input_bytes = {}, {}, 0
-        for kind in dict.fromkeys(kinds):
-            size, accumulate = kind
-            x, targets = (
-                self._input(size, self.graph.input_shape[1:]),
-                self._input(size, target_shape),
+        team, recorders, feeds, input_bytes = self.team, {}, {}, 0
+        size, batch = (team.ranks.size, team.batch) if team else (1, images)
+        parts = np.array_split(np.arange(batch), size * subdivisions)
+        first = team.ranks.rank * subdivisions if team else 0
+        own = [part for part in parts[first : first + subdivisions] if len(part)]
+        kinds = [
+            _Kind(
+                images=len(part),
+                accumulates=number > 0,
+                reduces=bool(team) and number == len(own) - 1,
+                shared=sum(map(len, parts[number::subdivisions]))
+                if team and team.shares_norm
+                else 0,
             )
-            recorders[kind], trace = self._trace(x, True, accumulate)
-            trace.record_backward(targets, Tensor.of(self.clock.scalars), 1 / images)
-            inputs[kind] = self.backend.feed(x.array), self.backend.feed(targets.array)
+            for number, part in enumerate(own)
+        ]
+        for kind in dict.fromkeys(kinds):
+            x = self._input(kind.images, self.graph.input_shape[1:])
+            targets = self._input(kind.images, target_shape)
+            recorder = recorders[kind] = self._recorder(True, kind.accumulates)
+            if team and kind.shared:
+                recorder.sharing = Sharing(kind.shared, team.ranks.sums("statistics"))
+            trace = Trace(self.graph, recorder, x)
+            trace.record_backward(targets, Tensor.of(self.clock.scalars), 1 / batch)
+            feeds[kind] = self.backend.feed(x.array), self.backend.feed(targets.array)
             input_bytes += x.nbytes
-        programs = dict(zip(recorders, self._compile(list(recorders.values()), ()), strict=True))
-        programs[kinds[0]].nbytes += input_bytes
+        lists, arena_bytes = self._lay_out(list(recorders.values()), ())
+        programs = {}
+        for kind, operations in zip(recorders, lists, strict=True):
+            if team and kind.reduces:
+                operations = with_reductions(operations, self.buffers, team.reducer)
+            programs[kind] = self.backend.bind(operations)
+        programs[kinds[0]].nbytes += arena_bytes + input_bytes
+        offset = int(own[0][0])
         passes = [
-            Pass(programs[kind], *inputs[kind], slice(int(part[0]), int(part[-1]) + 1))
-            for kind, part in zip(kinds, parts, strict=True)
+            Pass(
+                programs[kind],
+                *feeds[kind],
+                slice(part[0] - offset, part[-1] + 1 - offset),
+                int(part[0]),
+            )
+            for kind, part in zip(kinds, own, strict=True)
         ]
         contributions: Counter[Parameter] = Counter()
-        for kind in kinds:
+        for kind in kinds * size:
             contributions.update(recorders[kind].contributions)
         clock = Tensor.of(self.clock.counters), Tensor.of(self.clock.scalars)
         update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
@@ -207,14 +265,21 @@ class Executor:
         assign(tensor.array, array)
         return tensor
 
-    def _trace(self, x: Tensor, training: bool, accumulate: bool = False) -> tuple[Recorder, Trace]:
-        recorder = Recorder(Tensor.of(self.clock.counters), self.dtype, training, accumulate)
-        return recorder, Trace(self.graph, recorder, x)
+    def _recorder(self, training: bool, accumulate: bool = False) -> Recorder:
+        return Recorder(Tensor.of(self.clock.counters), self.dtype, training, accumulate)
 
     def _compile(
-        self, recorders: Sequence[Recorder], keep: Collection[Tensor], steady: bool = False
-    ) -> list[Program]:
-        """Programs that share an arena, and so must take turns."""
+        self, recorder: Recorder, keep: Collection[Tensor], steady: bool = False
+    ) -> Program:
+        (operations,), arena_bytes = self._lay_out([recorder], keep)
+        program = self.backend.bind(operations, steady)
+        program.nbytes += arena_bytes
+        return program
+
+    def _lay_out(
+        self, recorders: Sequence[Recorder], keep: Collection[Tensor]
+    ) -> tuple[list[list[op.Operation]], int]:
+        """Lists of operations that share an arena, and so must take turns; and its size."""
         lists = [prune(recorder.operations, keep) for recorder in recorders]
         if self.fused:
             lists = [fuse(operations, keep, self.backend.plain_readers) for operations in lists]
@@ -222,6 +287,4 @@ class Executor:
         arena = self.backend.empty(max(layout.nbytes for layout in layouts), np.uint8)
         for layout in layouts:
             layout.place(arena)
-        programs = [self.backend.bind(operations, steady) for operations in lists]
-        programs[0].nbytes += arena.nbytes
-        return programs
+        return lists, arena.nbytes

@@ -21,12 +21,12 @@ class Buffers:
         self, parameters: Mapping[str, Parameter], dtype: DTypeLike, backend: Backend
     ) -> None:
         self.parameters = dict(parameters)
-        self._ranges: dict[str, tuple[int, int]] = {}
+        self.ranges: dict[str, tuple[int, int]] = {}
         self.lent: set[Parameter] = set()  # those whose values may change at any time
         size = 0
         for name, parameter in sorted(parameters.items(), key=lambda item: item[1].role):
             padded = -(-parameter._value.size // ALIGNMENT) * ALIGNMENT
-            self._ranges[name] = size, size + padded
+            self.ranges[name] = size, size + padded
             size += padded
         self.values, self.gradients, self.velocity, self.energy = (
             backend.zeros(size, dtype) for _ in range(4)
@@ -38,7 +38,7 @@ class Buffers:
 
     def part(self, buffer: Array, name: str) -> Array:
         """One parameter's part of a buffer, in the parameter's shape."""
-        start, value = self._ranges[name][0], self.parameters[name]._value
+        start, value = self.ranges[name][0], self.parameters[name]._value
         return buffer[start : start + value.size].reshape(value.shape)
 
     def state(self, rule: op.UpdateRule) -> dict[str, Array]:
@@ -60,7 +60,7 @@ class Buffers:
     ) -> op.Update:
         """The step for those parameters that received contributions, counted over the batch."""
         segments: list[op.Segment] = []
-        for name, (start, stop) in self._ranges.items():
+        for name, (start, stop) in self.ranges.items():
             parameter = self.parameters[name]
             if parameter not in contributions:
                 continue

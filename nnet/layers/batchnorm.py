@@ -1,5 +1,7 @@
 """Batch normalisation."""
 
+import math
+
 import numpy as np
 
 from nnet import operations as op
@@ -35,7 +37,8 @@ class BatchNorm(Layer):
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         gain, bias = self.parameters["scale"], self.parameters["bias"]
         running = self.parameters["mean"], self.parameters["variance"]
-        count, training = x.size // x.shape[-1], recorder.training
+        images = recorder.sharing.images if recorder.sharing else x.shape[0]
+        count, training = images * math.prod(x.shape[1:-1]), recorder.training
 
         def vectors(number: int) -> list[Tensor]:
             return [recorder.tensor(x.shape[-1:]) for _ in range(number)]
@@ -45,7 +48,7 @@ class BatchNorm(Layer):
 
         mean, variance = vectors(2) if training else map(recorder.value, running)
         if training:
-            sums = recorder.channel_sums(x, for_variance=True)
+            sums = recorder.across_ranks(recorder.channel_sums(x, for_variance=True))
             recorder.emit(op.Moments(sums, count, mean, variance, *gradients(*running)))
         norm = op.Normalizer(*vectors(4))
         recorder.emit(
@@ -58,6 +61,13 @@ class BatchNorm(Layer):
             recorder.emit(
                 op.NormalizeGradient(sums, count, norm, x_scale, x_shift, *gradients(gain, bias))
             )
+            if recorder.sharing:  # dx needs all ranks' sums; the parameters' get added up later
+                (x_scale, x_shift, *unused), sums = vectors(4), recorder.across_ranks(sums)
+                recorder.emit(
+                    op.NormalizeGradient(
+                        sums, count, norm, x_scale, x_shift, unused[0], unused[1], False
+                    )
+                )
             through_statistics = op.Affine(x, x_scale, x_shift) if training else None
             return (recorder.pointwise(dy, op.Stage(norm.scale, addend=through_statistics)),)
 

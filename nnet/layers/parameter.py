@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nnet.arrays import as_array, assign, device_context, module_of, placed_like
+from nnet.arrays import as_array, assign, device_context, module_of, placed_like, synchronize
 from nnet.errors import Error
 from nnet.tensor import Array, Shape
 
@@ -59,7 +59,10 @@ class Parameter:
     def _assign(self, array: Array, value: ArrayLike) -> None:
         if np.ndim(value) and np.shape(value) != self.shape:
             raise Error(f"expected an array of shape {self.shape}, not {np.shape(value)}")
-        assign(array, value)
+        if value is not array:  # as after +=
+            synchronize(array)  # its network may be on another stream than the caller
+            assign(array, value)
+            synchronize(array)
 
     def _cast(self, dtype: DTypeLike) -> None:
         if self._value.dtype != dtype:

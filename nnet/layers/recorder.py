@@ -2,17 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
-from nnet.arrays import placed_like
+from nnet.arrays import assign, on_host, placed_like
 from nnet.layers.parameter import Parameter
-from nnet.tensor import Shape, Tensor
+from nnet.tensor import Array, Shape, Tensor
 
 # From the gradient of a layer's output to those of its inputs.
 Backward = Callable[[Tensor], tuple[Tensor, ...]]
+
+
+class Sharing(NamedTuple):
+    """For batch norm across ranks: the images in all their passes, and a sum in place."""
+
+    images: int
+    add_up: Callable[[Array], object]
 
 
 class Recorder:
@@ -30,6 +38,7 @@ class Recorder:
         self.dtype = np.dtype(dtype)
         self.training = training
         self.accumulate = accumulate
+        self.sharing: Sharing | None = None
         self.node = 0  # the layer's number, which keeps its random numbers apart from others'
         self.backward = False
         self.operations: list[op.Operation] = []
@@ -73,6 +82,18 @@ class Recorder:
         stage = op.Stage(sums=sums, partner=partner, for_variance=for_variance)
         self.emit(op.Pointwise(x, op.Store(None, stage)))
         return sums
+
+    def across_ranks(self, sums: Tensor) -> Tensor:
+        if (sharing := self.sharing) is None:
+            return sums
+
+        def add_up(own: Array, total: Array) -> None:
+            sharing.add_up(values := np.array(on_host(own)))
+            assign(total, values)
+
+        total = self.tensor(sums.shape, sums.dtype)
+        self.emit(op.Call(add_up, (sums,), (total,)))
+        return total
 
     def call(self, function: Callable[..., object], inputs: list[Tensor], shape: Shape) -> Tensor:
         """Records function(*input arrays, result array)."""

@@ -80,6 +80,10 @@ class Scores:
         self._top5 += int((ranks < 5).sum())
         self._loss += float(losses.sum(dtype=np.float64))
 
+    def merge(self, other: "Scores") -> None:
+        for name, total in vars(other).items():
+            setattr(self, name, getattr(self, name) + total)
+
     def metrics(self) -> dict[str, Any]:
         """Balanced accuracy is the mean recall of the classes that occur."""
         images, present = int(self._images.sum()), self._images > 0

@@ -16,6 +16,7 @@ from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
 from nnet.files import PathLike, beside
 from nnet.network import Network
+from nnet.ranks import ALONE, Ranks
 from nnet.training.validation import Validation, check_source, loader_for
 
 Data = PathLike | Dataset | Source | Loader
@@ -24,21 +25,24 @@ Data = PathLike | Dataset | Source | Loader
 class Inputs:
     """A run's loader and its validation, which share the cfg's cache. `epoch` counts draws."""
 
-    def __init__(self, network: Network, data: Data | None) -> None:
+    def __init__(self, network: Network, data: Data | None, ranks: Ranks = ALONE) -> None:
         self.dataset = dataset = open_for_training(network, data)
         check_source(network, dataset.train)
         train, valid = len(dataset.train), len(dataset.valid or ())
-        cache_mb = network._recipe.data.cache_mb / (train + valid)
+        cache_mb = network._recipe.data.cache_mb / (train + valid) / ranks.neighbours
         if isinstance(data, Loader):
             self.loader = _adopted(network, data)
         else:
             self.loader = training_loader(network, dataset, cache_mb=cache_mb * train)
+        if ranks.size > 1:
+            self.loader.shard = ranks.rank, ranks.size
+            self.loader._passes_per_rank = network._recipe.subdivisions
         sampler = self.loader.sampler
         self.epoch = sampler.epoch if isinstance(sampler, Cycle) else train
         self.validation = None
         _warn_of_unscaled(dataset.train)
         if dataset.valid:
-            self.validation = Validation([network], dataset.valid, cache_mb * valid)
+            self.validation = Validation([network], dataset.valid, ranks, cache_mb * valid)
             self.validation.read_through()  # so that a damaged image cannot cost a run its work
         if network._awaits_moments:
             measure_moments(network, self.loader)

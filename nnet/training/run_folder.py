@@ -16,6 +16,7 @@ from nnet.errors import Error, file_errors, printable
 from nnet.files import PathLike, write_text
 
 RUNS = Path("runs")
+LAST, BEST = "last.safetensors", "best.safetensors"
 
 
 def json_line(record: dict[str, Any]) -> str:
@@ -34,11 +35,11 @@ def json_line(record: dict[str, Any]) -> str:
 class RunFolder:
     def __init__(self, out: PathLike | None, name: str, resume: bool) -> None:
         with file_errors(RUNS if out is None else out, "use it as the output folder"):
-            self.path = _default_folder(name, resume) if out is None else Path(out)
+            self.path = default_folder(name, resume) if out is None else Path(out)
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
             self._lock = os.open(self.path, os.O_RDONLY)
-        self.last, self.best = self.path / "last.safetensors", self.path / "best.safetensors"
+        self.last, self.best = self.path / LAST, self.path / BEST
         self.metrics, self.held_out = self.path / "metrics.jsonl", self.path / "held-out.txt"
         try:
             self._claim(resume)
@@ -93,12 +94,12 @@ class RunFolder:
                 path.unlink()
 
 
-def _default_folder(name: str, resume: bool) -> Path:
-    """runs/NAME-N: the latest with a checkpoint to resume, or else the next."""
+def default_folder(name: str, resume: bool, marker: str = LAST) -> Path:
+    """runs/NAME-N: the latest with a `marker` file to resume, or else the next."""
     RUNS.mkdir(exist_ok=True)
     matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in RUNS.iterdir())
     runs = {int(match[1]): RUNS / match[0] for match in matches if match}
-    started = [number for number, path in runs.items() if (path / "last.safetensors").exists()]
+    started = [number for number, path in runs.items() if (path / marker).exists()]
     if resume and started:
         return runs[max(started)]
     for number in itertools.count(max(runs, default=0) + 1):

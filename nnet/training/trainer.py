@@ -5,35 +5,41 @@ from __future__ import annotations
 import math
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nnet.backends.base import Loss
 from nnet.data import Batch
-from nnet.data.sources import Subset, describe
-from nnet.errors import Error, Interrupted, TrainingError, located, printable, warn
-from nnet.files import PathLike, write_text
+from nnet.data.sources import describe
+from nnet.engine.executor import Team
+from nnet.errors import Error, Interrupted, TrainingError, printable
+from nnet.files import PathLike
 from nnet.formats.cfg.recipe import Recipe
-from nnet.formats.checkpoint import copy_parameters, read_checkpoint
-from nnet.layers import Standardize
-from nnet.loading import load, stored_cfg
+from nnet.loading import load
 from nnet.network import Network
+from nnet.ranks import world
+from nnet.training import continuity
 from nnet.training.inputs import Data, Inputs
-from nnet.training.run_folder import RunFolder
+from nnet.training.outputs import Outputs
+from nnet.training.run_folder import LAST, RunFolder
 from nnet.training.signals import deferred_signals
+from nnet.training.validation import pool_skipped, share_host
 
 MOST_VALIDATIONS = 100  # in a run, by default
 LONGEST_UNSAVED = 1000  # steps, by default
-# A resumed run may change these keys, since they do not touch its weights, or they name files
-# that are compared by their content.
-FREE_KEYS = (
-    "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged", "cache_mb",
-    "workers", "data", "sampler", "sample_weights",
-)  # fmt: skip
+
+
+class Waiting(NamedTuple):
+    """Shares of the steps' time so far."""
+
+    for_data: float
+    for_ranks: float
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Progress:
     learning_rate: float
     seconds: float
     metrics: dict[str, Any] | None  # after a validation
-    waiting: float  # the share of the steps' time so far that was spent waiting for data
+    waiting: Waiting
 
     def record(self) -> dict[str, Any]:
         record = {k: v for k, v in vars(self).items() if k not in ("metrics", "waiting")}
@@ -57,7 +63,7 @@ class _Update(NamedTuple):
     step: int
     loss: float
     rate: float
-    waiting: float
+    shares: Waiting
 
 
 def intervals(recipe: Recipe, length: int, epoch: int) -> tuple[int, int]:
@@ -73,25 +79,53 @@ class Trainer:
     def __init__(
         self, network: Network, data: Data | None, out: PathLike | None, resume: bool = False
     ) -> None:
-        self.network = network
-        self._unlogged: list[dict[str, Any]] = []
+        self.network, self.ranks = network, world()
+        self._outputs: Outputs | None = None  # the leader's
         if resume and out is None and network._file.name == "last.safetensors":
             out = network._file.parent
-        with ExitStack() as undo:  # a run that is refused leaves the network's own state alone
+        with self.ranks.together(), ExitStack() as undo:
+            # A run that is refused leaves the network's own state alone.
             undo.callback(setattr, network, "_record", replace(network._record))
             self._prepare(data)
-            self.folder = RunFolder(out, network._file.stem, resume)
-            undo.callback(self.folder.close)
-            if resume and self.folder.last.exists():
-                self._resume()
-            else:
-                network._restart()
+            folder = self._as_leader(partial(self._open, out, resume, undo))
+            self.path, self.last = folder, folder / LAST
+            continuity.follow_leader(network, self.ranks)
+            self._team_up()
             undo.pop_all()
+
+    def _as_leader(self, action: Callable[[], Path]) -> Path:
+        """Every rank gets the leader's result, or its Error."""
+        outcome: Path | Error | None = None
+        try:
+            outcome = action() if self.ranks.leads else None
+        except Error as error:
+            outcome = error
+        outcome = self.ranks.gather(outcome)[0]
+        if not isinstance(outcome, Path):
+            raise outcome or AssertionError
+        return outcome
+
+    def _open(self, out: PathLike | None, resume: bool, undo: ExitStack) -> Path:
+        folder = RunFolder(out, self.network._file.stem, resume)
+        undo.callback(folder.close)
+        self._outputs = Outputs(self.network, self.dataset, folder)
+        if resume and folder.last.exists():
+            continuity.resume(self.network, folder.last)
+        else:
+            self.network._restart()
+        return folder.path
+
+    def _team_up(self) -> None:
+        executor, recipe = self.network._executor, self.recipe
+        if self.ranks.size > 1:
+            reducer = executor.backend.reducer(self.ranks)
+            executor.join(Team(self.ranks, reducer, recipe.batch, recipe.sync_batchnorm))
 
     def _prepare(self, data: Data | None) -> None:
         network = self.network
         network._check_trainable()
-        self.inputs = Inputs(network, data)
+        share_host(network, self.ranks)
+        self.inputs = Inputs(network, data, self.ranks)
         self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
         network._fit_length(self.inputs.epoch)
         self.recipe, self.length = network._recipe, network._record.length
@@ -100,54 +134,64 @@ class Trainer:
                 f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
             )
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
+        continuity.check_ranks_agree(network, self.dataset, self.ranks)
+        if 1 < self.ranks.size > self.recipe.batch // self.recipe.subdivisions:
+            raise Error(
+                f"batch={self.recipe.batch} is for all ranks together, and too small for "
+                f"{self.ranks.size} with subdivisions={self.recipe.subdivisions}; raise it"
+            )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.inputs.close()
-        self.folder.close()
+        if self._outputs:
+            self._outputs.folder.close()
         self.network._executor.backend.synchronize()
+        if self.network._executor.team:
+            self.network._executor.join(None)
 
     def steps(self) -> Generator[Progress, None, None]:
         """Trains to the end. Raises Interrupted after a signal, once the run is saved."""
-        network = self.network
+        network, outputs = self.network, self._outputs
         if network.step >= self.length:
             return
-        started = time.perf_counter() - self.folder.rewind_metrics(network.step)
-        self._list_held_out()
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
         with (
+            self.ranks.together(),
             closing(self.loader._from_step(network.step)) as batches,
             deferred_signals() as signals,
         ):
-            for done, stopping in self._updates(batches, signals):
+            started = time.perf_counter() - (outputs.begin() if outputs else 0)
+            for done, signal in self._updates(batches, signals):
                 step, finished = done.step, done.step == self.length
                 metrics = self._validate() if finished or step % self.valid_every == 0 else None
                 seconds = round(time.perf_counter() - started, 3)
-                progress = Progress(step, done.loss, done.rate, seconds, metrics, done.waiting)
-                self._unlogged.append(progress.record())
-                if finished or stopping or step % self.save_every == 0:
-                    self._save(final=finished or stopping)
-                elif metrics or len(self._unlogged) >= 20:
-                    self._flush()
+                progress = Progress(step, done.loss, done.rate, seconds, metrics, done.shares)
+                if outputs:
+                    outputs.log(progress.record())
+                if finished or signal or step % self.save_every == 0:
+                    self._save(final=finished or bool(signal))
                 yield progress
-                if stopping:
+                if signal:
                     raise Interrupted(
-                        f"stopped after step {step} and saved {printable(self.folder.last)}; "
+                        f"stopped after step {step} and saved {printable(self.last)}; "
                         "repeat the command with --resume to go on",
-                        signals[0],
+                        signal,
                     )
 
     def _updates(
         self, batches: Iterator[Batch], signals: list[int]
-    ) -> Iterator[tuple[_Update, bool]]:
-        """Each finished step, and whether a signal stops the run after it.
+    ) -> Iterator[tuple[_Update, int]]:
+        """Each finished step, and the signal that stops the run after it, or 0.
 
         A GPU is given its next step before the last one's loss is read, except where the weights
         are wanted: then they are those of the step that is yielded.
         """
         network, waited, worked = self.network, 0.0, 0.0
+        votes, gradients = self.ranks.sums("votes"), self.ranks.sums("gradients")
+        earlier = gradients.waited
         running: deque[tuple[int, float, Batch, Loss]] = deque()
 
         def finish_oldest() -> _Update:
@@ -159,60 +203,34 @@ class Trainer:
                 for *_, later in running:  # chained to this one, so they are taken back too
                     later()
                 raise self._diverged(f"the loss is {loss} at step {step}", batch)
-            return _Update(step, loss, rate, waited / worked)
+            return _Update(
+                step, loss, rate, Waiting(waited / worked, (gradients.waited - earlier) / worked)
+            )
 
         while network.step < self.length:
             asked = time.perf_counter()
             try:
-                batch = self._next(batches)
+                batch = next(batches)
             except Exception:  # such as a damaged image; once it is mended, the run can resume
-                while running:
-                    yield finish_oldest(), False
-                if network.step:
+                while running and self.ranks.size == 1:
+                    yield finish_oldest(), 0
+                if network.step and self.ranks.size == 1:  # other ranks are in their next step
                     self._save(final=False)
                 raise
             waited += time.perf_counter() - asked
             rate = network._next_rate()
+            # Ranks get a signal at different times, so they vote, while the step runs.
+            votes.start(vote := np.array([bool(signals), signals[0] if signals else 0]))
             read = network._start_step(batch.images, batch.targets, chained=bool(running))
             running.append((step := network.step, rate, batch, read))
             worked += time.perf_counter() - asked
-            stopping = bool(signals) and step < self.length
+            votes.finish()
+            if self.ranks.size == 1 and signals:
+                vote[:] = 1, signals[0]
+            stopping = int(vote[1] // vote[0]) if vote[0] and step < self.length else 0
             is_due = step == self.length or not (step % self.valid_every and step % self.save_every)
             while len(running) > (0 if stopping or is_due else network._executor.backend.lookahead):
-                yield finish_oldest(), stopping and not running
-
-    def _next(self, batches: Iterator[Batch]) -> Batch:
-        batch = next(batches)
-        if len(self.loader.skipped) > len(self.network._record.skipped):
-            self.network._record.skipped = sorted(self.loader.skipped)
-        return batch
-
-    def _list_held_out(self) -> None:
-        valid = self.dataset.valid
-        if self.dataset.held_from and isinstance(valid, Subset):
-            files = getattr(valid.source, "files", None)
-            names = (files[index] if files else str(index) for index in valid.indices)
-            write_text(self.folder.held_out, "".join(f"{name}\n" for name in names))
-
-    def _resume(self) -> None:
-        network, path = self.network, self.folder.last
-        checkpoint = read_checkpoint(path)
-        checkpoint.record.fingerprints = (
-            checkpoint.record.fingerprints or network._record.fingerprints
-        )
-        with located(printable(path)):
-            saved = _identity(stored_cfg(checkpoint, path).sections, checkpoint.record)
-            now = _identity(network._cfg.sections, network._record)
-            for key in saved | now:
-                if saved.get(key) != now.get(key):
-                    was, is_ = (printable(str(side.get(key, "unset"))) for side in (saved, now))
-                    raise Error(
-                        f"that run had {printable(key)} {was}, and this one has {is_}; repeat its "
-                        "settings, or start a new run from it with --weights and another --out"
-                    )
-            copy_parameters(checkpoint.graph, network._graph)
-            checkpoint.record = replace(checkpoint.record, data=self.dataset.location)
-            network._restore(checkpoint)
+                yield finish_oldest(), 0 if running else stopping
 
     def _validate(self) -> dict[str, Any] | None:
         if not self.inputs.validation:
@@ -220,79 +238,50 @@ class Trainer:
         (metrics,) = self.inputs.validation()
         record, value = self.network._record, metrics[self.recipe.metric]
         sign = -1 if self.recipe.metric == "loss" else 1
-        if math.isfinite(metrics["loss"]) and (
-            record.best is None or sign * (value - record.best) > 0
-        ):
+        is_best = record.best is None or sign * (value - record.best) > 0
+        if is_best and math.isfinite(metrics["loss"]):
             record.best = value
-            self.network.save(self.folder.best)
+            if self._outputs:
+                self._outputs.save_best()
         return metrics
 
-    def _flush(self) -> None:
-        self.folder.log(self._unlogged)
-        self._unlogged.clear()
-
     def _save(self, final: bool) -> None:
-        """The last checkpoint goes last: a run that it calls finished has all its files."""
-        network, folder = self.network, self.folder
+        network = self.network
         if not network._executor.buffers.are_finite():
             raise self._diverged(f"the weights are not finite after step {network.step}")
-        self._flush()
-        if final:
-            self._export()
-        if not self.dataset.valid:
-            network.save(folder.best)
-        if self.recipe.keep_checkpoints:
-            network.save(folder.numbered(network.step))
-            folder.keep_newest(self.recipe.keep_checkpoints)
-        network.save(folder.last)
-
-    def _export(self) -> None:
-        network, folder = self.network, self.folder.path
-        names = network.names or []
-        names = [*names, *map(str, range(len(names), network._classes))]
-        write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
-        network.save(folder / "final.cfg")
-        layers = [node.layer for node in network._graph.nodes]
-        custom = [layer for layer in layers if not type(layer).__module__.startswith("nnet.")]
-        if not any(any(layer._named_parameters()) for layer in custom):
-            network.save(folder / "final.weights")
-        if custom:
-            warn(f"Darknet has no [{custom[0].kind}] layer, so use last.safetensors, not final.*")
-        elif isinstance(layers[0], Standardize):
-            warn("Darknet does not normalise its input, so final.* give these results in nnet only")
+        continuity.keep_in_step(network, self.ranks)
+        pool_skipped(self.loader, self.ranks)
+        network._record.skipped = sorted(self.loader.skipped)
+        if self._outputs:
+            self._outputs.save(final)
 
     def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:
-        self._flush()
-        if batch is not None:
-            sample = batch.images[: self.network._predicted_at_once]
-            outputs = self.network._executor.inspect(sample, None)
-            nodes = zip(self.network._graph.nodes, outputs, strict=True)
-            first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
-            what += f", first in layer {first.name}" if first else ""
-            bad = batch.indices[~np.isfinite(batch.images).all((1, 2, 3))]
-            items = "; ".join(describe(self.loader.source, i) for i in [*bad, *batch.indices][:3])
-            what += f" (the batch {'has NaN pixels in' if len(bad) else 'starts with'} {items})"
-        last = self.folder.last
+        """Every rank comes here, since all have the same loss and weights."""
+        if self._outputs:
+            self._outputs.flush()
+        found = self.ranks.gather(
+            (self._suspects(batch) if batch else (False, ""), self.last.exists())
+        )
+        what += max((suspects for suspects, _ in found), key=lambda suspects: suspects[0])[1]
         kept = (
-            f"{printable(last)} holds the last good state" if last.exists() else "nothing was saved"
+            f"{printable(self.last)} holds the last good state"
+            if found[0][1]
+            else "nothing was saved"
         )
         return TrainingError(f"{what}; {kept}. Try a lower learning_rate, burn_in= or clip_norm=")
 
-
-def _identity(sections: list[Any], record: Any) -> dict[str, object]:
-    """What must be equal for one run to continue another."""
-    identity: dict[str, object] = {
-        "seed": record.seed,
-        "training images": record.images,
-        "class names": record.names,
-    }
-    for number, section in enumerate(sections, -1):
-        prefix = f"{number}." if number >= 0 else ""
-        identity[f"layer {number}"] = section.kind
-        for key, entry in section.entries.items():
-            if prefix + key not in FREE_KEYS:
-                identity[prefix + key] = entry.value
-    return identity | {f"a fingerprint of the {k}": v for k, v in record.fingerprints.items()}
+    def _suspects(self, batch: Batch) -> tuple[bool, str]:
+        """Whether this batch shows a value that is not finite, and a clause that says where."""
+        outputs = self.network._executor.inspect(
+            batch.images[: self.network._predicted_at_once], None
+        )
+        nodes = zip(self.network._graph.nodes, outputs, strict=True)
+        first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
+        bad = batch.indices[~np.isfinite(batch.images).all((1, 2, 3))]
+        items = "; ".join(describe(self.loader.source, i) for i in [*bad, *batch.indices][:3])
+        layer = f", first in layer {first.name}" if first else ""
+        clause = f"{layer} (the batch {'has NaN pixels in' if len(bad) else 'starts with'} {items})"
+        return bool(first or len(bad)), clause
 
 
 def train(
@@ -310,10 +299,12 @@ def train(
     """Trains a cfg or a network as the train command does, and returns the network.
 
     `data` is a name or a path, a Dataset, a source or a Loader; it defaults to the cfg's. The
-    arguments from `weights` on are `nnet.load`'s, and so apply to a cfg only.
+    arguments from `weights` on are `nnet.load`'s, and so apply to a cfg only. Under an MPI
+    launcher, every rank must make this call, and all end with the same network.
     """
     if not isinstance(model, Network):
-        model = load(model, weights, device, seed, threads, settings=settings)
+        with world().together():
+            model = load(model, weights, device, seed, threads, settings=settings)
     elif (weights, device, seed, threads, settings) != (None, "cpu", 0, None, None):
         raise Error("this network is loaded already; give its options to nnet.load")
     with Trainer(model, data, out, resume) as trainer:

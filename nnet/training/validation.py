@@ -13,7 +13,9 @@ from nnet.errors import Error, Report, refuse
 from nnet.layers import Softmax
 from nnet.layers.base import Head
 from nnet.network import Network
+from nnet.ranks import Ranks
 from nnet.tasks import classify
+from nnet.threads import REQUESTED
 
 
 def check_source(network: Network, source: Source, report: Report = refuse) -> None:
@@ -43,8 +45,10 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
 class Validation:
     """It can be run again and again, on images that it decodes once if they fit `cache_mb`."""
 
-    def __init__(self, networks: Sequence[Network], source: Source, cache_mb: float = 0) -> None:
-        self._networks, self._classes = networks, networks[0]._classes
+    def __init__(
+        self, networks: Sequence[Network], source: Source, ranks: Ranks, cache_mb: float = 0
+    ) -> None:
+        self._networks, self._classes, self._ranks = networks, networks[0]._classes, ranks
         for network in networks:
             if network._classes != self._classes:
                 raise Error(
@@ -53,9 +57,10 @@ class Validation:
                 )
             check_source(network, source)
         size, keys = min(n._predicted_at_once for n in networks), networks[0]._recipe.data
-        options = {"sampler": "sequential", "epochs": 1, "cache_mb": cache_mb}
+        options = {"sampler": "sequential", "epochs": 1, "shard": (ranks.rank, ranks.size)}
+        options |= {"cache_mb": cache_mb}
         options |= {"damaged": keys.damaged, "max_damaged": keys.max_damaged}
-        self._loaders = [loader_for(network, source, size, **options) for network in networks]
+        self._loaders = [loader_for(n, source, size * ranks.size, **options) for n in networks]
         for loader in self._loaders:
             loader.skipped = self._loaders[0].skipped
 
@@ -88,10 +93,26 @@ class Validation:
                 outputs += [np.mean(outputs, 0)] * (len(networks) > 1)
                 for score, head, output in zip(scores, heads, outputs, strict=True):
                     score.add(output, targets, head._losses(output, targets))
+        scores, *others = self._ranks.gather(scores)
+        for theirs in others:
+            for score, other in zip(scores, theirs, strict=True):
+                score.merge(other)
+        pool_skipped(self._loaders[0], self._ranks)
         results = [score.metrics() for score in scores]
         skipped = len(self._loaders[0].source) - results[0]["images"]
         return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
 
 
-def validate(networks: Sequence[Network], source: Source) -> list[dict[str, Any]]:
-    return Validation(networks, source)()
+def pool_skipped(loader: Loader, ranks: Ranks) -> None:
+    """Tells every rank of the damaged images that the others have met."""
+    for theirs in ranks.gather(loader.skipped):
+        for index in theirs.keys() - loader.skipped.keys():
+            loader._skip(index, theirs[index])
+
+
+def share_host(network: Network, ranks: Ranks) -> None:
+    """Cuts its threads to this rank's share, unless the user has chosen them."""
+    backend = network._executor.backend
+    if ranks.size > 1 and backend.budget.reason != REQUESTED:
+        backend.budget = min(ranks.budget(), backend.budget, key=lambda budget: budget.threads)
+        network._executor.settings_changed()

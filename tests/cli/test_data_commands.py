@@ -22,7 +22,7 @@ def test_check_gives_counts_time_and_memory_and_writes_nothing(run, make_cfg):
     output = run("check", cfg)
     assert re.search(r"1 +columns +32 +10\n", output.out) and "3x3/1 batchnorm" in output.out
     assert re.search(
-        r"expected memory: \d+ MB.*\nexpected time: 0:00:\d\d for 24 steps", output.out
+        r"expected memory: [\d,]+ MB.*\nexpected time: 0:00:\d\d for 24 steps", output.out
     )
     assert output.out.endswith("no faults\n") and set(Path().rglob("*")) == before
 

@@ -1,6 +1,8 @@
 """The installed CuPy: whether it has a GPU, and what its calls really look like."""
 
+import importlib
 import inspect
+import os
 import re
 import warnings
 from functools import cache, reduce
@@ -13,6 +15,10 @@ except ImportError:
     cupy = cupyx = None
 
 HAS_GPU = bool(cupy) and cupy.cuda.is_available()
+
+
+if HAS_GPU and os.environ.get("NNET_TEST_NO_POOL"):  # a pool would hide overruns from memcheck
+    cupy.cuda.set_allocator(None)
 
 
 def find(name):
@@ -37,10 +43,17 @@ def _parsed(parameters):
     return inspect.signature(eval(f"lambda {re.sub(r'=[^,]+', '=0', untyped)}: 0"))
 
 
+def has_nccl():
+    with warnings.catch_warnings(action="ignore"):
+        return importlib.import_module("cupy.cuda.nccl").available
+
+
 def misfits(calls):
     """The calls that the real CuPy would not take."""
     found = []
     for name, count, keywords in sorted(calls):
+        if name.startswith("cuda.nccl") and not has_nccl():
+            continue
         try:
             signature_of(name).bind(*range(count), **dict.fromkeys(keywords))
         except (AttributeError, TypeError) as error:

@@ -112,6 +112,15 @@ def test_cupy_arrays_go_in_and_come_out(make_cfg, cupy, device):
         nnet.load(make_cfg("[connected] output=2 [softmax]"), device=device).train_step(x, labels)
 
 
+def test_a_caller_may_change_streams(make_cfg, cupy):
+    ours, theirs = (nnet.load(make_cfg(), device=where) for where in ("cuda", "cpu"))
+    for _ in range(2):
+        with cupy.cuda.Stream(non_blocking=True):
+            assert_close(ours.predict(IMAGES), theirs.predict(IMAGES), 1e-4)
+        for network in (ours, theirs):
+            network.parameters["3.connected.bias"].value = [0, 0, 9]
+
+
 def test_a_layer_stays_on_the_device_of_its_first_input(cupy, device):
     x, conv = normal(0, 2, 9, 9, 8), layers.Conv(4, 3)
     with cupy.cuda.Device(int(device[5:])):

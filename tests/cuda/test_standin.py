@@ -15,7 +15,7 @@ from nnet.backends.cuda.sources import FOLDER
 from nnet.report.profile import training_programs
 from nnet.training.trainer import Trainer
 from tests.cuda import real
-from tests.cuda.standin import cupy, cupyx, streams
+from tests.cuda.standin import cupy, cupyx, nccl, streams
 from tests.helpers import ROOT, digest, normal
 
 pytestmark = pytest.mark.standin
@@ -70,6 +70,10 @@ def test_the_streams_would_show_a_missing_wait(fake, make_cfg, monkeypatch, forg
     assert trained() != expected
 
 
+def cannot_load(_):
+    raise cupy.cuda.driver.CUDADriverError(2)
+
+
 @pytest.mark.parametrize(
     ("state", "device", "message"),
     [
@@ -78,6 +82,7 @@ def test_the_streams_would_show_a_missing_wait(fake, make_cfg, monkeypatch, forg
         ({"status": 100}, "cuda", "finds no GPU; check nvidia-smi"),
         ({}, "cuda:2", "no device cuda:2; this machine has cuda:0 to cuda:1"),
         ({}, "cuda:x", "use cpu, cuda or cuda:N"),
+        ({"edit": cannot_load}, "cuda", "cuda:0 has too little memory"),
         ({"capacity": 0}, "cuda", "cuda:0 has too little memory"),
         ({"edit": lambda _: open("libnvrtc.so.13")}, "cuda", r"libnvrtc.*pip install"),  # noqa: PTH123, SIM115
     ],
@@ -158,14 +163,19 @@ def test_the_standin_checks_arguments_limits_and_captures(fake):
 def test_names_and_calls_are_held_against_the_installed_cupy():
     """The fixture does so with every call of every test. Here are the names that no call shows."""
     source = "".join(path.read_text() for path in FOLDER.parent.glob("*.py"))
-    for path in set(re.findall(r"\bcupy\.([\w.]+)", source)):
+    for path in set(re.findall(r"\bcupy\.([\w.]+)", source)) - {"cuda.nccl"}:
         real.find(path)
+    if real.has_nccl():
+        from_ours = {name: value for name, value in vars(nccl).items() if name.startswith("NCCL_")}
+        assert from_ours == {name: real.find(f"cuda.nccl.{name}") for name in from_ours}
     for name in (
         "cuda.runtime.CUDARuntimeError",
         "RawKernel.max_dynamic_shared_size_bytes",
         "ndarray.data",
         "cuda.MemoryPointer.ptr",
         "cuda.Device.id",
+        "cuda.Device.pci_bus_id",
+        "cuda.driver.CUDADriverError",
     ):
         assert real.find(name)
     assert "(self, grid, block, args, \\*, shared_mem=0)" in real.cupy.RawKernel.__call__.__doc__

@@ -57,9 +57,11 @@ class Cpu(Backend):
                 f"NNET_ISA={printable(self.instruction_set)} cannot run on this processor; "
                 f"use one of: {', '.join(INSTRUCTION_SETS)}"
             )
-        self.threads = self.budget.threads
-        self.machine = Machine(self.instruction_set, self.threads)
         self.algorithm = algorithm or ("direct" if os.environ.get("NNET_WINOGRAD") == "0" else None)
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.instruction_set, self.threads)
 
     def describe(self) -> str:
         threads, reason = self.budget

@@ -1,19 +1,22 @@
 """The CUDA back end: our own kernels through CuPy, and the reference on CuPy for the rest."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from nnet import operations as op
-from nnet.backends.base import Backend, Clock, Feed, Program
+from nnet.backends.base import Backend, Clock, Feed, Program, Reducer
 from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
 from nnet.backends.cuda.device import open_gpu
 from nnet.backends.cuda.launches import Plan
 from nnet.backends.cuda.plans import plan_for
 from nnet.backends.cuda.program import CudaProgram
+from nnet.backends.cuda.reducers import reducer_for
 from nnet.backends.cuda.transfers import CudaClock, PinnedFeed
+from nnet.ranks import Ranks
 from nnet.tensor import Array
 from nnet.threads import cpu_budget
 
@@ -34,8 +37,9 @@ class Cuda(Backend):
         tf32: bool | None = None,
         tile: Tile | None = None,
     ) -> None:
-        self.threads, self.device = cpu_budget(threads).threads, f"cuda:{index}"
+        self.budget, self.device = cpu_budget(threads), f"cuda:{index}"
         self.gpu, self._tile = open_gpu(index), tile
+        self._stream: Any = None
         wanted = os.environ.get("NNET_TF32") != "0" if tf32 is None else tf32
         self.tf32 = wanted and self.gpu.capability >= FIRST_WITH_TF32
 
@@ -50,11 +54,19 @@ class Cuda(Backend):
 
     def plan(self, operation: op.Operation) -> Plan | None:
         if isinstance(operation, Convolution):
-            return plan_convolution(operation, self.tf32, self._tile)
+            return plan_convolution(operation, self.tf32, self.gpu.shared_bytes, self._tile)
         return plan_for(operation)
 
-    def active(self) -> AbstractContextManager[object]:
-        return self.gpu.active()
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """A caller with another stream than the last first waits for that one's work."""
+        cuda = self.gpu.cupy.cuda
+        with self.gpu.active():
+            last, self._stream = self._stream, cuda.get_current_stream()
+            if last is not None and last.ptr != self._stream.ptr:
+                (done := cuda.Event(disable_timing=True)).record(last)
+                self._stream.wait_event(done)
+            yield
 
     def empty(self, count: int, dtype: DTypeLike) -> Array:
         return self.gpu.cupy.empty(count, dtype)
@@ -67,6 +79,10 @@ class Cuda(Backend):
 
     def clock(self, seed: int) -> Clock:
         return CudaClock(self.gpu, seed)
+
+    def reducer(self, ranks: Ranks) -> Reducer:
+        with self.active():
+            return reducer_for(self.gpu, ranks)
 
     def synchronize(self) -> None:
         self.gpu.cupy.cuda.Device(self.gpu.index).synchronize()

@@ -62,7 +62,8 @@ class Product:
         return ceil_div(self.rows, tile.rows) * ceil_div(self.columns, tile.columns)
 
 
-def plan_convolution(o: Convolution, tf32: bool, forced: Tile | None = None) -> Plan:
+def plan_convolution(o: Convolution, tf32: bool, shared_bytes: int, forced: Tile | None) -> Plan:
+    """A multiprocessor has so many `shared_bytes`, and should hold two blocks."""
     source = o.source.tensor
     if isinstance(o, op.FilterGradient):
         other, filters, walks = (
@@ -87,11 +88,15 @@ def plan_convolution(o: Convolution, tf32: bool, forced: Tile | None = None) -> 
         Product(walk, rows, columns, depth, inputs)
         for walk, (rows, depth) in zip(walks, sides, strict=True)
     ]
+    is_roomy = tf32 and shared_bytes > 2 * LARGE.shared_bytes
     largest = max(products, key=lambda product: product.rows * product.depth)
     tile = (
-        RAGGED if pack_width(o, inputs, columns) == 1 else forced or _tile(largest, o.groups, tf32)
+        RAGGED
+        if pack_width(o, inputs, columns) == 1
+        else forced or _tile(largest, o.groups, is_roomy)
     )
-    stretches = _stretches(largest, tile, o.groups)
+    # Phases without taps would only multiply their zeros.
+    stretches = _stretches(largest, tile, o.groups) if all(w.taps for w in walks) else 1
     plan = Plan(f"{'tf32' if tf32 else 'float32'} {tile.rows}x{tile.columns}")
     parts = plan.tensor((stretches, *result.shape)) if stretches > 1 else None
 
@@ -122,11 +127,11 @@ def plan_convolution(o: Convolution, tf32: bool, forced: Tile | None = None) -> 
     return plan
 
 
-def _tile(product: Product, groups: int, tf32: bool) -> Tile:
+def _tile(product: Product, groups: int, is_roomy: bool) -> Tile:
     """The largest that wastes little, and that still leaves most of a card with work."""
     if product.columns <= NARROW.columns:
         return NARROW
-    for tile in [*[LARGE] * tf32, TALL]:
+    for tile in [*[LARGE] * is_roomy, TALL]:
         tiles = product.tiles(tile)
         is_full = tiles * tile.rows * tile.columns <= 1.3 * product.rows * product.columns
         if is_full and tiles * groups * _stretches(product, tile, groups) >= FILLING // 2:
@@ -152,7 +157,7 @@ def _depthwise(
     parts = plan.tensor((sweep.parts, *result.shape))
     plan.launch(
         kernel("depthwise", "depthwise_gradient", width),
-        (sweep.parts * sweep.across, *o.window.size),
+        (sweep.parts * sweep.across * walk.taps,),
         (*operands, walk.struct, sweep.struct, image(parts)),
         shared_bytes=8 * width * THREADS,
     )

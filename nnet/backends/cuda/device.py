@@ -14,19 +14,50 @@ STATIC_SHARED_BYTES = 48 << 10  # a kernel has to ask for more
 CLOCK_KERNEL = kernel("update", "start_step")
 
 
+def _packages() -> tuple[Any, Any]:
+    try:
+        import cupy
+        import cupyx
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"fails: {_gist(error)}"
+        raise Error(f"the cuda device needs CuPy, which {cause}; {INSTALL}") from error
+    return cupy, cupyx
+
+
+def gpu_count() -> int:
+    """At least one, or else an Error."""
+    runtime = _packages()[0].cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == NO_DEVICE:
+            count = 0
+        elif not (version := runtime.driverGetVersion()):
+            raise Error(
+                "the cuda device needs NVIDIA's driver, and there is none; install it, start "
+                "the container with --gpus all, or use the cpu device"
+            ) from error
+        else:
+            raise Error(
+                f"CUDA cannot start ({_gist(error)}). The driver is for CUDA "
+                f"{version // 1000}; update it, or match it: {INSTALL}"
+            ) from error
+    if not count:
+        raise Error("CUDA finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    return int(count)
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
-        try:
-            import cupy
-            import cupyx
-        except ImportError as error:
-            cause = "is not installed" if error.name == "cupy" else f"fails: {_gist(error)}"
-            raise Error(f"the cuda device needs CuPy, which {cause}; {INSTALL}") from error
+        if index >= (count := gpu_count()):
+            choices = "cuda:0" + f" to cuda:{count - 1}" * (count > 1)
+            raise Error(f"there is no device cuda:{index}; this machine has {choices}")
+        cupy, cupyx = _packages()
         self.cupy, self.cupyx, self.index = cupy, cupyx, index
-        self._check_driver()
         properties = cupy.cuda.runtime.getDeviceProperties(index)
         self.name: str = properties["name"].decode()
         self.capability: int = 10 * properties["major"] + properties["minor"]
+        self.shared_bytes: int = properties["sharedMemPerMultiprocessor"]
         self._functions: dict[Kernel, Any] = {}
         try:
             with self.active():
@@ -43,36 +74,17 @@ class Gpu:
                 f"{INSTALL}. CUDA 13 has no compiler for cards before sm_75"
             ) from error
 
-    def _check_driver(self) -> None:
-        runtime = self.cupy.cuda.runtime
-        try:
-            count = runtime.getDeviceCount()
-        except runtime.CUDARuntimeError as error:
-            if error.status == NO_DEVICE:
-                count = 0
-            elif not (version := runtime.driverGetVersion()):
-                raise Error(
-                    "the cuda device needs NVIDIA's driver, and there is none; install it, start "
-                    "the container with --gpus all, or use the cpu device"
-                ) from error
-            else:
-                raise Error(
-                    f"CUDA cannot start ({_gist(error)}). The driver is for CUDA "
-                    f"{version // 1000}; update it, or match it: {INSTALL}"
-                ) from error
-        if not count:
-            raise Error("CUDA finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
-        if self.index >= count:
-            choices = "cuda:0" + f" to cuda:{count - 1}" * (count > 1)
-            raise Error(f"there is no device cuda:{self.index}; this machine has {choices}")
-
     @contextmanager
     def active(self) -> Iterator[None]:
         cuda = self.cupy.cuda
         try:
             with cuda.Device(self.index):
                 yield
-        except (cuda.memory.OutOfMemoryError, cuda.runtime.CUDARuntimeError) as error:
+        except (
+            cuda.memory.OutOfMemoryError,
+            cuda.runtime.CUDARuntimeError,
+            cuda.driver.CUDADriverError,
+        ) as error:
             if getattr(error, "status", NO_MEMORY) != NO_MEMORY:
                 raise
             raise Error(

@@ -45,6 +45,7 @@ SCHEDULE_KEYS: dict[str, Callable[[str], Any]] = {
 class Recipe:
     batch: int
     subdivisions: int
+    sync_batchnorm: bool
     rule: UpdateRule
     schedule: Schedule
     max_batches: int
@@ -70,6 +71,7 @@ def read_recipe(net: Section) -> Recipe:
     recipe = Recipe(
         batch=net.get("batch", positive, 1),
         subdivisions=net.get("subdivisions", positive, 1),
+        sync_batchnorm=net.get("sync_batchnorm", flag, False),
         rule=_rule(net),
         schedule=_schedule(net),
         max_batches=net.get("max_batches", count, 0),

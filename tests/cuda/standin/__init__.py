@@ -2,8 +2,14 @@
 
 from types import ModuleType, SimpleNamespace
 
-from tests.cuda.standin import arrays, kernels, streams
-from tests.cuda.standin.machine import CUDARuntimeError, OutOfMemoryError, machine, mirrors
+from tests.cuda.standin import arrays, kernels, nccl, streams
+from tests.cuda.standin.machine import (
+    CUDADriverError,
+    CUDARuntimeError,
+    OutOfMemoryError,
+    machine,
+    mirrors,
+)
 
 
 @mirrors("cuda.runtime")
@@ -21,7 +27,13 @@ def driverGetVersion():
 @mirrors("cuda.runtime")
 def getDeviceProperties(device):
     major, minor = divmod(machine.capability, 10)
-    return {"name": b"Stand-in", "major": major, "minor": minor}
+    shared = {80: 164, 90: 228}.get(machine.capability, 64) << 10
+    return {
+        "name": b"Stand-in",
+        "major": major,
+        "minor": minor,
+        "sharedMemPerMultiprocessor": shared,
+    }
 
 
 def _space(*members, **others):
@@ -37,7 +49,9 @@ cupy.cuda = _space(
     streams.get_current_stream,
     streams.get_elapsed_time,
     runtime=_space(getDeviceCount, driverGetVersion, getDeviceProperties, CUDARuntimeError),
+    driver=_space(CUDADriverError),
     memory=_space(OutOfMemoryError),
     compiler=_space(kernels.CompileException),
 )
+cupy.cuda.nccl = nccl
 cupyx.empty_pinned = arrays.empty_pinned

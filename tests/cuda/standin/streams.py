@@ -14,6 +14,8 @@ class Device:
     def __init__(self, device=None):
         self.id, self._outer = machine.device if device is None else device, []
 
+    pci_bus_id = property(lambda self: f"0000:0{self.id}:00.0")
+
     def __enter__(self):
         if not 0 <= self.id < machine.devices:
             raise CUDARuntimeError(INVALID_DEVICE)
@@ -53,6 +55,7 @@ class Stream:
         assert null or non_blocking, "blocking streams are not modelled"
         self._device, self._is_default = machine.device, null
         self._queue, self._done, self._captured = deque(), 0, None
+        self.ptr = 0 if null else id(self)
         machine.streams.append(self)
 
     def __enter__(self):

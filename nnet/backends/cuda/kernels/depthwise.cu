@@ -18,19 +18,22 @@ __global__ void __launch_bounds__(THREADS)
     store_region<V, 1>(result, region, weigh, [&](int cell) { return result_pixel(window, cell); });
 }
 
-// The grid's y and z are a tap's row and column. `parts` is (regions, taps, channels).
+// Neighbouring blocks take the taps of one region, which they then find in the cache. `parts` is
+// (regions, taps, channels).
 template <int V>
 __global__ void __launch_bounds__(THREADS)
     depthwise_gradient(Image source, Image gradient, Window window, Sweep sweep, Image parts) {
-    Region region = region_of<V>(sweep);
+    Division column = divide(blockIdx.x, window.across.taps);
+    Division row = divide(column.quotient, window.down.taps);
+    Region region = region_of<V>(sweep, row.quotient);
     bool active = region.channel < region.channel_end;
     Pack<V> sum = filled<V>(0);
 #pragma unroll 4
     for (int cell = region.first + threadIdx.x / region.lanes; cell < region.end;
          cell += THREADS / region.lanes) {
         Corner corner = corner_of(window, cell);
-        int y = corner.y + int(blockIdx.y) * window.down.dilation;
-        int x = corner.x + int(blockIdx.z) * window.across.dilation;
+        int y = corner.y + row.remainder * window.down.dilation;
+        int x = corner.x + column.remainder * window.across.dilation;
         if (!active || !is_inside(window, y, x)) continue;
         Pack<V> value = load<V>(address(source, source_pixel(window, corner.image, y, x), region.channel));
         Pack<V> weight = load<V>(address(gradient, cell, region.channel));
@@ -40,6 +43,6 @@ __global__ void __launch_bounds__(THREADS)
     EACH(i, V) totals[i] = sum[i];
     sum_block(totals, region.lanes);
     EACH(i, V) sum[i] = totals[i];
-    int line = (region.part * gridDim.y + blockIdx.y) * gridDim.z + blockIdx.z;
+    int line = (region.part * window.down.size + row.remainder) * window.across.size + column.remainder;
     if (active && threadIdx.x < region.lanes) store(address(parts, line, region.channel), sum);
 }

@@ -96,8 +96,8 @@ struct Region {
     int lanes, part;
 };
 
-template <int V> DEVICE Region region_of(const Sweep &sweep) {
-    Division block = divide(blockIdx.x, sweep.blocks);
+template <int V> DEVICE Region region_of(const Sweep &sweep, int number = blockIdx.x) {
+    Division block = divide(number, sweep.blocks);
     int first = block.quotient * sweep.span, lane = threadIdx.x & (sweep.lanes - 1);
     return {first, first + min(sweep.span, sweep.pixels - first),
             (block.remainder * sweep.lanes + lane) * V, sweep.channels, sweep.lanes, block.quotient};

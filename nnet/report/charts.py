@@ -1,0 +1,113 @@
+"""Small charts, as SVG that needs no fonts, scripts or plotting package."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import NamedTuple
+
+from nnet.errors import printable
+
+COLOURS = ("#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#555555")
+WIDTH, HEIGHT, LEFT, FOOT, TOP = 320, 240, 52, 58, 10  # of a panel, and its margins
+ACROSS, LEGEND_HEIGHT = 3, 28
+
+
+class Point(NamedTuple):
+    x: float
+    y: float | None  # None is drawn below the axis's range
+    series: str
+    label: str
+
+
+class Panel(NamedTuple):
+    title: str
+    points: list[Point]
+    is_log: bool = False
+    categories: Sequence[str] = ()  # that x counts
+
+
+@dataclass(frozen=True)
+class Scale:
+    """From values to pixels."""
+
+    low: float
+    high: float
+    start: float
+    end: float
+    is_log: bool = False
+
+    @classmethod
+    def around(
+        cls, values: Sequence[float], start: float, end: float, is_log: bool = False
+    ) -> "Scale":
+        plain = [math.log10(value) if is_log else value for value in values] or [0]
+        margin = max(0.08 * (max(plain) - min(plain)), 1e-4 * abs(plain[0])) or 0.5
+        return cls(min(plain) - margin, max(plain) + margin, start, end, is_log)
+
+    def __call__(self, value: float) -> float:
+        share = ((math.log10(value) if self.is_log else value) - self.low) / (self.high - self.low)
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        low, high = (10**self.low, 10**self.high) if self.is_log else (self.low, self.high)
+        if self.is_log and self.high - self.low > 2:
+            stride = math.ceil((self.high - self.low) / 6)
+            values = [
+                10.0**n for n in range(math.ceil(self.low), math.floor(self.high) + 1, stride)
+            ]
+        elif self.is_log and self.high - self.low > 0.8:
+            powers = range(math.floor(self.low), math.ceil(self.high))
+            values = [v for n in powers for m in (1, 2, 5) if low <= (v := m * 10.0**n) <= high]
+        else:
+            unit = 10 ** math.floor(math.log10((high - low) / 5))
+            step = next(unit * m for m in (1, 2, 5, 10) if (high - low) / (unit * m) <= 5.5)
+            values = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+        return [(value, f"{value:.6g}") for value in values]
+
+
+def _text(x: float, y: float, words: str, anchor: str = "middle", more: str = "") -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}" {more}>{escape(printable(words))}</text>'
+
+
+def _panel(panel: Panel, measure: str, colours: dict[str, str]) -> Iterator[str]:
+    points, bottom = panel.points, HEIGHT - FOOT
+    places = [-0.3, len(panel.categories) - 0.7] if panel.categories else [p.x for p in points]
+    across = Scale.around(places, LEFT, WIDTH - 12, panel.is_log)
+    values = [p.y for p in points if p.y is not None and math.isfinite(p.y)]
+    up = Scale.around(values, bottom, TOP)
+    for value, label in up.ticks():
+        yield f'<path d="M{LEFT} {up(value)}H{WIDTH - 12}" stroke="#ddd"/>'
+        yield _text(LEFT - 4, up(value) + 4, label, "end")
+    for value, label in list(enumerate(panel.categories)) or across.ticks():
+        yield _text(across(value), bottom + 32, label)
+    yield f'<path d="M{LEFT} {bottom + 18}H{WIDTH - 12}" stroke="#888"/>'
+    yield _text((LEFT + WIDTH) / 2, HEIGHT - 10, panel.title, more='font-weight="bold"')
+    yield _text(-bottom / 2, 11, measure, more='transform="rotate(-90)"')
+    for point in points:
+        y = up(point.y) if point.y is not None and point.y in values else bottom + 10
+        yield (
+            f'<circle cx="{across(point.x)}" cy="{y}" r="3.5" fill="{colours[point.series]}" '
+            f'opacity=".8"><title>{escape(printable(point.label))}</title></circle>'
+        )
+
+
+def scatter_chart(panels: Sequence[Panel], measure: str) -> str:
+    """Panels that share a vertical `measure` and a legend."""
+    series = dict.fromkeys(point.series for panel in panels for point in panel.points)
+    colours = dict(zip(series, itertools.cycle(COLOURS)))
+    width = WIDTH * min(ACROSS, max(2, len(panels)))
+    height = LEGEND_HEIGHT + HEIGHT * math.ceil(len(panels) / ACROSS)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11">',
+        '<rect width="100%" height="100%" fill="white"/>',
+    ]
+    for number, (name, colour) in enumerate(colours.items()):
+        parts.append(f'<circle cx="{LEFT + 90 * number}" cy="14" r="4" fill="{colour}"/>')
+        parts.append(_text(LEFT + 90 * number + 8, 18, name, "start"))
+    for number, panel in enumerate(panels):
+        x, y = WIDTH * (number % ACROSS), LEGEND_HEIGHT + HEIGHT * (number // ACROSS)
+        parts += [f'<g transform="translate({x} {y})">', *_panel(panel, measure, colours), "</g>"]
+    return "\n".join([*parts, "</svg>\n"])

@@ -1,0 +1,122 @@
+"""Makes sure that a run is one run: before and after a pause, and on all of its ranks."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nnet.arrays import assign, on_host
+from nnet.data import Dataset
+from nnet.data.holdout import fingerprint
+from nnet.data.sources import Source, Stored, whole
+from nnet.errors import Error, located, printable, warn
+from nnet.formats.cfg.syntax import Cfg
+from nnet.formats.checkpoint import Record, copy_parameters, read_checkpoint
+from nnet.loading import stored_cfg
+from nnet.network import Network
+from nnet.ranks import Ranks
+
+# These do not touch a run's weights, or name files that are compared by their content.
+LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
+FREE_KEYS = (
+    *LOCAL_KEYS, "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged",
+)  # fmt: skip
+
+
+def resume(network: Network, path: Path) -> None:
+    checkpoint, now = read_checkpoint(path), network._record
+    saved = replace(
+        checkpoint.record, fingerprints=checkpoint.record.fingerprints or now.fingerprints
+    )
+    with located(printable(path)):
+        before = _identity(stored_cfg(checkpoint, path), saved, FREE_KEYS)
+        if difference := _difference(before, _identity(network._cfg, now, FREE_KEYS)):
+            raise Error(
+                "that run had {} {}, and this one has {}; repeat its settings, or start a new run "
+                "from it with --weights and another --out".format(*difference)
+            )
+        copy_parameters(checkpoint.graph, network._graph)
+        checkpoint.record = replace(saved, data=now.data)
+        network._restore(checkpoint)
+
+
+def check_ranks_agree(network: Network, dataset: Dataset, ranks: Ranks) -> None:
+    if ranks.size == 1:
+        return
+    identity = _identity(network._cfg, network._record, LOCAL_KEYS) | {
+        "the device": network._executor.backend.device.partition(":")[0],
+        "a fingerprint of the validation images": dataset.valid and fingerprint(dataset.valid),
+        "a fingerprint of some pixels": _some_pixels(dataset.train),
+        "a fingerprint of the weights": _weights_digest(network),
+    }
+    first, *others = ranks.gather(identity)
+    for rank, other in enumerate(others, 1):
+        if difference := _difference(first, other):
+            key, ours, theirs = difference
+            raise Error(
+                f"rank 0 has {key} {ours}, and rank {rank} has {theirs}; give every rank the same "
+                "cfg, options and data"
+            )
+
+
+def follow_leader(network: Network, ranks: Ranks) -> None:
+    """Gives every rank the leader's weights, optimizer and step, so only it needs the files."""
+    if ranks.size == 1:
+        return
+    buffers = network._executor.buffers
+    network._record = ranks.gather(network._record)[0]
+    for buffer in (buffers.values, buffers.velocity, buffers.energy)[
+        : 2 if network._recipe.rule.method == "sgd" else 3
+    ]:
+        ranks.broadcast(values := on_host(buffer))
+        assign(buffer, values)
+    network._executor.parameters_changed()
+
+
+def keep_in_step(network: Network, ranks: Ranks) -> None:
+    """Equal sums give equal updates, unless the hosts' processors round them differently."""
+    if ranks.size > 1 and len(set(ranks.gather(_weights_digest(network)))) > 1:
+        warn("the ranks' weights had drifted apart, and are now rank 0's; set one NNET_ISA for all")
+        follow_leader(network, ranks)
+
+
+def _identity(cfg: Cfg, record: Record, free: Collection[str]) -> dict[str, object]:
+    identity: dict[str, object] = {
+        "seed": record.seed,
+        "training images": record.images,
+        "class names": record.names,
+    }
+    for number, section in enumerate(cfg.sections, -1):
+        prefix = f"{number}." if number >= 0 else ""
+        identity[f"layer {number}"] = section.kind
+        for key, entry in section.entries.items():
+            if prefix + key not in free:
+                identity[prefix + key] = entry.value
+    return identity | {f"a fingerprint of the {k}": v for k, v in record.fingerprints.items()}
+
+
+def _difference(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
+    """The first key that differs, and its two values."""
+    for key in {**first, **second}:
+        if first.get(key) != second.get(key):
+            return [
+                printable(str(x)) for x in (key, first.get(key, "unset"), second.get(key, "unset"))
+            ]
+    return []
+
+
+def _weights_digest(network: Network) -> str:
+    return hashlib.sha256(on_host(network._executor.buffers.values)).hexdigest()[:16]
+
+
+def _some_pixels(source: Source) -> str:
+    """A user's own source may well give other pixels at each call, and is not asked."""
+    base, picks = whole(source, np.linspace(0, len(source) - 1, 8).astype(np.intp))
+    digest = hashlib.sha256()
+    for pick in picks.tolist() if isinstance(base, Stored) else ():
+        with suppress(Error):  # damage is the loader's business
+            digest.update(base[pick][0].tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,116 @@
+"""Ranks a study's trials, and keeps its files up to date."""
+
+import shutil
+import statistics
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nnet.errors import file_errors
+from nnet.files import replacing, write_text
+from nnet.report.charts import Panel, Point, scatter_chart
+from nnet.training.run_folder import BEST, json_line
+from nnet.tuning.study import LOST, Study, Trial
+
+
+@dataclass(frozen=True)
+class Group:
+    """The trials of one choice of settings. It is complete once all its seeds have finished."""
+
+    trials: list[Trial]
+    is_complete: bool
+
+    @property
+    def values(self) -> list[float]:
+        return [t.value for t in self.trials if t.ending == "finished" and t.value is not None]
+
+    @property
+    def mean(self) -> float | None:
+        return statistics.mean(self.values) if self.values else None
+
+    @property
+    def deviation(self) -> float | None:
+        return statistics.stdev(self.values) if len(self.values) > 1 else None
+
+
+def publish(study: Study, metric: str) -> list[Group]:
+    """Writes the study's files, and returns its groups, best first."""
+    sign, folder = -1 if study.design.maximises else 1, study.folder
+    with study.reading() as trials, file_errors(folder, "write it"):
+        members: dict[int, list[Trial]] = {}
+        for trial in (trial for trial in trials if trial.ending != LOST):
+            members.setdefault(trial.group, []).append(trial)
+        seeds = len(study.design.seeds)
+        groups = [
+            Group(own, sum(t.ending == "finished" for t in own) == seeds)
+            for own in members.values()
+        ]
+        groups.sort(
+            key=lambda g: (
+                not g.is_complete,
+                g.mean is None,
+                sign * (g.mean or 0),
+                g.trials[0].group,
+            )
+        )
+        lines = (json_line({"metric": metric, **asdict(trial)}) + "\n" for trial in trials)
+        write_text(folder / "trials.jsonl", "".join(lines))
+        write_text(folder / "trials.svg", _chart(study, trials, metric))
+        winner = None
+        if groups and groups[0].is_complete:
+            winner = min(groups[0].trials, key=lambda trial: sign * (trial.value or 0))
+            _crown(study.folder_of(winner.trial), folder)
+        # Only weights that have won, or still may, are worth their space.
+        hopeful = {
+            trial.trial
+            for group in groups
+            if not group.is_complete and {t.ending for t in group.trials} <= {"finished", "running"}
+            for trial in group.trials
+        }
+        for trial in trials:
+            if trial.ending != "running":
+                _discard_weights(
+                    study.folder_of(trial.trial), trial is winner or trial.trial in hopeful
+                )
+    return groups
+
+
+def _crown(source: Path, folder: Path) -> None:
+    for name, title in ((BEST, BEST), ("final.cfg", "best.cfg")):
+        theirs, ours = source / name, folder / title
+        if theirs.exists() and not (ours.exists() and _stamp(ours) == _stamp(theirs)):
+            with replacing(ours) as temporary:
+                shutil.copy2(theirs, temporary)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+def _discard_weights(folder: Path, keeps_best: bool) -> None:
+    for pattern in ("*.safetensors", "*.weights", ".*.partial"):
+        for path in folder.glob(pattern):
+            if not (keeps_best and path.name == BEST):
+                path.unlink()
+
+
+def _chart(study: Study, trials: list[Trial], metric: str) -> str:
+    """Against the trials' numbers, and against each key. One without a value lies at the foot."""
+    ended = [trial for trial in trials if trial.ending not in ("running", LOST)]
+
+    def points(places: list[float]) -> list[Point]:
+        return [
+            Point(
+                x,
+                t.value if t.ending in ("finished", "pruned") else None,
+                t.ending,
+                f"trial {t.trial}",
+            )
+            for x, t in zip(places, ended, strict=True)
+        ]
+
+    panels = [Panel("trial", points([trial.trial for trial in ended]))]
+    for dimension in study.design.space:
+        texts, choices = [trial.settings[dimension.key] for trial in ended], dimension.choices
+        places = [choices.index(text) if choices else float(text) for text in texts]
+        panels.append(Panel(dimension.key, points(places), dimension.is_log, choices))
+    return scatter_chart(panels, metric)

@@ -1,0 +1,87 @@
+"""One trial, as a program. It reads its order, and then answers, as lines of JSON on standard
+input, and writes its reports likewise. It ends as soon as the tuner is gone."""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from dataclasses import dataclass
+from typing import IO, Any
+
+from nnet.errors import Error, TrainingError
+from nnet.loading import import_layers, load_named
+from nnet.network import Network
+from nnet.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Order:
+    """The train command's options."""
+
+    cfg: str
+    data: str | None
+    weights: str | None
+    names: str | None
+    imports: list[str]
+    settings: dict[str, str]
+    seed: int
+    threads: int | None
+    device: str
+    out: str = ""
+
+    def network(self) -> Network:
+        import_layers(self.imports)
+        return load_named(
+            self.cfg, self.weights, self.names, self.settings, self.seed, self.threads, self.device
+        )
+
+
+def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
+    for line in lines:
+        answers.put(json.loads(line))
+    os.killpg(0, signal.SIGKILL)  # with whatever a user's layer has started
+
+
+def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) -> dict[str, Any]:
+    network = order.network()
+    with Trainer(network, order.data, order.out) as trainer:
+        print(json.dumps({"started": True}), file=reports, flush=True)
+        for progress in trainer.steps():
+            if progress.metrics and progress.step < trainer.length:
+                percent = round(100 * progress.step / trainer.length)
+                report = {"percent": percent, "value": progress.metrics[trainer.recipe.metric]}
+                print(json.dumps(report), file=reports, flush=True)
+                if not answers.get():
+                    return {
+                        "ending": "pruned",
+                        "reason": f"below the median at step {progress.step}",
+                    }
+    if network._record.best is None:
+        return {"ending": "diverged", "reason": "no validation had a finite loss"}
+    return {"ending": "finished", "value": network._record.best}
+
+
+def main() -> None:
+    # Users' layers may print and read, so the tuner's lines take other descriptors.
+    lines, reports = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(answers, lines), daemon=True).start()
+    try:
+        result = _train(Order(**answers.get()), answers, reports)
+    except Exception as error:
+        traceback.print_exc()
+        reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        ending = "diverged" if isinstance(error, TrainingError) else "failed"
+        result = {"ending": ending, "reason": reason}
+    sys.stdout.flush()
+    print(json.dumps(result), file=reports, flush=True)
+    threading.Event().wait()  # the tuner ends it, and so nothing can hold up its exit
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""Runs a study's trials, several at once."""
+
+import hashlib
+import select
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from nnet.backends import backend_for
+from nnet.errors import Error, Interrupted, file_errors, printable
+from nnet.files import PathLike
+from nnet.network import Network
+from nnet.threads import cpu_budget
+from nnet.training.inputs import Inputs
+from nnet.training.run_folder import RUNS, default_folder
+from nnet.training.signals import deferred_signals
+from nnet.tuning.process import TrialProcess
+from nnet.tuning.results import Group, publish
+from nnet.tuning.space import Dimension, Settings, checked, grid_of
+from nnet.tuning.study import JOURNAL, LOST, Design, Study, Trial, import_optuna
+from nnet.tuning.trial import Order
+
+POLL_SECONDS = 0.1
+# Keys whose values only the data can judge.
+DATA_KEYS = ("data", "sampler", "sample_weights", "valid_fraction", "valid_group", "first_label")
+
+
+class Tuner:
+    """Making it checks all that can be checked before the first trial. No `trials` means a grid."""
+
+    def __init__(
+        self,
+        order: Order,
+        space: list[Dimension],
+        trials: int | None,
+        seeds: int,
+        prunes: bool,
+        out: PathLike | None,
+        resume: bool,
+    ) -> None:
+        import_optuna()
+        backend_for(order.device, order.threads)
+        self._order = order
+        if both := order.settings.keys() & {dimension.key for dimension in space}:
+            raise Error(f"{printable(min(both))} has both --set and --space; keep one")
+        space = checked(space, self._check)
+        network = self._network({dimension.key: dimension.samples[0] for dimension in space})
+        self._check_data(network)
+        self.metric = network._recipe.metric
+        design = Design(
+            space,
+            grid_of(space) if trials is None else None,
+            trials or 0,
+            range(order.seed, order.seed + seeds),
+            maximises=self.metric != "loss",
+            prunes=prunes,
+        )
+        text = "\n".join(
+            f"{k}={e.value}"
+            for s in network._cfg.sections
+            for k, e in s.entries.items()
+            if k != "data"
+        )
+        identity = {
+            "--space": list(map(asdict, space)),
+            "--grid": trials is None,
+            "--seed or --seeds": list(design.seeds),
+            "cfg or --set": hashlib.sha256(text.encode(errors="replace")).hexdigest(),
+            "data set": network._record.fingerprints,
+            "--weights": order.weights and Path(order.weights).name,
+        }
+        with file_errors(RUNS, "use it as the output folder"):
+            folder = Path(out or default_folder(f"{network._file.stem}-tune", resume, JOURNAL))
+        self.study = Study(folder, design, identity, resume)
+
+    def _network(self, settings: Settings) -> Network:
+        return replace(
+            self._order, settings=self._order.settings | settings, device="cpu"
+        ).network()
+
+    def _check(self, settings: Settings, key: str) -> None:
+        try:
+            network = self._network(settings)
+            network._check_trainable()
+            if key in DATA_KEYS:
+                self._check_data(network)
+        except Error as error:
+            message = str(error)
+            for name in settings:
+                message = message.replace(f"--set {name}:", f"--space {name}:")
+            raise Error(message) from None
+
+    def _check_data(self, network: Network) -> None:
+        with closing(Inputs(network, self._order.data)) as inputs:
+            if not inputs.validation:
+                raise Error(
+                    f"trials need validation, and there is none: {inputs.dataset.validation}"
+                )
+            network._fit_length(inputs.epoch)
+        if not network._record.length:
+            raise Error(
+                f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
+            )
+
+    def results(self) -> list[Group]:
+        return publish(self.study, self.metric)
+
+    def run(self, jobs: int, timeout: float | None) -> Iterator[Trial]:
+        """Yields each trial as it ends. After a signal, ends them all and raises Interrupted."""
+        threads = max(1, cpu_budget(self._order.threads).threads // jobs)
+        running: dict[int, tuple[Trial, TrialProcess]] = {}
+        with deferred_signals() as signals, ExitStack() as stack:
+            stack.callback(self._abandon, running)
+            may_claim = True
+            while not signals:
+                for slot in (slot for slot in range(jobs) if slot not in running):
+                    if may_claim and (trial := self.study.claim()):
+                        running[slot] = trial, self._start(trial, threads, slot)
+                may_claim = False
+                if not running:
+                    return
+                select.select([process for _, process in running.values()], [], [], POLL_SECONDS)
+                for slot, (trial, process) in list(running.items()):
+                    if ending := self._attend(trial, process, timeout):
+                        self._finish(*running.pop(slot), ending)
+                        self.results()
+                        may_claim = True
+                        yield trial
+        where = printable(self.study.folder)
+        raise Interrupted(
+            f"stopped; repeat the command with --resume --out {where} to go on", signals[0]
+        )
+
+    def _start(self, trial: Trial, threads: int, slot: int) -> TrialProcess:
+        order = replace(
+            self._order,
+            settings=self._order.settings | trial.settings,
+            seed=trial.seed,
+            threads=threads,
+            device=backend_for(self._order.device, threads, slot).device,
+            out=str(self.study.folder_of(trial.trial)),
+        )
+        return TrialProcess(order)
+
+    def _attend(
+        self, trial: Trial, process: TrialProcess, timeout: float | None
+    ) -> dict[str, Any] | None:
+        """Answers a trial's reports, and returns its ending if it has one."""
+        for report in process.reports():
+            if "ending" in report:
+                return report
+            if "started" in report:
+                trial.start_seconds = round(process.seconds, 3)
+            else:
+                process.tell(self.study.goes_on(trial, report["percent"], report["value"]))
+        if timeout and process.seconds > timeout:
+            return {"ending": "timed out", "reason": f"it ran past --trial-timeout {timeout:g}"}
+        return None
+
+    def _finish(self, trial: Trial, process: TrialProcess, ending: dict[str, Any]) -> None:
+        process.end()
+        vars(trial).update(ending, seconds=round(process.seconds, 3))
+        self.study.record(trial)
+
+    def _abandon(self, running: dict[int, tuple[Trial, TrialProcess]]) -> None:
+        for _, process in running.values():
+            process.end()
+        for trial, process in running.values():
+            self._finish(trial, process, {"ending": LOST, "reason": "its tuner was stopped"})
+        self.results()
