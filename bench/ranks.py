@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bench.common import Json, Rounds, heading, publish
 from bench.fashion import CFG
 from bench.nnet_side import open_cfg
@@ -32,23 +34,33 @@ COLUMNS = {
 }
 
 
-def step_seconds(cfg: str, overlaps: bool = True) -> float:
-    """The median step of this rank, on one thread and the cfg's batch for each rank."""
+def step_seconds(cfg: str, sums: str = "meanwhile") -> tuple[float, float]:
+    """The slowest rank's median step, on one thread and the cfg's batch for each rank; and
+    how long the last rank to finish its pass still waits for the sums.
+
+    Gradients are summed "meanwhile", as in training, or "afterwards" or "never".
+    """
     network, ranks = open_cfg(cfg, {}, threads=1), world()
     executor, batch = network._executor, network._recipe.batch
-    if not overlaps:
+    if sums == "afterwards":
         buckets.BUCKET_FLOATS = sys.maxsize
-    if ranks.size > 1:
+    if ranks.size > 1 and sums != "never":
         executor.join(Team(ranks, executor.backend.reducer(ranks), batch * ranks.size, False))
     x, labels = random_batch(network, batch)
-    times = timeit.repeat(lambda: network.train_step(x, labels), number=1, repeat=1 + STEPS)
-    return statistics.median(times[1:])
+    times, waits, gradients = [], [], ranks.sums("gradients")
+    for _ in range(1 + STEPS):
+        gradients.waited = 0
+        times.append(timeit.timeit(lambda: network.train_step(x, labels), number=1))
+        waits.append(gradients.waited)
+    slowest = max(ranks.gather(statistics.median(times[1:])))
+    return slowest, float(np.median(np.min(ranks.gather(waits[1:]), 0)))
 
 
-def in_turns(sides: Mapping[str, Contestant], rounds: int) -> dict[str, float]:
+def in_turns(sides: Mapping[str, Contestant], rounds: int) -> dict[str, Any]:
     """Each turn starts afresh, since ranks that wait would not be idle."""
     turns = [[side.answer() for side in sides.values()] for _ in range(rounds)]
-    return dict(zip(sides, map(statistics.median, zip(*turns, strict=True)), strict=True))
+    medians = (np.atleast_1d(np.median(own, 0)).tolist() for own in zip(*turns, strict=True))
+    return dict(zip(sides, medians, strict=True))
 
 
 def ranks(cfg: str = "resnet18", rounds: Rounds = 5, json_path: Json = None) -> None:
@@ -61,7 +73,7 @@ def ranks(cfg: str = "resnet18", rounds: Rounds = 5, json_path: Json = None) -> 
         sides = {
             "one thread": Contestant(ours, {"cfg": cfg}),
             "two ranks": Contestant(ours, {"cfg": cfg}, None, two),
-            "two that never meet": Contestant(ours, {"cfg": cfg}, {"NNET_MPI": "0"}, two),
+            "two without sums": Contestant(ours, {"cfg": cfg, "sums": "never"}, None, two),
             "PyTorch's two ranks": Contestant(
                 "bench.torch_side:distributed_seconds",
                 {"folder": folder, "steps": STEPS},
@@ -69,7 +81,7 @@ def ranks(cfg: str = "resnet18", rounds: Rounds = 5, json_path: Json = None) -> 
                 two,
             ),
         }
-        seconds = in_turns(sides, rounds)
+        seconds = {side: times[0] for side, times in in_turns(sides, rounds).items()}
     batch = open_cfg(cfg, {})._recipe.batch
     speeds = {side: batch * (1 + (side != "one thread")) / seconds[side] for side in sides}
     rows = [

@@ -187,13 +187,12 @@ class Study:
             lock.release()
 
     def _tell(self, live: Any, trial: Trial | None) -> None:
-        """The sampler learns from pruned trials and not from failed ones, so settings that diverge
-        or take too long count as pruned."""
+        """The sampler would keep returning to settings that it was told had failed, since it learns
+        nothing from those. So every bad ending counts as pruned."""
         states, ending = self._optuna.trial.TrialState, trial.ending if trial else LOST
         if trial:
             live.set_user_attr("nnet", asdict(trial))
         if trial and ending == "finished":
             self._study.tell(live, trial.value)
         else:
-            is_poor = ending in ("pruned", "diverged", "timed out")
-            self._study.tell(live, state=states.PRUNED if is_poor else states.FAIL)
+            self._study.tell(live, state=states.FAIL if ending == LOST else states.PRUNED)
