@@ -104,6 +104,7 @@ class _Mpi(Ranks):
         self.rank, self.size = communicator.rank, communicator.size
         self._communicator, self._sums = communicator.Dup(), dict[str, Sums]()
         self._failures = self.sums("failures")
+        self._is_out_of_step = False
         self.host = MPI.Get_processor_name()
         places = self.gather((self.host, allowed_cores()))
         self._local_cores = [cores for host, cores in places if host == self.host]
@@ -136,6 +137,8 @@ class _Mpi(Ranks):
 
     @contextmanager
     def together(self) -> Iterator[None]:
+        if self._is_out_of_step:
+            raise Error("an earlier failure left the ranks out of step; start the job again")
         try:
             yield
         except BaseException as error:
@@ -151,7 +154,8 @@ class _Mpi(Ranks):
         self._failures.start(causes)
         all_failed = self._failures.finish(PATIENCE)
         self.all_failed_alike = all_failed and bool(causes[self.rank] == causes[0])
-        if not self.all_failed_alike or not all_failed:
+        self._is_out_of_step = not all_failed or len(set(causes)) > 1
+        if not self.all_failed_alike:
             error.add_note(f"on rank {self.rank}, at {printable(self.host)}")
         if not all_failed:
             self._unfinished = causes  # MPI may still write to it

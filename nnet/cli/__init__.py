@@ -3,13 +3,15 @@
 import io
 import sys
 import warnings
+from functools import partial
 
 import typer
 
 from nnet.cli import data, inspect, predict, train, tune
 from nnet.cli.console import say
-from nnet.cli.endings import status_of
+from nnet.cli.endings import run_on, status_of
 from nnet.errors import Error, InputWarning
+from nnet.ranks import ALONE, world
 
 app = typer.Typer(
     help="Train convolutional networks on a CPU, from Darknet-style cfg files.",
@@ -39,7 +41,9 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings(action="always", category=InputWarning):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
-            app(arguments, prog_name="nnet")
+            words = sys.argv[1:] if arguments is None else arguments
+            ranks = world() if words[:1] in (["train"], ["valid"]) else ALONE
+            run_on(ranks, partial(app, words, prog_name="nnet"))
         except Error as error:
             say(" ".join([f"error: {error}", *(f"({n})" for n in getattr(error, "__notes__", ()))]))
             sys.exit(status_of(error))

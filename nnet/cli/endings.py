@@ -1,17 +1,18 @@
 """How commands end: after a signal, and on several ranks."""
 
-import io
 import os
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from nnet.cli.console import say
 from nnet.errors import Error, Interrupted, TrainingError
-from nnet.ranks import world
+from nnet.ranks import Ranks
 
 Command = Callable[..., None]
 
@@ -32,26 +33,25 @@ def stoppable(command: Command) -> Command:
     return run
 
 
-def on_all_ranks(command: Command) -> Command:
+def run_on(ranks: Ranks, program: Callable[[], object]) -> None:
     """Only the leader prints, except for a failure that is another rank's own."""
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        ranks = world()
-        try:
-            with ranks.together(), ExitStack() as stack:
-                if not ranks.leads:
-                    nowhere = stack.enter_context(
-                        io.TextIOWrapper(io.FileIO(os.devnull, "w"), "utf-8", "replace")
-                    )
-                    stack.enter_context(redirect_stdout(nowhere))
-                    stack.enter_context(redirect_stderr(nowhere))
-                command(**arguments)
-        except (Error, Interrupted) as error:
-            if ranks.leads or not ranks.all_failed_alike:
-                raise
-            raise typer.Exit(
-                status_of(error) if isinstance(error, Error) else 128 + error.signal
-            ) from None
-
-    return run
+    try:
+        with ranks.together(), ExitStack() as stack:
+            if not ranks.leads:
+                nowhere = stack.enter_context(Path(os.devnull).open("w", errors="replace"))
+                stack.enter_context(redirect_stdout(nowhere))
+                stack.enter_context(redirect_stderr(nowhere))
+            try:
+                program()
+            except SystemExit as ending:
+                if ending.code:
+                    raise
+    except SystemExit as ending:
+        if not (ranks.leads or ranks.all_failed_alike):
+            say(f"error: rank {ranks.rank} ended with status {ending.code}; check its command line")
+        raise
+    except Error as error:
+        if ranks.leads or not ranks.all_failed_alike:
+            raise
+        sys.exit(status_of(error))
+    sys.exit(0)

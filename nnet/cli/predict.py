@@ -9,8 +9,7 @@ from typer import Argument, Option
 
 from nnet.cli import options
 from nnet.cli.console import say, scores
-from nnet.cli.endings import on_all_ranks
-from nnet.data.dataset import location_of
+from nnet.data.dataset import Dataset, location_of
 from nnet.data.holdout import fingerprint
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
@@ -18,6 +17,7 @@ from nnet.errors import Error, file_errors, printable, warn
 from nnet.files import find
 from nnet.network import Network
 from nnet.ranks import world
+from nnet.training.continuity import check_ranks_agree
 from nnet.training.run_folder import json_line
 from nnet.training.validation import Validation, share_host
 
@@ -30,7 +30,6 @@ class Split(StrEnum):
     train = "train"
 
 
-@on_all_ranks
 def valid(
     models: Annotated[
         list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
@@ -76,6 +75,7 @@ def valid(
     say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
 
     for network in networks:
+        check_ranks_agree(network, Dataset((), source), world())
         share_host(network, world())
     results = Validation(networks, source, world())()
     if json:

@@ -9,7 +9,7 @@ import typer
 
 from nnet.cli import options
 from nnet.cli.console import say, scores, table
-from nnet.cli.endings import on_all_ranks, stoppable
+from nnet.cli.endings import stoppable
 from nnet.data.sources import labels_of
 from nnet.errors import printable
 from nnet.layers import BatchNorm
@@ -17,7 +17,8 @@ from nnet.layers.checks import dimensions
 from nnet.network import Network
 from nnet.ranks import world
 from nnet.report.summary import layer_rows
-from nnet.training.trainer import Progress, Trainer, Waiting
+from nnet.training.trainer import Progress, Trainer
+from nnet.training.updates import Waiting
 from nnet.training.validation import share_host
 
 LINE_SECONDS = 5  # between lines, without a terminal
@@ -26,7 +27,6 @@ MOST_MIX_CLASSES = 10
 
 
 @stoppable
-@on_all_ranks
 def train(
     cfg: options.Cfg,
     data: options.Data = None,

@@ -10,6 +10,7 @@ from nnet.cli import options
 from nnet.cli.console import say, table
 from nnet.cli.endings import stoppable
 from nnet.errors import Error, TrainingError, printable
+from nnet.formats.checkpoint import is_checkpoint
 from nnet.threads import cpu_budget
 from nnet.tuning.results import Group
 from nnet.tuning.space import parse_space
@@ -70,9 +71,15 @@ def tune(
     endings = Counter(trial.ending for group in groups for trial in group.trials)
     print(", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
     if groups and groups[0].is_complete:
-        start = f" --weights {shlex.quote(weights)}" if weights else ""
+        given = [
+            ("--weights", weights or (cfg if is_checkpoint(cfg) else None)),
+            ("--names", names),
+            ("--seed", groups[0].best.seed),
+            *(("--import", module) for module in imports or ()),
+        ]
+        words = [str(word) for pair in given if pair[1] for word in pair]
         print(f"saved in {printable(folder)}; to train the winner again:")
-        print(printable(f"nnet train {shlex.quote(str(folder / 'best.cfg'))}{start}"))
+        print(printable(shlex.join(["nnet", "train", str(folder / "best.cfg"), *words])))
     elif not endings["running"]:
         raise TrainingError(
             f"no choice of settings finished; see {printable(folder / 'trials.jsonl')}"

@@ -11,7 +11,7 @@ import numpy as np
 from nnet.arrays import assign, on_host
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
-from nnet.data.sources import Source, Stored, whole
+from nnet.data.sources import Encoded, Source, Stored, whole
 from nnet.errors import Error, located, printable, warn
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import Record, copy_parameters, read_checkpoint
@@ -43,16 +43,24 @@ def resume(network: Network, path: Path) -> None:
         network._restore(checkpoint)
 
 
+def identity_of(network: Network, dataset: Dataset) -> dict[str, object]:
+    """The cfg, the seed and the data, wherever their files lie."""
+    return _identity(network._cfg, network._record, LOCAL_KEYS) | {
+        "a fingerprint of the validation images": dataset.valid and fingerprint(dataset.valid),
+        "a fingerprint of some pixels": [
+            _some_pixels(s) for s in (dataset.train, dataset.valid) if s
+        ],
+    }
+
+
 def check_ranks_agree(network: Network, dataset: Dataset, ranks: Ranks) -> None:
     if ranks.size == 1:
         return
-    identity = _identity(network._cfg, network._record, LOCAL_KEYS) | {
-        "the device": network._executor.backend.device.partition(":")[0],
-        "a fingerprint of the validation images": dataset.valid and fingerprint(dataset.valid),
-        "a fingerprint of some pixels": _some_pixels(dataset.train),
-        "a fingerprint of the weights": _weights_digest(network),
+    device = network._executor.backend.device.partition(":")[0]
+    identity = identity_of(network, dataset) | {
+        "a fingerprint of the weights": weights_digest(network)
     }
-    first, *others = ranks.gather(identity)
+    first, *others = ranks.gather(identity | {"the device": device})
     for rank, other in enumerate(others, 1):
         if difference := _difference(first, other):
             key, ours, theirs = difference
@@ -78,7 +86,7 @@ def follow_leader(network: Network, ranks: Ranks) -> None:
 
 def keep_in_step(network: Network, ranks: Ranks) -> None:
     """Equal sums give equal updates, unless the hosts' processors round them differently."""
-    if ranks.size > 1 and len(set(ranks.gather(_weights_digest(network)))) > 1:
+    if ranks.size > 1 and len(set(ranks.gather(weights_digest(network)))) > 1:
         warn("the ranks' weights had drifted apart, and are now rank 0's; set one NNET_ISA for all")
         follow_leader(network, ranks)
 
@@ -108,7 +116,7 @@ def _difference(first: Mapping[str, object], second: Mapping[str, object]) -> li
     return []
 
 
-def _weights_digest(network: Network) -> str:
+def weights_digest(network: Network) -> str:
     return hashlib.sha256(on_host(network._executor.buffers.values)).hexdigest()[:16]
 
 
@@ -118,5 +126,5 @@ def _some_pixels(source: Source) -> str:
     digest = hashlib.sha256()
     for pick in picks.tolist() if isinstance(base, Stored) else ():
         with suppress(Error):  # damage is the loader's business
-            digest.update(base[pick][0].tobytes())
+            digest.update(base.read(pick) if isinstance(base, Encoded) else base[pick][0].tobytes())
     return digest.hexdigest()[:16]

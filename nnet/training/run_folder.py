@@ -17,6 +17,7 @@ from nnet.files import PathLike, write_text
 
 RUNS = Path("runs")
 LAST, BEST = "last.safetensors", "best.safetensors"
+JOURNAL = "study.journal"
 
 
 def json_line(record: dict[str, Any]) -> str:
@@ -57,6 +58,8 @@ class RunFolder:
             ) from None
         except OSError:
             pass  # some network file systems have no locks, and must still serve
+        if (self.path / JOURNAL).exists():
+            raise Error(f"{where}: it holds a study; choose another --out")
         results = (self.last, self.best, self.metrics, self.path / "final.weights")
         if not resume and any(path.exists() for path in results):
             raise Error(f"{where}: it holds a run already; add --resume, or choose another --out")

@@ -2,8 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+import numpy as np
+
+from nnet.ranks import Ranks
 
 
 @contextmanager
@@ -24,3 +28,21 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def start_vote(received: list[int], ranks: Ranks) -> Callable[[], int]:
+    """Ranks get a signal at different times, so they agree on it while a step runs. The function
+    gives the signal, or 0."""
+    if ranks.size == 1:
+        return lambda: next(iter(received), 0)
+    votes, counts = (
+        ranks.sums("votes"),
+        np.bincount(np.array(received[:1], int), minlength=signal.SIGTERM + 1),
+    )
+    votes.start(counts)
+
+    def result() -> int:
+        votes.finish()
+        return int(counts.argmax())
+
+    return result

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
-
-from nnet.backends.base import Loss
 from nnet.data import Batch
-from nnet.data.sources import describe
 from nnet.engine.executor import Team
 from nnet.errors import Error, Interrupted, TrainingError, printable
 from nnet.files import PathLike
@@ -28,18 +23,12 @@ from nnet.training import continuity
 from nnet.training.inputs import Data, Inputs
 from nnet.training.outputs import Outputs
 from nnet.training.run_folder import LAST, RunFolder
-from nnet.training.signals import deferred_signals
+from nnet.training.signals import deferred_signals, start_vote
+from nnet.training.updates import Update, Updates, Waiting, suspects
 from nnet.training.validation import pool_skipped, share_host
 
 MOST_VALIDATIONS = 100  # in a run, by default
 LONGEST_UNSAVED = 1000  # steps, by default
-
-
-class Waiting(NamedTuple):
-    """Shares of the steps' time so far."""
-
-    for_data: float
-    for_ranks: float
 
 
 @dataclass(frozen=True)
@@ -57,13 +46,6 @@ class Progress:
         record = {k: v for k, v in vars(self).items() if k not in ("metrics", "waiting")}
         metrics = self.metrics or {}
         return record | {"valid_loss" if k == "loss" else k: v for k, v in metrics.items()}
-
-
-class _Update(NamedTuple):
-    step: int
-    loss: float
-    rate: float
-    shares: Waiting
 
 
 def intervals(recipe: Recipe, length: int, epoch: int) -> tuple[int, int]:
@@ -164,11 +146,14 @@ class Trainer:
             deferred_signals() as signals,
         ):
             started = time.perf_counter() - (outputs.begin() if outputs else 0)
-            for done, signal in self._updates(batches, signals):
-                step, finished = done.step, done.step == self.length
+            updates = Updates(network, batches, self.ranks)
+            for (step, rate, batch, loss), signal in self._finished(updates, signals):
+                if not math.isfinite(loss):
+                    raise self._diverged(f"the loss is {loss} at step {step}", batch)
+                finished = step == self.length
                 metrics = self._validate() if finished or step % self.valid_every == 0 else None
                 seconds = round(time.perf_counter() - started, 3)
-                progress = Progress(step, done.loss, done.rate, seconds, metrics, done.shares)
+                progress = Progress(step, loss, rate, seconds, metrics, updates.waiting)
                 if outputs:
                     outputs.log(progress.record())
                 if finished or signal or step % self.save_every == 0:
@@ -181,56 +166,26 @@ class Trainer:
                         signal,
                     )
 
-    def _updates(
-        self, batches: Iterator[Batch], signals: list[int]
-    ) -> Iterator[tuple[_Update, int]]:
-        """Each finished step, and the signal that stops the run after it, or 0.
-
-        A GPU is given its next step before the last one's loss is read, except where the weights
-        are wanted: then they are those of the step that is yielded.
-        """
-        network, waited, worked = self.network, 0.0, 0.0
-        votes, gradients = self.ranks.sums("votes"), self.ranks.sums("gradients")
-        earlier = gradients.waited
-        running: deque[tuple[int, float, Batch, Loss]] = deque()
-
-        def finish_oldest() -> _Update:
-            nonlocal worked
-            step, rate, batch, read = running.popleft()
-            asked, loss = time.perf_counter(), read()
-            worked += time.perf_counter() - asked
-            if not math.isfinite(loss):
-                for *_, later in running:  # chained to this one, so they are taken back too
-                    later()
-                raise self._diverged(f"the loss is {loss} at step {step}", batch)
-            return _Update(
-                step, loss, rate, Waiting(waited / worked, (gradients.waited - earlier) / worked)
-            )
-
+    def _finished(self, updates: Updates, signals: list[int]) -> Iterator[tuple[Update, int]]:
+        """Each finished step, and the signal that stops the run after it, or 0. Where the weights
+        are to be validated or saved, no later step has started."""
+        network = self.network
         while network.step < self.length:
-            asked = time.perf_counter()
             try:
-                batch = next(batches)
+                batch = updates.next_batch()
             except Exception:  # such as a damaged image; once it is mended, the run can resume
-                while running and self.ranks.size == 1:
-                    yield finish_oldest(), 0
-                if network.step and self.ranks.size == 1:  # other ranks are in their next step
+                if self.ranks.size == 1 and network.step:  # other ranks would be in their next step
+                    yield from ((update, 0) for update in updates.finish())
                     self._save(final=False)
                 raise
-            waited += time.perf_counter() - asked
-            rate = network._next_rate()
-            # Ranks get a signal at different times, so they vote, while the step runs.
-            votes.start(vote := np.array([bool(signals), signals[0] if signals else 0]))
-            read = network._start_step(batch.images, batch.targets, chained=bool(running))
-            running.append((step := network.step, rate, batch, read))
-            worked += time.perf_counter() - asked
-            votes.finish()
-            if self.ranks.size == 1 and signals:
-                vote[:] = 1, signals[0]
-            stopping = int(vote[1] // vote[0]) if vote[0] and step < self.length else 0
+            agreed_signal = start_vote(signals, self.ranks)
+            updates.start(batch)
+            step, signal = network.step, agreed_signal() * (network.step < self.length)
             is_due = step == self.length or not (step % self.valid_every and step % self.save_every)
-            while len(running) > (0 if stopping or is_due else network._executor.backend.lookahead):
-                yield finish_oldest(), 0 if running else stopping
+            ahead = 0 if signal or is_due else network._executor.backend.lookahead
+            yield from (
+                (update, signal * (update.step == step)) for update in updates.finish(ahead)
+            )
 
     def _validate(self) -> dict[str, Any] | None:
         if not self.inputs.validation:
@@ -259,29 +214,12 @@ class Trainer:
         """Every rank comes here, since all have the same loss and weights."""
         if self._outputs:
             self._outputs.flush()
-        found = self.ranks.gather(
-            (self._suspects(batch) if batch else (False, ""), self.last.exists())
-        )
-        what += max((suspects for suspects, _ in found), key=lambda suspects: suspects[0])[1]
-        kept = (
-            f"{printable(self.last)} holds the last good state"
-            if found[0][1]
-            else "nothing was saved"
-        )
+        own = suspects(self.network, self.loader.source, batch) if batch else (False, "")
+        what += max(self.ranks.gather(own), key=lambda found: found[0])[1]
+        kept = "nothing was saved"
+        if self.ranks.gather(self.last.exists())[0]:
+            kept = f"{printable(self.last)} holds the last good state"
         return TrainingError(f"{what}; {kept}. Try a lower learning_rate, burn_in= or clip_norm=")
-
-    def _suspects(self, batch: Batch) -> tuple[bool, str]:
-        """Whether this batch shows a value that is not finite, and a clause that says where."""
-        outputs = self.network._executor.inspect(
-            batch.images[: self.network._predicted_at_once], None
-        )
-        nodes = zip(self.network._graph.nodes, outputs, strict=True)
-        first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
-        bad = batch.indices[~np.isfinite(batch.images).all((1, 2, 3))]
-        items = "; ".join(describe(self.loader.source, i) for i in [*bad, *batch.indices][:3])
-        layer = f", first in layer {first.name}" if first else ""
-        clause = f"{layer} (the batch {'has NaN pixels in' if len(bad) else 'starts with'} {items})"
-        return bool(first or len(bad)), clause
 
 
 def train(

@@ -18,6 +18,11 @@ class Group:
 
     trials: list[Trial]
     is_complete: bool
+    sign: int  # that makes better values lower
+
+    @property
+    def best(self) -> Trial:
+        return min(self.trials, key=lambda trial: self.sign * (trial.value or 0))
 
     @property
     def values(self) -> list[float]:
@@ -41,7 +46,7 @@ def publish(study: Study, metric: str) -> list[Group]:
             members.setdefault(trial.group, []).append(trial)
         seeds = len(study.design.seeds)
         groups = [
-            Group(own, sum(t.ending == "finished" for t in own) == seeds)
+            Group(own, sum(t.ending == "finished" for t in own) == seeds, sign)
             for own in members.values()
         ]
         groups.sort(
@@ -57,7 +62,7 @@ def publish(study: Study, metric: str) -> list[Group]:
         write_text(folder / "trials.svg", _chart(study, trials, metric))
         winner = None
         if groups and groups[0].is_complete:
-            winner = min(groups[0].trials, key=lambda trial: sign * (trial.value or 0))
+            winner = groups[0].best
             _crown(study.folder_of(winner.trial), folder)
         # Only weights that have won, or still may, are worth their space.
         hopeful = {

@@ -32,6 +32,10 @@ class Dimension:
         return self.choices or (self._text(self.low), self._text(self.high))
 
     @property
+    def count(self) -> float:
+        return len(self.choices) or (self.high - self.low + 1 if self.is_whole else math.inf)
+
+    @property
     def all_values(self) -> Iterable[str]:
         if not self.choices and not (self.is_whole and not self.is_log):
             raise Error(

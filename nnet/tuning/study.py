@@ -11,10 +11,12 @@ from typing import Any
 
 from nnet import random
 from nnet.errors import Error, file_errors, printable
+from nnet.training.run_folder import JOURNAL
 from nnet.tuning.locks import FileLock
 from nnet.tuning.space import Dimension, Settings
 
-JOURNAL, VERSION = "study.journal", 1
+VERSION = 1
+OVERWRITTEN = ("*.safetensors", "best.cfg", "trial-*", "trials.*")
 UNPRUNED_TRIALS, UNPRUNED_PERCENT = 5, 25
 LOST = "interrupted"  # such a trial says nothing about its settings, and does not count
 
@@ -73,8 +75,11 @@ class Study:
                 raise Error(
                     f"{where}: it holds a study already; add --resume, or choose another --out"
                 )
-            if not (folder / JOURNAL).exists() and any(folder.glob("*.safetensors")):
-                raise Error(f"{where}: it holds a run already; choose another --out")
+            at_risk = [path.name for pattern in OVERWRITTEN for path in folder.glob(pattern)]
+            if at_risk and not (folder / JOURNAL).exists():
+                raise Error(
+                    f"{where}: it holds {printable(at_risk[0])} already; choose another --out"
+                )
             backend = journal.JournalFileBackend(
                 str(folder / JOURNAL), FileLock(folder / ".journal.lock")
             )
@@ -93,11 +98,12 @@ class Study:
     def _check_identity(self, ours: dict[str, Any]) -> None:
         if "identity" not in self._study.user_attrs:
             self._study.set_user_attr("identity", ours)
-        for key, theirs in self._study.user_attrs["identity"].items():
-            if ours.get(key) != theirs:
+        theirs = self._study.user_attrs["identity"]
+        for key in theirs | ours:
+            if ours.get(key) != theirs.get(key):
                 raise Error(
-                    f"{printable(self.folder)}: that study has another {key}; repeat its command, "
-                    "or choose another --out"
+                    f"{printable(self.folder)}: that study differs in {printable(key)}; repeat its "
+                    "command, or choose another --out"
                 )
 
     @contextmanager

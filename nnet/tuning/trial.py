@@ -4,6 +4,7 @@ input, and writes its reports likewise. It ends as soon as the tuner is gone."""
 import json
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -76,8 +77,9 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        ending = "diverged" if isinstance(error, TrainingError) else "failed"
-        result = {"ending": ending, "reason": reason}
+        result = {"ending": "failed", "reason": reason}
+        if isinstance(error, TrainingError):  # the rest is advice about a checkpoint, which goes
+            result = {"ending": "diverged", "reason": re.split(r" \(|;", reason)[0]}
     sys.stdout.flush()
     print(json.dumps(result), file=reports, flush=True)
     threading.Event().wait()  # the tuner ends it, and so nothing can hold up its exit

@@ -1,6 +1,6 @@
 """Runs a study's trials, several at once."""
 
-import hashlib
+import math
 import select
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from nnet.backends import backend_for
-from nnet.errors import Error, Interrupted, file_errors, printable
+from nnet.data import Dataset
+from nnet.errors import Error, Interrupted, file_errors, printable, warn
 from nnet.files import PathLike
+from nnet.formats.checkpoint import is_checkpoint
 from nnet.network import Network
 from nnet.threads import cpu_budget
+from nnet.training.continuity import identity_of, weights_digest
 from nnet.training.inputs import Inputs
-from nnet.training.run_folder import RUNS, default_folder
+from nnet.training.run_folder import JOURNAL, RUNS, default_folder
 from nnet.training.signals import deferred_signals
 from nnet.tuning.process import TrialProcess
 from nnet.tuning.results import Group, publish
 from nnet.tuning.space import Dimension, Settings, checked, grid_of
-from nnet.tuning.study import JOURNAL, LOST, Design, Study, Trial, import_optuna
+from nnet.tuning.study import LOST, Design, Study, Trial, import_optuna
 from nnet.tuning.trial import Order
 
 POLL_SECONDS = 0.1
@@ -47,7 +50,7 @@ class Tuner:
             raise Error(f"{printable(min(both))} has both --set and --space; keep one")
         space = checked(space, self._check)
         network = self._network({dimension.key: dimension.samples[0] for dimension in space})
-        self._check_data(network)
+        dataset = self._check_data(network)
         self.metric = network._recipe.metric
         design = Design(
             space,
@@ -57,20 +60,17 @@ class Tuner:
             maximises=self.metric != "loss",
             prunes=prunes,
         )
-        text = "\n".join(
-            f"{k}={e.value}"
-            for s in network._cfg.sections
-            for k, e in s.entries.items()
-            if k != "data"
-        )
+        # Drawn weights follow from the seed, and may differ in their last bits between hosts.
+        is_pretrained = order.weights or is_checkpoint(order.cfg)
         identity = {
             "--space": list(map(asdict, space)),
             "--grid": trials is None,
             "--seed or --seeds": list(design.seeds),
-            "cfg or --set": hashlib.sha256(text.encode(errors="replace")).hexdigest(),
-            "data set": network._record.fingerprints,
-            "--weights": order.weights and Path(order.weights).name,
+            **identity_of(network, dataset),
+            "the weights": weights_digest(network) if is_pretrained else None,
         }
+        if trials and (cells := math.prod(d.count for d in space)) <= trials:
+            warn(f"the space has only {cells:g} choices, which will repeat; --grid tries each once")
         with file_errors(RUNS, "use it as the output folder"):
             folder = Path(out or default_folder(f"{network._file.stem}-tune", resume, JOURNAL))
         self.study = Study(folder, design, identity, resume)
@@ -83,8 +83,13 @@ class Tuner:
     def _check(self, settings: Settings, key: str) -> None:
         try:
             network = self._network(settings)
+            entries = (e for section in network._cfg.sections for e in section.entries.values())
+            if f"--set {printable(key)}" not in {entry.place for entry in entries}:
+                raise Error(f"--space {printable(key)}: a later key overrides it; drop one of them")
+            if key.removeprefix("net.") == "data" and self._order.data:
+                raise Error("--data would override --space data; drop one of them")
             network._check_trainable()
-            if key in DATA_KEYS:
+            if key.removeprefix("net.") in DATA_KEYS:
                 self._check_data(network)
         except Error as error:
             message = str(error)
@@ -92,7 +97,7 @@ class Tuner:
                 message = message.replace(f"--set {name}:", f"--space {name}:")
             raise Error(message) from None
 
-    def _check_data(self, network: Network) -> None:
+    def _check_data(self, network: Network) -> Dataset:
         with closing(Inputs(network, self._order.data)) as inputs:
             if not inputs.validation:
                 raise Error(
@@ -103,6 +108,7 @@ class Tuner:
             raise Error(
                 f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
             )
+        return inputs.dataset
 
     def results(self) -> list[Group]:
         return publish(self.study, self.metric)

@@ -65,7 +65,7 @@ def test_a_script_that_catches_the_error_still_ends_the_others(make_cfg):
         try:
             nnet.train({make_cfg()!r} if world().leads else "absent.cfg")
         except nnet.Error:
-            pass
+            nnet.train({make_cfg()!r})
         """,
         status=None,
     )
@@ -108,10 +108,20 @@ def test_ranks_that_differ_refuse_to_start(make_cfg, stripes_data, others, messa
     assert errors.count(message) == errors.count("error:") == 1 and not Path("run").exists()
 
 
+def test_ranks_that_differ_in_what_they_validate_or_in_their_options_do_not_wait(make_cfg):
+    for seed in range(2):
+        nnet.load(make_cfg(), seed=seed).save(f"{seed}.weights")
+    command = [*NNET, "valid", make_cfg(), "--weights"]
+    for other, message in [(["1.weights"], "of the weights"), ([], "rank 1 ended with status 2")]:
+        process = start("-n", 1, *command, "0.weights", ":", "-n", 1, *command, *other)
+        assert message in finish(process, status=None)[1]
+
+
 def test_a_fault_that_all_share_is_told_once(make_cfg):
     nnet.train(make_cfg(max_batches=1), out="taken")
     for arguments, message in [
         (["--set", "batch=2"], "batch=2 is for all ranks together"),
+        (["--set", "bogus=1"], "does not use 'bogus'"),
         (["--out", "taken"], "it holds a run already"),
     ]:
         errors = nnet_on(3, "train", make_cfg(), *arguments, status=2)[1]

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import statistics
 import subprocess
@@ -79,8 +80,8 @@ def test_a_search_leaves_a_winner_that_trains_again_to_the_same_bits(run, make_c
     ]
     assert "holds a study" in run("tune", cfg, "--space", *space, "--out", "study", status=2).err
     again = "tune", cfg, "--out", "study", "--resume", "--space"
-    assert "another --space" in run(*again, *space[:2], status=2).err
-    assert "another cfg" in run(*again, *space, "--set", "batch=8", status=2).err
+    assert "differs in --space" in run(*again, *space[:2], status=2).err
+    assert "differs in batch" in run(*again, *space, "--set", "batch=8", status=2).err
     run(*again, *space, "--trials", 5)
     assert len(trials()) == 5
 
@@ -203,6 +204,8 @@ def test_tuners_share_a_study_and_its_count(make_cfg):
         ("decay=0:0.1 --grid", "--grid needs a list of values"),
         ("flip=0,1 --grid --trials 2", "drop --trials"),
         ("flip=0,1 --set flip=1", "both --set and --space"),
+        ("0.size=1,3 conv.size=3,5", "--space 0.size: a later key overrides it"),
+        ("data=stripes --data stripes", "--data would override"),
         ("flip=0,1 --data absent", "no such file"),
     ],
 )
@@ -210,6 +213,37 @@ def test_a_bad_space_is_refused_before_anything_is_written(run, make_cfg, argume
     words = ["--space", *arguments.split()] if arguments else []
     assert message in run("tune", make_cfg(), *words, status=2).err
     assert not Path("runs").exists()
+
+
+def test_studies_and_runs_never_overwrite_each_other(run, make_cfg):
+    cfg = make_cfg(max_batches=1)
+    run("train", cfg, "--out", "old/trial-0")
+    tuning = "tune", cfg, "--space", "flip=1", "--grid", "--resume", "--out"
+    assert "holds trial-0 already" in run(*tuning, "old", status=2).err
+    run(*tuning, "study")
+    assert "holds a study" in run("train", cfg, "--resume", "--out", "study", status=2).err
+
+
+def test_the_printed_command_repeats_the_winner_and_other_weights_are_refused(run, make_cfg):
+    nnet.load(make_cfg(max_batches=3, metric="loss"), seed=9).save("my start.safetensors")
+    tuning = (
+        "tune",
+        "my start.safetensors",
+        "--space",
+        "flip=1",
+        "--grid",
+        "--seed",
+        4,
+        "--seeds",
+        2,
+    )
+    command = shlex.split(run(*tuning, "--out", "study").out.splitlines()[-1])
+    run(*command[1:], "--out", "again")
+    assert digest(nnet.load("again/best.safetensors")) == digest(
+        nnet.load("study/best.safetensors")
+    )
+    nnet.load(make_cfg(max_batches=3, metric="loss"), seed=8).save("my start.safetensors")
+    assert "differs in the weights" in run(*tuning, "--out", "study", "--resume", status=2).err
 
 
 def test_without_optuna(run, make_cfg, monkeypatch):
