@@ -5,17 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnet.data.fetching import PUBLIC, folder_of
 from nnet.data.holdout import Groups, held_out
-from nnet.data.layouts import Found, Opener
 from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of, describe
 from nnet.data.sources.splits import SPLITS
 from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
 from nnet.files import PathLike, beside
 from nnet.tensor import Shape
+
+if TYPE_CHECKING:
+    from nnet.data.layouts import Found
 
 BUNDLED = {"fashion-sample": Path(__file__).with_name("fashion-sample")}
 VALID_FRACTION = 0.2
@@ -55,6 +58,8 @@ def open_data(
     count from `first_label`. Without a validation split, `valid_fraction` of each class is held
     out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
     """
+    from nnet.data.layouts import Opener  # its readers would slow every `import nnet`
+
     with file_errors(data, "open the data"):
         location = location_of(data)
         found = Opener(_report, shape).open(_find(data, location))
@@ -93,7 +98,7 @@ def _find(data: PathLike, location: str) -> Path:
 
 
 def _numbered(
-    found: Found, given: list[str], first_label: int, report: Report
+    found: "Found", given: list[str], first_label: int, report: Report
 ) -> tuple[dict[str, Stored], list[str]]:
     """Numbers all splits alike, by name wherever names allow."""
     lead = found.splits.get("train") or next(iter(found.splits.values()))

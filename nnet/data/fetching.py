@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,6 +114,8 @@ def _download(url: str, checksum: str, path: Path) -> None:
 
 def _unpack(path: Path, names: tuple[str, ...]) -> None:
     """Only the files of these names come out, and only into the archive's own folder."""
+    import tarfile
+
     with tarfile.open(path) as archive:
         for member in archive:
             name = member.name.rpartition("/")[2]
