@@ -63,11 +63,11 @@ def fashion(
 def _write_recipe(network: nnet.Network, location: str, folder: Path) -> None:
     dataset: Any = nnet.data.open_data(location)
     recipe = network._recipe
-    if set(recipe.data.augment) - {"flip"}:
+    if set(recipe.data.augment.active) - {"flip"}:
         raise SystemExit("the PyTorch peer augments by flips only")
     length = recipe.length(len(dataset.train))
     rates = [recipe.schedule.rate(step + 1, length, 0) for step in range(length)]
-    description = describe(network) | {"rates": rates, "flip": "flip" in recipe.data.augment}
+    description = describe(network) | {"rates": rates, "flip": "flip" in recipe.data.augment.active}
     (folder / "network.json").write_text(json.dumps(description))
     train, test = dataset.train, dataset.valid
     np.savez(folder / "data.npz", train.images, train.labels, test.images, test.labels)

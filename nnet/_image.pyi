@@ -1,6 +1,12 @@
 from nnet.tensor import Array
 
 def render(
-    images: Array, picks: Array, batch: Array, views: Array, pixel_range: float, antialias: bool
+    images: Array,
+    picks: Array,
+    batch: Array,
+    views: Array,
+    pixel_range: float,
+    antialias: bool,
+    background: float,
 ) -> None: ...
 def mix(batch: Array, after: Array, boxes: Array, shares: Array) -> None: ...

@@ -44,7 +44,9 @@ cdef struct View:
 cdef struct Job:
     index_t height, width, channels  # of the source
     index_t rows, columns, made  # of the result; `made` counts its channels
+    index_t pitch  # floats from one of its rows to the next
     float pixel_range
+    float background  # around a turned image
     bint antialias
     float *line  # a row of the source, blended from its neighbours
     float *pixels  # a row of the result
@@ -151,7 +153,7 @@ cdef void render_upright(const Job *job, const Pixel *image, const View *view,
         for group in range(0, job.channels, 4):
             weigh_columns(job.line + group, job.channels, job.firsts, job.column_weights, taps,
                           job.pixel_range, job.pixels, job.columns)
-            finish(job, view, group, result + y * job.columns * job.made)
+            finish(job, view, group, result + y * job.pitch)
 
 
 cdef inline void add_pixel(float *total, float weight, const Pixel *pixel,
@@ -166,8 +168,11 @@ cdef inline void add_pixel(float *total, float weight, const Pixel *pixel,
 
 cdef inline void add_point(const Job *job, const Pixel *image, double y, double x, float weight,
                            float *total, index_t channels) noexcept nogil:
-    """Adds the bilinear value at a point, if that is inside."""
+    """Adds the bilinear value at a point."""
+    cdef index_t c
     if not (-0.5 <= y <= job.height - 0.5 and -0.5 <= x <= job.width - 0.5):
+        for c in range(channels):
+            total[c] += weight * job.pixel_range * job.background
         return
     y, x = max(y, 0), max(x, 0)
     cdef index_t top = <index_t>y, left = <index_t>x
@@ -200,24 +205,27 @@ cdef void render_turned(const Job *job, const Pixel *image, const View *view,
                     add_point(job, image + group, top + yy * row + yx * column,
                               left + xy * row + xx * column, weight, job.pixels + LANES * x,
                               min(LANES, job.channels - group))
-            finish(job, view, group, result + y * job.columns * job.made)
+            finish(job, view, group, result + y * job.pitch)
 
 
-def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, :, :, ::1] batch,
-           views, float pixel_range, bint antialias):
+def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, :, :, :] batch,
+           views, float pixel_range, bint antialias, float background):
     """batch[i] = what views[i] shows of images[picks[i]], divided by `pixel_range`.
 
-    Either both have the same channels, or each has 1, 3 or 4.
+    Either both have the same channels, or each has 1, 3 or 4. The batch's rows may lie apart.
     """
     cdef const uint8_t[::1] view_bytes = views.view(np.uint8)
     if view_bytes.shape[0] != batch.shape[0] * <index_t>sizeof(View):
         raise ValueError("each image needs a view")
+    if batch.shape[0] and not np.asarray(batch[0, 0]).flags.c_contiguous:
+        raise ValueError("the pixels of a row must lie together")
     cdef Job job
     job.height, job.width, job.channels = images.shape[1], images.shape[2], images.shape[3]
     job.rows, job.columns, job.made = batch.shape[1], batch.shape[2], batch.shape[3]
-    job.pixel_range, job.antialias = pixel_range, antialias
+    job.pixel_range, job.antialias, job.background = pixel_range, antialias, background
     cdef const View *view = <const View *>&view_bytes[0] if batch.shape[0] else NULL
-    cdef index_t i, y, taps, pitch = job.columns * job.made
+    job.pitch = batch.strides[1] // <index_t>sizeof(float)
+    cdef index_t i, y, taps
     cdef double step = 1
     for i in range(batch.shape[0]):
         step = max(step, fabs(view[i].matrix[0][0]), fabs(view[i].matrix[1][1]))
@@ -237,7 +245,7 @@ def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, 
             else:
                 render_turned(&job, &images[picks[i], 0, 0, 0], view, result)
             for y in range(view.hole[0], view.hole[2]):
-                memset(result + y * pitch + view.hole[1] * job.made, 0,
+                memset(result + y * job.pitch + view.hole[1] * job.made, 0,
                        (view.hole[3] - view.hole[1]) * job.made * sizeof(float))
             view += 1
 

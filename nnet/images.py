@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -183,6 +184,16 @@ def as_image(image: PathLike | bytes | ArrayLike, *options: Any) -> Array:
     if pixels.ndim not in (2, 3) or not pixels.size:
         raise Error(f"expected an image of shape (height, width, channels), not {pixels.shape}")
     return np.atleast_3d(pixels)
+
+
+def size_of(image: PathLike | bytes | ArrayLike) -> tuple[int, int]:
+    """The upright height and width. For a JPEG, its header is enough."""
+    if isinstance(image, str | bytes | os.PathLike):
+        file = io.BytesIO(image) if isinstance(image, bytes) else image
+        with suppress(*DECODING_ERRORS), Image.open(file, formats=["JPEG"]) as opened:
+            return opened.size if _orientation(opened) > 4 else opened.size[::-1]
+    height, width, _ = as_image(image).shape
+    return height, width
 
 
 def is_one_image(images: Any) -> bool:

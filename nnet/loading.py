@@ -5,20 +5,24 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from nnet import random
 from nnet.backends import backend_for
-from nnet.errors import Error, InputWarning, located, printable
+from nnet.errors import Error, InputWarning, located, printable, warn
 from nnet.files import PathLike, read_names
+from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import (
     Checkpoint,
     Record,
+    copy_parameters,
     is_checkpoint,
     read_checkpoint,
 )
+from nnet.formats.weights import classes_in, read_weights
 from nnet.network import Network
 
 
@@ -37,52 +41,96 @@ def load(
     command line's --set does; on a checkpoint, either starts it afresh from step 0.
     With `seed=0`, a checkpoint keeps its own.
     """
-    backend, seed = backend_for(device, threads), random.check_seed(seed)
-    checkpoint = read_checkpoint(model) if is_checkpoint(model) else None
-    cfg = stored_cfg(checkpoint, model) if checkpoint else Cfg.read(find_cfg(model))
-    for key, value in (settings or {}).items():
-        items = value if isinstance(value, list | tuple) else [value]
-        cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
+    return Request(model, weights, settings or {}, seed, threads, device).load()
 
-    if checkpoint:
-        checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
-    if checkpoint and not settings:
-        network = Network(checkpoint.graph, cfg, checkpoint.record, backend)
-        with located(printable(model)):
-            network._restore(checkpoint)
-    else:
+
+@dataclass(frozen=True)
+class Request:
+    """`load`'s arguments, and those that only commands and `train` have. With `fit_classes`, the
+    cfg and the weights may be for any classes, since the data's will replace them."""
+
+    model: PathLike
+    weights: PathLike | None
+    settings: Mapping[str, object]
+    seed: int
+    threads: int | None
+    device: str
+    names: PathLike | None = None
+    fit_classes: bool = False
+    any_backbone: bool = False
+
+    def load(self) -> Network:
+        network = self._without_weights()
+        network._file, network._fits_classes = Path(self.model), self.fit_classes
+        if self.weights is not None:
+            self._load_weights(network, self.weights)
+        if self.names is not None:
+            listed = read_names(self.names)
+            if self.fit_classes:
+                network.fit_classes(listed)
+            if len(listed) > network._classes:
+                raise Error(
+                    f"{printable(self.names)}: it has {len(listed)} names, but the network has "
+                    f"only {network._classes} classes"
+                )
+            network.names = listed
+        return network
+
+    def _without_weights(self) -> Network:
+        model, seed = self.model, random.check_seed(self.seed)
+        backend = backend_for(self.device, self.threads)
+        checkpoint = read_checkpoint(model) if is_checkpoint(model) else None
+        cfg = stored_cfg(checkpoint, model) if checkpoint else Cfg.read(find_cfg(model))
+        for key, value in self.settings.items():
+            items = value if isinstance(value, list | tuple) else [value]
+            cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
+
+        if checkpoint:
+            checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
+        if checkpoint and not self.settings:
+            network = Network(checkpoint.graph, cfg, checkpoint.record, backend)
+            network._has_learned = True
+            with located(printable(model)):
+                network._restore(checkpoint)
+            return network
+        if self.fit_classes:
+            set_classes(cfg, None)
         network = Network(build_graph(cfg, seed), cfg, Record(seed=seed), backend)
         if not network._recipe.epochs and "epochs" not in cfg.net.replaced:
             network._fit_length(0)
         cfg.report_unread()
         if checkpoint:
-            network._load_weights(model)
-    network._file = Path(model)
-    if weights is not None:
-        network._load_weights(weights)
-    return network
+            self._load_weights(network, model)
+        return network
 
+    def _load_weights(self, network: Network, path: PathLike) -> None:
+        if is_checkpoint(path):
+            self._copy(read_checkpoint(path), network, path)
+        else:
+            if self.fit_classes:
+                network.fit_classes(classes_in(path, network._graph))
+            read_weights(path, network._graph, self.any_backbone)
+            if network._awaits_moments:
+                warn(
+                    f"{network._cfg.name}: normalize=dataset has no mean= and std= for these "
+                    "weights; their run's final.cfg has them"
+                )
+        network._has_learned = True
+        network._restart()
 
-def load_named(
-    model: str,
-    weights: str | None,
-    names: str | None,
-    settings: Mapping[str, str],
-    seed: int,
-    threads: int | None,
-    device: str,
-) -> Network:
-    """`load`, with the class names of a file."""
-    network = load(model, weights, device, seed, threads, settings=settings)
-    if names is not None:
-        listed = read_names(names)
-        if len(listed) > network._classes:
-            raise Error(
-                f"{printable(names)}: it has {len(listed)} names, but the network has only "
-                f"{network._classes} classes"
-            )
-        network.names = listed
-    return network
+    def _copy(self, checkpoint: Checkpoint, network: Network, path: PathLike) -> None:
+        theirs = checkpoint.graph
+        if self.fit_classes:
+            network.fit_classes(theirs.classes)
+        with located(printable(path)):
+            copy_parameters(theirs, network._graph)
+        record = network._record
+        record.names, record.data = checkpoint.record.names, checkpoint.record.data
+        record.fingerprints = checkpoint.record.fingerprints
+        if theirs.normalization and network._awaits_moments:
+            network._set_moments(theirs.normalization.mean, theirs.normalization.std)
+        if repr(theirs.normalization) != repr(network._graph.normalization):
+            warn(f"{printable(path)}: it was trained with another normalize=, mean= or std=")
 
 
 def import_layers(modules: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -19,23 +20,25 @@ from nnet.data.dataset import Dataset, data_beside
 from nnet.data.survey import channel_moments
 from nnet.engine.executor import Executor
 from nnet.engine.graph import Graph
-from nnet.errors import Error, Report, located, printable, refuse, warn
+from nnet.engine.refit import carry_over
+from nnet.errors import Error, Report, located, printable, refuse, whole_number
 from nnet.files import PathLike, write_text
+from nnet.formats.cfg.freezing import frozen_until
+from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.recipe import read_recipe, rescale_schedule
+from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import (
     Checkpoint,
     Record,
-    copy_parameters,
-    is_checkpoint,
-    read_checkpoint,
     write_checkpoint,
 )
-from nnet.formats.weights import read_weights, write_weights
+from nnet.formats.weights import write_weights
 from nnet.images import is_one_image
-from nnet.layers import Parameter, Standardize
-from nnet.preprocess import Preprocess, full_scale
-from nnet.tasks import classify
+from nnet.layers import Parameter
+from nnet.preprocess import Preprocess, Resize, full_scale
+from nnet.tasks import task_for
+from nnet.tasks.base import Choice
 from nnet.tensor import Array, Shape
 
 PREDICTED_PIXELS = 1 << 19  # at a time, which bounds the memory of a prediction
@@ -46,13 +49,23 @@ class Network:
     """A network with its weights, class names and training recipe. `nnet.load` makes one."""
 
     def __init__(self, graph: Graph, cfg: Cfg, record: Record, backend: Backend) -> None:
-        self._graph, self._cfg, self._record = graph, cfg, record
-        self._recipe = read_recipe(cfg.net)
-        self._executor = Executor(graph, backend)
-        self._classes = math.prod(graph.nodes[-1].shape)
-        self._trainable = False
+        self._record = record
+        self._adopt(graph, cfg, backend)
+        self._has_learned = False  # from weights that were loaded; its own steps count too
+        self._fits_classes = False  # to the data, once that is opened
         self._file = Path("network")  # that it was loaded from
         self._names_are_given = False  # by the user, and so not to be replaced by a data set's
+
+    def _adopt(self, graph: Graph, cfg: Cfg, backend: Backend) -> None:
+        self._graph, self._cfg, self._recipe = graph, cfg, read_recipe(cfg)
+        with located(cfg.name):
+            self._task = task_for(graph, self._recipe)
+        self._classes, self._trainable = self._task.classes, False
+        held = frozen_until(cfg, graph)
+        self._thaws = {parameter: step for parameter, step in held.items() if step < math.inf}
+        for parameter in held:
+            parameter.frozen = True
+        self._executor = Executor(graph, backend)
 
     @property
     def input_shape(self) -> Shape:
@@ -80,10 +93,12 @@ class Network:
         return self._graph.parameters()
 
     def predict(self, x: ArrayLike) -> Array:
-        """The last layer's output for (N, height, width, channels) images: for a classifier,
-        (N, classes) probabilities. Unsigned integers are scaled to 0..1.
+        """For (N, height, width, channels) images, a classifier's (N, classes) probabilities, or
+        all of a detector's boxes: (N, boxes, 5 + classes). Unsigned integers are scaled to 0..1.
         It is a CuPy array if x is."""
-        return self.outputs(x)[-1]
+        outputs = self.outputs(x)
+        with device_context(outputs[0]):
+            return self._task.joined(outputs)
 
     def outputs(self, x: ArrayLike) -> list[Array]:
         """Like `predict`, for a network with several heads: each one's output, in order."""
@@ -98,31 +113,56 @@ class Network:
             empty = [module_of(images).zeros(shape, np.float32) for shape in shapes]
             return [np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)]
 
-    def infer(self, images: Iterable[PathLike | ArrayLike], top: int = 5) -> list[dict[str, Any]]:
-        """For files or arrays of any size, a record each with the `top` likeliest classes."""
+    def infer(
+        self, images: Iterable[PathLike | ArrayLike], top: int = 5, threshold: float | None = None
+    ) -> list[dict[str, Any]]:
+        """For files or arrays of any size, a record each: a classifier's `top` likeliest classes,
+        or a detector's boxes that score above `threshold`, which defaults to the cfg's."""
         items: list[Any] = [images] if is_one_image(images) else list(images)
         preprocess, size, records = self._preprocess, self._predicted_at_once, []
         for start in range(0, len(items), size):
             part = items[start : start + size]
             batch = np.empty((len(part), *self.input_shape), np.float32)
-            for slot, item in zip(batch, part, strict=True):
+            frames = np.empty((len(part), 4))
+            for slot, frame, item in zip(batch, frames, part, strict=True):
                 image = preprocess.read(item)
+                frame[...] = preprocess.frame(image.shape)
                 with located(
                     printable(item) if isinstance(item, str | os.PathLike) else "an array"
                 ):
                     preprocess.fill_one(slot, image)
-            for item, scores in zip(part, self.predict(batch), strict=True):
+            outputs = self._task.of_images(self.predict(batch), frames)
+            for item, output in zip(part, outputs, strict=True):
                 file = os.fspath(item) if isinstance(item, str | os.PathLike) else None
-                found = classify.predictions(scores.ravel(), self.names, top)
+                found = self._task.predictions(output, item, self.names, Choice(top, threshold))
                 records.append({"file": file, "predictions": found})
         return records
 
     def train_step(self, x: ArrayLike, targets: ArrayLike) -> float:
         """One update with the cfg's optimizer and schedule. Returns the images' mean loss; if that
-        is not finite, nothing has changed. Targets are (N,) class numbers or (N, classes) weights.
+        is not finite, nothing has changed. Targets are (N,) class numbers or (N, classes) weights;
+        for a detector, N arrays of rows: class, x, y, w, h.
         """
         with self._executor.lock:
-            return self._start_step(x, targets)()
+            return self._start_step(self._images(x), targets)()
+
+    def fit_classes(self, classes: int | Sequence[str]) -> None:
+        """Resizes the last layer, or every detection head, to a number of classes or to a list of
+        their names. It keeps all else that it has learned, also of classes that it knows by name.
+        """
+        names = None if isinstance(classes, int | np.integer) else list(map(str, classes))
+        count = whole_number("classes", classes if names is None else len(names))
+        known = [self.names.index(n) if self.names and n in self.names else -1 for n in names or ()]
+        if count != self._classes or (self.names and names and names != self.names):
+            set_classes(cfg := copy.deepcopy(self._cfg), count)
+            graph = build_graph(cfg, self._record.seed)
+            if self._has_learned or self.step:
+                carry_over(self._graph, graph, known)
+            self._has_learned |= bool(self.step)
+            self._adopt(graph, cfg, self._executor.backend)
+            self._restart()
+            self._record.names = None
+        self._record.names = names or self.names
 
     def save(self, path: PathLike) -> None:
         """Writes a checkpoint (.safetensors), Darknet's .weights, or the .cfg, by the suffix."""
@@ -130,7 +170,7 @@ class Network:
             case ".safetensors":
                 keys = self._recipe.data
                 preprocess = {
-                    "resize": "cover",
+                    "resize": self._resize,
                     "antialias": keys.antialias,
                     "pixel_range": keys.pixel_range,
                 }
@@ -150,16 +190,18 @@ class Network:
         count = sum(parameter._value.size for parameter in self.parameters.values())
         return f"<Network {self._cfg.name}: {count:,} parameters, step {self.step}>"
 
-    def _start_step(self, x: ArrayLike, targets: ArrayLike, chained: bool = False) -> Loss:
+    def _start_step(self, images: Array, targets: ArrayLike, chained: bool = False) -> Loss:
         """The step counts from now on, unless its loss, which is to be read once, is not finite."""
-        images, recipe, record = self._scaled(self._images(x)), self._recipe, self._record
+        images, recipe, record = self._scaled(images), self._recipe, self._record
         if not (count := len(images)):
             raise Error("a training step needs at least one image")
         self._check_trainable()
         if self._awaits_moments:
             self._set_moments(*channel_moments([on_host(images)]))
         with device_context(self._reachable(targets)):
-            weights = classify.encode_targets(targets, count, self._classes, recipe.label_smoothing)
+            weights = self._task.encode(targets, count)
+        for parameter, thaw in self._thaws.items():
+            parameter.frozen = record.step + 1 < thaw
         rate = self._next_rate()
         pending = self._executor.start_training(
             images, weights, recipe.rule, recipe.subdivisions, record.step, rate, chained
@@ -185,7 +227,12 @@ class Network:
                 f"{self._cfg.net.place}: to read images, [net] needs height, width and channels"
             )
         (height, width, channels), keys = self.input_shape, self._recipe.data
-        return Preprocess(height, width, channels, keys.pixel_range, keys.antialias)
+        return Preprocess(height, width, channels, keys.pixel_range, keys.antialias, self._resize)
+
+    @property
+    def _resize(self) -> Resize:
+        keys = self._recipe.detect
+        return "cover" if keys is None else "letterbox" if keys.letterbox else "stretch"
 
     @property
     def _cfg_data(self) -> PathLike | None:
@@ -201,7 +248,7 @@ class Network:
     @property
     def _awaits_moments(self) -> bool:
         """Whether it has normalize=dataset, and has seen no data yet."""
-        layer = _normalization(self._graph)
+        layer = self._graph.normalization
         return layer is not None and layer._awaits_moments
 
     def _set_moments(self, mean: Sequence[float], std: Sequence[float]) -> None:
@@ -210,7 +257,7 @@ class Network:
             texts = [f"{value:.6g}" for value in values]
             if not np.isfinite(values).all():
                 raise Error("normalize=dataset cannot measure pixels that are not finite")
-            setattr(_normalization(self._graph), key, tuple(map(float, texts)))
+            setattr(self._graph.normalization, key, tuple(map(float, texts)))
             self._cfg.net.override(key, ",".join(texts) or None, "the data's moments")
         self._executor.settings_changed()
 
@@ -243,9 +290,10 @@ class Network:
         heads = [self._graph.nodes[number] for number in self._graph.heads]
         if not heads:
             raise Error(
-                f"{self._cfg.name}: there is no loss to train on; end it with [softmax] or [cost]"
+                f"{self._cfg.name}: there is no loss to train on; end it with a head, such as "
+                "[softmax]"
             )
-        for head in heads:
+        for head in () if self._recipe.detect else heads:
             if (size := math.prod(head.shape)) != self._classes:
                 raise Error(
                     f"{self._cfg.layers[head.section].place}: this head has {size} outputs and the "
@@ -255,8 +303,8 @@ class Network:
 
     def _fit_length(self, images: int) -> None:
         """Fixes the run's length, now that the images in an epoch are known."""
-        rescale_schedule(self._cfg.net, images)
-        self._recipe = read_recipe(self._cfg.net)
+        rescale_schedule(self._cfg, images)
+        self._recipe = read_recipe(self._cfg)
         self._record.length = self._recipe.length(images)
 
     def _next_rate(self) -> float:
@@ -271,27 +319,6 @@ class Network:
             self._fit_length(len(self._open_data(self._cfg_data, None).train))
             length = record.length
         return self._recipe.schedule.rate(record.step + 1, length, record.seed)
-
-    def _load_weights(self, path: PathLike) -> None:
-        if is_checkpoint(path):
-            checkpoint = read_checkpoint(path)
-            with located(printable(path)):
-                copy_parameters(checkpoint.graph, self._graph)
-            self._record.names, self._record.data = checkpoint.record.names, checkpoint.record.data
-            self._record.fingerprints = checkpoint.record.fingerprints
-            theirs = _normalization(checkpoint.graph)
-            if theirs and self._awaits_moments:
-                self._set_moments(theirs.mean, theirs.std)
-            if repr(theirs) != repr(_normalization(self._graph)):
-                warn(f"{printable(path)}: it was trained with another normalize=, mean= or std=")
-        else:
-            read_weights(path, self._graph)
-            if self._awaits_moments:
-                warn(
-                    f"{self._cfg.name}: normalize=dataset has no mean= and std= for these weights; "
-                    "their run's final.cfg has them"
-                )
-        self._restart()
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         """Takes up the step and the optimizer state of a checkpoint of this network."""
@@ -311,8 +338,3 @@ class Network:
             self._executor.buffers.forget_momenta()
         self._record = replace(self._record, step=0, seen=0, best=None, skipped=[])
         self._executor.parameters_changed()
-
-
-def _normalization(graph: Graph) -> Standardize | None:
-    first = graph.nodes[0].layer
-    return first if isinstance(first, Standardize) else None

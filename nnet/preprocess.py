@@ -1,6 +1,7 @@
 """How an image becomes a network's input."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,11 @@ from nnet import _image
 from nnet.errors import Error, printable
 from nnet.files import PathLike
 from nnet.images import as_image
-from nnet.tensor import Array
+from nnet.tensor import Array, Shape
+
+Resize = Literal["cover", "stretch", "letterbox"]
+
+GREY = 0.5  # around a detector's image
 
 # What an input shows of its image.
 VIEW = np.dtype(
@@ -44,7 +49,8 @@ def upright_views(origins: Array, steps: Array) -> Array:
 
 @dataclass(frozen=True)
 class Preprocess:
-    """As in Darknet's classifiers, an image is resized to cover the input and cut at its centre.
+    """As in Darknet, a classifier's image is resized to cover the input and cut at its centre, and
+    a detector's is stretched, or fitted inside on grey.
 
     Resizing is bilinear: Darknet's, whose corner pixels coincide, or with `antialias` Pillow's.
     Colour becomes grey by its luma, grey is repeated, and alpha is dropped unless there are four
@@ -56,6 +62,7 @@ class Preprocess:
     channels: int
     pixel_range: float | None = None
     antialias: bool = False
+    resize: Resize = "cover"
 
     def read(self, image: PathLike | bytes | ArrayLike, zoom: float = 1) -> Array:
         """Pixels for `fill`, with the detail for a view that enlarges by `zoom`."""
@@ -63,11 +70,23 @@ class Preprocess:
         least_reduction = 2 if self.antialias else 4
         return as_image(image, (zoom * self.height, zoom * self.width), least_reduction)
 
+    def _resized(self, shapes: Array) -> Array:
+        size = np.array([self.height, self.width])
+        if self.resize == "stretch":
+            return np.broadcast_to(size, shapes.shape)
+        in_proportion = np.maximum(shapes * size[::-1] // shapes[:, ::-1], 1)
+        return (np.maximum if self.resize == "cover" else np.minimum)(in_proportion, size)
+
+    def frame(self, shape: Shape) -> Array:
+        """Where an image of this shape lies in the input; see nnet.boxes."""
+        extent = self._resized(np.array([shape[:2]]))[0, ::-1] / (self.width, self.height)
+        return np.concatenate([(1 - extent) / 2, extent])
+
     def centred(self, shapes: Array) -> Array:
         """The plain view of each (height, width)."""
         size = np.array([self.height, self.width])
-        resized = np.maximum(shapes * size[::-1] // shapes[:, ::-1], size)
-        corners = (resized - size) // 2
+        resized = self._resized(shapes)
+        corners = np.maximum(resized - size, 0) // 2
         if self.antialias:
             steps = shapes / resized
             return upright_views((corners + 0.5) * steps - 0.5, steps)
@@ -92,8 +111,16 @@ class Preprocess:
         if not (native and images.flags.c_contiguous and images.flags.aligned):
             images = np.ascontiguousarray(images[picks], images.dtype if native else np.float32)
             picks = np.arange(len(picks))
-        _image.render(images, picks, batch, views, scale, self.antialias)
+        background = 0 if self.resize == "cover" else GREY
+        _image.render(images, picks, batch, views, scale, self.antialias, background)
 
     def fill_one(self, slot: Array, image: Array, view: Array | None = None) -> None:
-        view = self.centred(np.array([image.shape[:2]])) if view is None else view
+        if view is None:
+            shapes = np.array([image.shape[:2]])
+            view = self.centred(shapes)
+            if self.resize == "letterbox":
+                slot[...] = GREY
+                height, width = self._resized(shapes)[0]
+                slot = slot[(self.height - height) // 2 :, (self.width - width) // 2 :]
+                slot = slot[:height, :width]
         self.fill(slot[None], image[None], np.zeros(1, np.intp), view)

@@ -22,6 +22,8 @@ class Stream(IntEnum):
     MEMBERS = 8
     WEIGHTED = 9
     TRIALS = 10
+    SIZE = 11
+    ANCHORS = 12
 
 
 def check_seed(seed: int) -> int:

@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 ROWS = [
     {"errors", "files", "threads", "ranks", "random", "tensor", "arrays", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
-    {"images", "preprocess"},
+    {"boxes", "images", "preprocess"},
     {"backends"},
     {"layers"},
     {"engine"},
@@ -42,7 +42,7 @@ def test_modules_import_only_from_earlier_rows():
 
 
 def test_only_back_ends_import_layer_kernels_and_data_knows_no_networks():
-    kernel_users = {user for user, name in imports() if name in ROWS[1] - {"_image"}}
+    kernel_users = {user for user, name in imports() if name in ROWS[1] - {"_image", "_boxes"}}
     assert kernel_users - ROWS[1] == {"backends"}
     used = {name for user, name in imports() if user == "data"}
     assert used <= ROWS[0] | ROWS[2] | {"_image", "data"}

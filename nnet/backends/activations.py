@@ -90,3 +90,33 @@ ACTIVATIONS = {
         lambda x: x * np.clip(1 + x / 2, 0, 1), lambda x: np.where(x > -2, np.minimum(x + 1, 1), 0)
     ),
 }
+
+
+# Those that work across a pixel's channels, as e / (Σe + 1e-4).
+ACROSS_CHANNELS = (
+    "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
+)  # fmt: skip
+
+
+def _shares(name: str, x: Array) -> tuple[Array, Array]:
+    """Each e, and what it is divided by."""
+    if name == "normalize_channels":
+        terms = np.maximum(x, 0)
+        return terms, terms.sum(-1, keepdims=True) + 1e-4
+    peak = x.max(-1, keepdims=True)
+    if name == "normalize_channels_softmax":  # shifted only so that nothing overflows
+        peak = np.maximum(peak, 0)
+        return np.exp(x - peak), np.exp(x - peak).sum(-1, keepdims=True) + 1e-4 * np.exp(-peak)
+    return np.exp(x - peak), np.exp(x - peak).sum(-1, keepdims=True) + 1e-4
+
+
+def across_channels(name: str, x: Array, y: Array) -> None:
+    np.divide(*_shares(name, x), out=y)
+
+
+def across_channels_gradient(name: str, x: Array, dy: Array, dx: Array) -> None:
+    terms, total = _shares(name, x)
+    by_term = (dy - (dy * terms).sum(-1, keepdims=True) / total) / total
+    dx[...] = by_term * (x > 0 if name == "normalize_channels" else terms)
+    if name == "normalize_channels_softmax_maxval":
+        dx -= (x == x.max(-1, keepdims=True)) * dx.sum(-1, keepdims=True)

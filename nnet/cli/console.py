@@ -2,6 +2,18 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nnet.errors import printable
+
+TITLES = {
+    "top1": "top-1",
+    "top5": "top-5",
+    "balanced_accuracy": "balanced accuracy",
+    "loss": "loss",
+}
+TITLES |= {"map50": "mAP50", "map": "mAP50:95"}
+CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
 
 
 def say(text: str) -> None:
@@ -17,8 +29,24 @@ def table(alignment: str, header: Sequence[str], rows: Iterable[Sequence[object]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
 
 
-def scores(metrics: dict[str, float]) -> str:
-    return (
-        f"top-1 {metrics['top1']:.4f}  top-5 {metrics['top5']:.4f}  "
-        f"balanced accuracy {metrics['balanced_accuracy']:.4f}  loss {metrics['loss']:.4f}"
-    ) + (f"  ({metrics['skipped']} damaged, left out)" if "skipped" in metrics else "")
+def figure(value: float | None) -> str:
+    return "n/a" if value is None or value != value else f"{value:.4f}"
+
+
+def scores(metrics: dict[str, Any]) -> str:
+    shown = [f"{TITLES[key]} {figure(metrics[key])}" for key in TITLES if key in metrics]
+    skipped = [f"({metrics['skipped']} damaged, left out)"] if "skipped" in metrics else []
+    return "  ".join(shown + skipped)
+
+
+def class_table(metrics: dict[str, Any]) -> list[str]:
+    """Its lines, if the metrics have each class's."""
+    if not (rows := metrics.get("per_class")):
+        return []
+    _, _, count, *keys = rows[0]
+    cells = (
+        (row["class"], printable(row["name"]), f"{row[count]:,}", *(figure(row[k]) for k in keys))
+        for row in rows
+    )
+    header = "", "class", count, *(CLASS_TITLES.get(key, key) for key in keys)
+    return table("><>" + ">" * len(keys), header, cells).split("\n")

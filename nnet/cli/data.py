@@ -1,4 +1,4 @@
-"""The commands that look after data: check, pack and fetch."""
+"""The commands that look after data: check, anchors, pack and fetch."""
 
 import warnings
 from collections.abc import Sequence
@@ -14,17 +14,23 @@ from nnet.cli.train import layer_table
 from nnet.data import Dataset, fetching, open_data
 from nnet.data.packing import Packer
 from nnet.data.sources import labels_of
+from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import Survey
 from nnet.errors import Error, InputWarning, printable, warn
 from nnet.files import read_names
+from nnet.layers import Region, Yolo
 from nnet.network import Network
+from nnet.tasks.detect.anchors import box_sizes, fit_anchors, mean_overlap
 from nnet.threads import cpu_budget
+from nnet.training.inputs import open_for_training
 from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
 
 
 def check(
     cfg: options.Model,
     data: options.Data = None,
+    fit_classes: options.FitClasses = False,
+    freeze: options.Freeze = None,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -36,15 +42,18 @@ def check(
     """Read every file of a run, list all faults, and estimate its time and memory."""
     preflight, network = Preflight(), None
     with preflight.noting():
-        network = options.open_model(cfg, weights, settings, imports, names, seed, threads, device)
+        network = options.open_model(
+            cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
+        )
     if network:
-        print(layer_table(network))
         location = data or network._cfg_data or network._record.data
     else:
         with preflight.noting(), warnings.catch_warnings(action="ignore", category=InputWarning):
             data = preflight.mend_cfg(cfg, data)
         location = data
     dataset = preflight.open(network, location) if location else None
+    if network:
+        print(layer_table(network))
     found = _read(preflight, network, dataset, cpu_budget(threads).threads) if dataset else None
     if network and not location:
         say("the cfg names no data; pass --data to check that too")
@@ -71,7 +80,8 @@ def _read(preflight: Preflight, network: Network | None, dataset: Dataset, threa
 
 
 def _class_table(dataset: Dataset) -> str:
-    labels = {split: labels_of(source) for split, source in splits_of(dataset).items()}
+    sources = splits_of(dataset)
+    labels = {k: box_classes(s) if boxes_of(s) else labels_of(s) for k, s in sources.items()}
     counts = {
         split: dict(zip(*(part.tolist() for part in np.unique_counts(own)), strict=True))
         for split, own in labels.items()
@@ -85,6 +95,9 @@ def _class_table(dataset: Dataset) -> str:
         if number not in counts.get("train", [number]):
             warn(f"class {name or number} has no training images")
     rows.append(("", "total", *(f"{sum(own.values()):,}" for own in counts.values())))
+    if any(map(boxes_of, sources.values())):
+        rows[-1] = ("", "all boxes", *rows[-1][2:])
+        rows.append(("", "images", *(f"{len(source):,}" for source in sources.values())))
     return table("><" + ">" * len(counts), ("", "class", *counts), rows)
 
 
@@ -106,6 +119,35 @@ def _print_estimate(cost: Estimate) -> None:
         )
     whole = f"{timedelta(seconds=round(min(cost.seconds, 1e12)))} for {cost.steps:,} steps, at "
     print(f"expected time: {whole * bool(cost.steps)}{cost.step_seconds * 1e3:,.1f} ms a step")
+
+
+def anchors(
+    cfg: options.Cfg,
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Fit a detector's anchors to the training boxes."""
+    network = options.open_model(cfg, None, settings, imports, fit_classes=True)
+    heads = [network._graph.nodes[number] for number in network._graph.detectors]
+    if not heads or not isinstance(head := heads[-1].layer, Yolo | Region):
+        raise Error(f"{network._cfg.name}: it has no [yolo] or [region], and so no anchors")
+    fit, old = network._preprocess, np.reshape(head.anchors, (-1, 2))
+    sizes = box_sizes(open_for_training(network, data).train, fit)
+    if isinstance(head, Region):
+        sizes *= np.divide(
+            network._graph.shape(heads[-1].inputs[0])[2:0:-1], (fit.width, fit.height)
+        )
+    new = fit_anchors(sizes, len(old), seed)
+    new = new.round(2).clip(0.01) if isinstance(head, Region) else new.round().clip(1)
+    say(
+        f"{len(sizes):,} boxes at {fit.width}x{fit.height}; their mean IoU with the best anchor is "
+        f"{mean_overlap(sizes, new):.3f}, and {mean_overlap(sizes, old):.3f} with the cfg's"
+    )
+    pairs = [f"{width:g},{height:g}" for width, height in new]
+    print(f"anchors = {', '.join(pairs)}")
+    say(f"write that line into each head, or add --set {head.kind}.anchors={','.join(pairs)}")
 
 
 def pack(

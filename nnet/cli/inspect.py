@@ -17,7 +17,6 @@ from nnet.report.profile import (
     random_batch,
 )
 from nnet.report.summary import layer_rows, moments
-from nnet.tasks.classify import encode_targets
 from nnet.training.inputs import measure_moments
 from nnet.training.run_folder import json_line
 from nnet.training.validation import check_source, loader_for
@@ -54,7 +53,7 @@ def init(
     targets = None
     if network._graph.heads:
         network._check_trainable()
-        targets = encode_targets(labels, images, network._classes)
+        targets = network._task.encode(labels, images)
     signals = network._executor.inspect(x, targets)
     cells = []
     for row in layer_rows(network._graph):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nnet.loading import import_layers, load_named
+from nnet.loading import Request, import_layers
 from nnet.network import Network
 
 Model = Annotated[
@@ -18,6 +18,13 @@ Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on e
 Seed = Annotated[int, Option(metavar="N", help="For initial weights, order and augmentation.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Default: the cores that may be used.")]
 Device = Annotated[str, Option(metavar="cpu|cuda[:N]", help="Where to compute.")]
+FitClasses = Annotated[
+    bool,
+    Option("--fit-classes", help="Resize the last layer, or each head, to the data's classes."),
+]
+Freeze = Annotated[
+    str | None, Option(metavar="N|backbone", help="Hold the first N layers as they are.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Settings = Annotated[
     list[str] | None,
@@ -29,8 +36,9 @@ Imports = Annotated[
 ]
 
 
-def pairs_of(settings: list[str] | None) -> dict[str, str]:
-    return {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
+def pairs_of(settings: list[str] | None, freeze: str | None = None) -> dict[str, str]:
+    pairs = {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
+    return pairs if freeze is None else pairs | {"freeze": freeze}
 
 
 def open_model(
@@ -42,6 +50,9 @@ def open_model(
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
+    fit_classes: bool = False,
+    freeze: str | None = None,
 ) -> Network:
     import_layers(imports or ())
-    return load_named(model, weights, names, pairs_of(settings), seed, threads, device)
+    pairs = pairs_of(settings, freeze)
+    return Request(model, weights, pairs, seed, threads, device, names, fit_classes).load()

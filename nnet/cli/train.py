@@ -8,9 +8,9 @@ import numpy as np
 import typer
 
 from nnet.cli import options
-from nnet.cli.console import say, scores, table
+from nnet.cli.console import class_table, say, scores, table
 from nnet.cli.endings import stoppable
-from nnet.data.sources import labels_of
+from nnet.data.samplers import image_classes
 from nnet.errors import printable
 from nnet.layers import BatchNorm
 from nnet.layers.checks import dimensions
@@ -34,6 +34,8 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")
     ] = False,
+    fit_classes: options.FitClasses = False,
+    freeze: options.Freeze = None,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -43,22 +45,24 @@ def train(
     imports: options.Imports = None,
 ) -> None:
     """Train a network, validating and saving as it goes."""
-    network = options.open_model(cfg, weights, settings, imports, names, seed, threads, device)
+    network = options.open_model(
+        cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
+    )
     share_host(network, world())
     say(network._executor.backend.describe())
-    say(layer_table(network))
     with Trainer(network, data, out, resume) as trainer:
+        say(layer_table(network))
         where = printable(trainer.path)
         if network.step >= trainer.length:
             print(f"{where} is finished already, after {network.step} steps")
             return
-        _introduce(trainer)
+        introduce(trainer)
         last = _follow(trainer)
     print(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last.waiting, 1)}")
     if skipped := len(network._record.skipped):
         print(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
-        print(scores(last.metrics))
+        print(scores(last.metrics), *class_table(last.metrics), sep="\n")
     print(f"saved in {where}")
 
 
@@ -81,7 +85,7 @@ def _sizes(parameters: int, flops: int) -> tuple[str, str]:
     return f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.2f}" if flops else ""
 
 
-def _introduce(trainer: Trainer) -> None:
+def introduce(trainer: Trainer) -> None:
     network, recipe, dataset = trainer.network, trainer.recipe, trainer.dataset
     say(
         f"data: {printable(dataset.location or '')} ({dataset.layout}), "
@@ -91,7 +95,19 @@ def _introduce(trainer: Trainer) -> None:
     keys = recipe.data
     if keys.sampler != "shuffle" or keys.sample_weights:
         say(f"order: {printable(keys.sample_weights or keys.sampler)}; {_class_mix(trainer)}")
-    say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in keys.augment.items()) or "off"))
+    augment = keys.augment.active
+    if recipe.detect and recipe.detect.random != 1:
+        augment["random"] = recipe.detect.random
+    say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in augment.items()) or "off"))
+    frozen = [
+        n.section
+        for n in network._graph.nodes
+        if any(p.frozen for p in n.layer.parameters.values())
+    ]
+    if frozen:
+        say(f"frozen: layers {frozen[0]} to {frozen[-1]}")
+        if not network._has_learned:
+            say("warning: the frozen layers have random weights; give --weights")
     say(
         f"recipe: {trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
         f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
@@ -116,11 +132,14 @@ def _introduce(trainer: Trainer) -> None:
 
 def _class_mix(trainer: Trainer) -> str:
     """What the sampler draws, beside what the data holds."""
-    labels, names = labels_of(trainer.dataset.train), trainer.network.names or []
-    assert labels is not None
-    drawn = labels[trainer.loader._order()(0, trainer.inputs.epoch)]
-    classes = max(len(names), labels.max() + 1)
-    mix, held = (np.bincount(part, minlength=classes) / len(part) for part in (drawn, labels))
+    source, names = trainer.dataset.train, trainer.network.names or []
+    images, labels = image_classes(source, "the sampler")
+    images, labels = images[labels >= 0], labels[labels >= 0]
+    draws = np.bincount(trainer.loader._order()(0, trainer.inputs.epoch), minlength=len(source))
+    classes = max(len(names), labels.max(initial=0) + 1)
+    mix, held = (
+        np.bincount(labels, n[images], classes) / n.sum() for n in (draws, np.ones(len(source)))
+    )
     shown: Any = range(classes)
     if classes > MOST_MIX_CLASSES:
         ranked = np.argsort(-held, kind="stable")

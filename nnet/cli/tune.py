@@ -44,6 +44,8 @@ def tune(
     resume: Annotated[
         bool, Option("--resume", help="Continue or join the study in --out, or the latest.")
     ] = False,
+    fit_classes: options.FitClasses = False,
+    freeze: options.Freeze = None,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -56,8 +58,10 @@ def tune(
     if grid and trials:
         raise Error("--grid sets the number of trials itself; drop --trials")
     dimensions = parse_space([*(space or ()), *(more_space or ())])
-    pairs = options.pairs_of(settings)
-    order = Order(cfg, data, weights, names, imports or [], pairs, seed, threads, device)
+    pairs = options.pairs_of(settings, freeze)
+    order = Order(
+        cfg, data, weights, names, imports or [], pairs, seed, threads, device, fit_classes
+    )
     tuner = Tuner(order, dimensions, None if grid else trials or TRIALS, seeds, prune, out, resume)
     folder, cores = tuner.study.folder, cpu_budget(threads).threads
     if jobs > cores:
@@ -78,6 +82,7 @@ def tune(
             *(("--import", module) for module in imports or ()),
         ]
         words = [str(word) for pair in given if pair[1] for word in pair]
+        words += ["--fit-classes"] * fit_classes
         print(f"saved in {printable(folder)}; to train the winner again:")
         print(printable(shlex.join(["nnet", "train", str(folder / "best.cfg"), *words])))
     elif not endings["running"]:

@@ -34,6 +34,7 @@ class Stretch:
     indices: Array
     targets: Array
     damaged: dict[int, str] = field(default_factory=dict)  # what was wrong, by index
+    frames: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Reader:
     def _item(self, index: int) -> tuple[Array, Any]:
         base, (pick,) = whole(self.source, np.array([index]))
         if isinstance(base, Encoded):
-            return self._decoded(index, lambda: base.read(pick)), int(base.labels[pick])
+            return self._decoded(index, lambda: base.read(pick)), base.target(pick)
         image, target = as_pair(self.source[index], "each item of a source")
         if isinstance(image, str | os.PathLike):
             return self._decoded(os.fspath(image), lambda: image), target
@@ -83,14 +84,56 @@ class Reader:
 
 @dataclass(frozen=True)
 class Assembler:
-    """`most_damaged` is 0 unless they are skipped. `classes` is for mixed targets."""
+    """`most_damaged` is 0 unless they are skipped."""
 
     read: Reader
     fit: Preprocess
-    augment: Augment
     most_damaged: int
-    classes: int | None
     stopping: threading.Event
+
+    def __call__(self, images: Array, batch: Array, start: int, slots: Array) -> Stretch:
+        """Fills `images` with some slots of the batch that has these indices and first position."""
+        raise NotImplementedError
+
+    def no_targets(self) -> Array:
+        raise NotImplementedError
+
+    def _sound(
+        self, batch: Array, slot: int, position: int, damaged: dict[int, str]
+    ) -> tuple[int, tuple[Array, Any]]:
+        """A slot's sample or, if that is damaged, the first sound one after it."""
+        for index in self._candidates(batch, slot):
+            if self.stopping.is_set():
+                raise Stopped
+            try:
+                if index not in damaged:
+                    return index, self.read(index, position)
+            except DamagedImage as error:
+                if not self.most_damaged:
+                    raise DamagedImage(
+                        f"{error}; mend it, or set damaged=skip"
+                    ) from error.__cause__
+                damaged[index] = str(error)
+                check_damage(damaged, self.most_damaged, len(self.read.source))
+        raise AssertionError("check_damage allows no source that is all damaged")
+
+    def _candidates(self, batch: Array, slot: int) -> Iterator[int]:
+        """The batch's own come first, so that a substitute is still the sampler's choice."""
+        yield int(batch[slot])
+        yield from np.roll(batch, -slot).tolist()
+        yield from itertools.chain(range(batch[slot], len(self.read.source)), range(batch[slot]))
+
+
+@dataclass(frozen=True)
+class ClassAssembler(Assembler):
+    """`classes` is for mixed targets."""
+
+    augment: Augment
+    classes: int | None
+
+    def no_targets(self) -> Array:
+        classes = self.classes if self.augment.mixes else None
+        return np.zeros((0, classes), np.float32) if classes else np.zeros(0, np.int64)
 
     @property
     def takes_arrays(self) -> bool:
@@ -99,7 +142,6 @@ class Assembler:
         return isinstance(base, Arrays) and not self.read.function
 
     def __call__(self, images: Array, batch: Array, start: int, slots: Array) -> Stretch:
-        """Fills `images` with some slots of the batch that has these indices and first position."""
         draws = self.augment.draws(self.read.seed, start + slots)
         made = self._render(images, batch, start, slots, draws)
         if self.augment.mixes:
@@ -148,31 +190,6 @@ class Assembler:
                         raise Error(f"{place}: {error}") from None
                 decoded, size = [], 0
         return Stretch(np.array(indices), joined(targets), damaged)
-
-    def _sound(
-        self, batch: Array, slot: int, position: int, damaged: dict[int, str]
-    ) -> tuple[int, tuple[Array, Any]]:
-        """A slot's sample or, if that is damaged, the first sound one after it."""
-        for index in self._candidates(batch, slot):
-            if self.stopping.is_set():
-                raise Stopped
-            try:
-                if index not in damaged:
-                    return index, self.read(index, position)
-            except DamagedImage as error:
-                if not self.most_damaged:
-                    raise DamagedImage(
-                        f"{error}; mend it, or set damaged=skip"
-                    ) from error.__cause__
-                damaged[index] = str(error)
-                check_damage(damaged, self.most_damaged, len(self.read.source))
-        raise AssertionError("check_damage allows no source that is all damaged")
-
-    def _candidates(self, batch: Array, slot: int) -> Iterator[int]:
-        """The batch's own come first, so that a substitute is still the sampler's choice."""
-        yield int(batch[slot])
-        yield from np.roll(batch, -slot).tolist()
-        yield from itertools.chain(range(batch[slot], len(self.read.source)), range(batch[slot]))
 
     def _weights(self, targets: Array) -> Array:
         if targets.ndim == 2 and targets.dtype.kind in "fiub":

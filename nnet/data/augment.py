@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from nnet.tensor import Array
 
 CROP_TRIES = 10  # for a crop of random area and shape to fit
 DECODED_ZOOM = 2  # the detail that a reduced JPEG keeps for crops of random area
-MOST = {"flip": 1, "mixup": 1, "cutmix": 1, "hue": 1, "crop_area": 1, "angle": 360, "aspect": 100}
+MOST: dict[str, float] = {"flip": 1, "mixup": 1, "cutmix": 1, "mosaic": 1, "hue": 1, "crop_area": 1}
+MOST |= {"angle": 360, "aspect": 100, "resize": 10, "jitter": 0.9}
 # The columns of a sample's uniform draws. Saved runs rely on their order.
 FLIP, ANGLE, ZOOM, HUE, MIXED, KIND = range(6)
 SHIFT, PLACE, HOLE, ASPECT, SATURATION, EXPOSURE, PATCH, PATCH_PLACE = (
@@ -25,40 +26,77 @@ AREAS, SHAPES = slice(22, 22 + CROP_TRIES), slice(22 + CROP_TRIES, 22 + 2 * CROP
 
 
 @dataclass(frozen=True)
-class Augment:
-    """The keys of docs/data.md. Each is off at its default."""
+class Augmentation:
+    """The keys that classifiers and detectors share. Each is off at its default."""
 
     flip: int = 0
+    angle: float = 0.0
+    hue: float = 0.0
+    saturation: float = 1.0
+    exposure: float = 1.0
+    mixup: int = 0
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> Self:
+        if not isinstance(keys, Mapping):
+            raise Error(f"augment must be a dict of keys or a function, not {keys!r}")
+        for key, value in keys.items():
+            cls.check(key, value)
+        return cls(**keys)
+
+    @classmethod
+    def check(cls, key: str, value: Any) -> None:
+        known = {field.name: field for field in fields(cls)}
+        if key not in known:
+            raise Error(f"unknown augmentation '{printable(key)}'; {suggest(key, known)}")
+        if key in ("mixup", "cutmix") and value not in (0, 1) and "mix_alpha" in known:
+            raise Error(f"{key} must be 0 or 1; for a random share, add mix_alpha={value}")
+        if known[key].type is int:
+            whole_number(key, value, least=0)
+        least, most = 0.01 * (known[key].default == 1), MOST.get(key, 100_000)
+        if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+            raise Error(f"{key} must be a number from {least:g} to {most:,}, not {value!r}")
+
+    @property
+    def antialiases(self) -> bool:
+        """By default: the recipes that crop by area were made with Pillow."""
+        return bool(vars(self).get("crop_area"))
+
+    @property
+    def active(self) -> dict[str, float]:
+        """The keys that are on."""
+        return {
+            key: value for key, value in vars(self).items() if value != getattr(type(self), key)
+        }
+
+    @property
+    def mixes(self) -> bool:
+        """Whether it turns class numbers into weights."""
+        return False
+
+    def detail(self, width: int) -> float:
+        """How much larger than the input an image needs to be decoded."""
+        raise NotImplementedError
+
+    def colours(self, draws: Array) -> Array:
+        """For views."""
+        hues = self.hue * (2 * draws[:, HUE] - 1)
+        saturations = _factors(self.saturation, draws[:, SATURATION])
+        return np.stack([hues, saturations, _factors(self.exposure, draws[:, EXPOSURE])], 1)
+
+
+@dataclass(frozen=True)
+class Augment(Augmentation):
+    """A classifier's: the keys of docs/data.md."""
+
     shift: int = 0
     min_crop: int = 0
     max_crop: int = 0
     crop_area: float = 0.0
     aspect: float = 1.0
-    angle: float = 0.0
-    hue: float = 0.0
-    saturation: float = 1.0
-    exposure: float = 1.0
     cutout: int = 0
-    mixup: int = 0
     cutmix: int = 0
     mix_alpha: float = 0.0
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> "Augment":
-        if not isinstance(keys, Mapping):
-            raise Error(f"augment must be a dict of keys or a function, not {keys!r}")
-        known = {field.name: field for field in fields(cls)}
-        for key, value in keys.items():
-            if key not in known:
-                raise Error(f"unknown augmentation '{printable(key)}'; {suggest(key, known)}")
-            if key in ("mixup", "cutmix") and value not in (0, 1):
-                raise Error(f"{key} must be 0 or 1; for a random share, add mix_alpha={value}")
-            if known[key].type is int:
-                whole_number(key, value, least=0)
-            least, most = 0.01 * (known[key].default == 1), MOST.get(key, 100_000)
-            if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
-                raise Error(f"{key} must be a number from {least:g} to {most:,}, not {value!r}")
-        return cls(**keys)
 
     def __post_init__(self) -> None:
         if self.crop_area and self._zooms:
@@ -67,10 +105,6 @@ class Augment:
             raise Error(f"min_crop={self.min_crop} is more than max_crop={self.max_crop}")
         if self.mix_alpha and not self.mixes:
             raise Error("mix_alpha needs something to mix; add mixup=1 or cutmix=1")
-
-    def keys(self) -> dict[str, float]:
-        """Those that are on."""
-        return {key: value for key, value in vars(self).items() if value != getattr(Augment, key)}
 
     @property
     def mixes(self) -> bool:
@@ -85,7 +119,6 @@ class Augment:
         return low / width, (self.max_crop or max(low, width)) / width
 
     def detail(self, width: int) -> float:
-        """How much larger than the input an image needs to be decoded."""
         zoom = (
             min(self.crop_area**-0.5, DECODED_ZOOM)
             if self.crop_area
@@ -123,9 +156,7 @@ class Augment:
             origins += mirrored * linear[:, :, 1] * (fit.width - 1)
             linear[:, :, 1] *= 1 - 2 * mirrored
         if self.hue or self.saturation != 1 or self.exposure != 1:
-            views["colour"][:, 0] = self.hue * (2 * draws[:, HUE] - 1)
-            views["colour"][:, 1] = _factors(self.saturation, draws[:, SATURATION])
-            views["colour"][:, 2] = _factors(self.exposure, draws[:, EXPOSURE])
+            views["colour"] = self.colours(draws)
         if self.cutout:
             corners = np.floor(draws[:, HOLE] * size) - self.cutout // 2
             views["hole"] = np.hstack([corners.clip(0), (corners + self.cutout).clip(0, size)])

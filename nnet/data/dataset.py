@@ -5,13 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from nnet.data.fetching import PUBLIC, folder_of
 from nnet.data.holdout import Groups, held_out
 from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of, describe
+from nnet.data.sources.boxes import Boxed, Boxes
 from nnet.data.sources.splits import SPLITS
 from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
 from nnet.files import PathLike, beside
@@ -50,6 +51,7 @@ def open_data(
     valid_group: Groups = None,
     first_label: int = 0,
     shape: Shape | None = None,
+    boxes: bool | None = None,
     _report: Report = refuse,
 ) -> Dataset:
     """Opens a data set by its name, or a file or a folder of any layout in docs/data.md.
@@ -57,16 +59,28 @@ def open_data(
     Named classes are numbered by their place in `names`, or else in sorted order. Numbered ones
     count from `first_label`. Without a validation split, `valid_fraction` of each class is held
     out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
+    `boxes` says whether images have boxes or classes; by default, their files tell.
     """
-    from nnet.data.layouts import Opener  # its readers would slow every `import nnet`
+    # Their readers would slow every `import nnet`.
+    from nnet.data.box_layouts import BoxOpener, holds_boxes
+    from nnet.data.layouts import Opener
 
     with file_errors(data, "open the data"):
         location = location_of(data)
-        found = Opener(_report, shape).open(_find(data, location))
+        path = _find(data, location)
+        boxes = holds_boxes(path) if boxes is None else boxes
+        found = (BoxOpener(_report) if boxes else Opener(_report, shape)).open(path)
     if location in PUBLIC:
         found = replace(found, names=PUBLIC[location].names.split(","))
     first_label = whole_number("first_label", first_label, least=0)
-    splits, names = _numbered(found, list(names or ()), first_label, _report)
+    boxed = {split: source for split, source in found.splits.items() if isinstance(source, Boxed)}
+    labelled = replace(
+        found, splits={k: source.boxes for k, source in boxed.items()} or found.splits
+    )
+    splits, names = _numbered(labelled, list(names or ()), first_label, _report)
+    splits |= {
+        split: source.with_boxes(cast(Boxes, splits[split])) for split, source in boxed.items()
+    }
     dataset = with_validation(_parted(splits), valid_fraction, valid_group)
     return replace(dataset, names=names or None, location=location, layout=found.layout)
 

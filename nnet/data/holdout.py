@@ -10,6 +10,7 @@ import numpy as np
 
 from nnet import random
 from nnet.data.sources import Source, Stored, column_of, describe, labels_of, whole
+from nnet.data.sources.boxes import boxes_of
 from nnet.errors import Error, printable
 from nnet.tensor import Array
 
@@ -40,6 +41,9 @@ def fingerprint(source: Source) -> str:
     """Of a source's labels and files' names, in order. It survives a move of the whole data."""
     labels = labels_of(source)
     digest = hashlib.sha256(b"" if labels is None else np.unique_inverse(labels)[1].tobytes())
+    if boxes := boxes_of(source):
+        for pick in whole(source, np.arange(len(source)))[1].tolist():
+            digest.update(boxes.of_image(pick)[0].tobytes())
     for hashes in _name_hashes(source):
         digest.update(hashes.tobytes())
     return digest.hexdigest()[:16]

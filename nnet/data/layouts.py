@@ -76,7 +76,7 @@ class Opener:
         if kind == "Darknet lists":
             return Found(kind, *open_darknet(path, self.report))
         splits = self._files(kind, [path])
-        names = _names(path.parent) if kind == "CIFAR" else None
+        names = names_in(path.parent) if kind == "CIFAR" else None
         if (own := path.with_suffix(".names")).is_file():
             names = read_names(own)
         return Found(kind, _as_train(splits), names)
@@ -91,7 +91,7 @@ class Opener:
             return self.open(files[0])
         # A stray archive or table among class folders is no data, but files that set splits are.
         if kind and (_weight(kind, files) > 1 or not _has_classes(folder)):
-            return Found(kind, self._files(kind, files), _names(folder))
+            return Found(kind, self._files(kind, files), names_in(folder))
         for table in filter(_may_hold_labels, sorted(folder.iterdir())):
             warn(
                 f"{printable(table)} is passed over, and folders are taken as classes; to use "
@@ -107,7 +107,7 @@ class Opener:
                     splits[split] = open_classes(path)
             if any(splits.values()):
                 _warn_of_unused(folder, split_folders.values())
-                return Found(layout, splits, _names(folder) if layout in SHARDED else None)
+                return Found(layout, splits, names_in(folder) if layout in SHARDED else None)
         inner = subfolders(folder)
         if len(inner) == 1 and _is_wrapper(inner[0]):
             return self._folder(inner[0])  # as an archive unpacks
@@ -271,7 +271,7 @@ def _at_one_depth(splits: dict[str, Stored]) -> dict[str, Stored]:
     }
 
 
-def _names(folder: Path) -> list[str] | None:
+def names_in(folder: Path) -> list[str] | None:
     for pattern in NAMES_FILES:
         files = [path for path in folder.glob(pattern) if is_visible(path.name)]
         if len(files) == 1:

@@ -8,7 +8,7 @@ import numbers
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +22,7 @@ from nnet.data.assembly import (
     DECODED_AT_ONCE,
     Assembler,
     AugmentFunction,
+    ClassAssembler,
     Reader,
     Stopped,
     Stretch,
@@ -29,13 +30,15 @@ from nnet.data.assembly import (
     joined,
 )
 from nnet.data.augment import Augment
+from nnet.data.box_augment import BoxAssembler, BoxAugment
 from nnet.data.cache import Cache
 from nnet.data.recycling import Recycler
 from nnet.data.samplers import Order, Sampler, order_of
-from nnet.data.sources import Encoded, Source, check_is_source, labels_of, whole
+from nnet.data.sources import Encoded, Source, Stored, check_is_source, labels_of, whole
+from nnet.data.sources.boxes import boxes_of
 from nnet.data.workers import Workers
 from nnet.errors import DamagedImage, Error, warn, whole_number
-from nnet.preprocess import Preprocess
+from nnet.preprocess import Preprocess, Resize
 from nnet.tensor import Array
 from nnet.threads import cpu_budget
 
@@ -48,8 +51,9 @@ DAMAGED = ("stop", "skip")
 @dataclass(frozen=True)
 class Batch:
     images: Array  # (N, H, W, C), float32 from 0 to 1
-    targets: Array
+    targets: Array  # for boxes, N arrays of rows: class, x, y, w, h in the batch's images
     indices: Array  # in the source
+    _frames: Array | None = None  # for boxes; see nnet.boxes
 
 
 class Loader:
@@ -76,6 +80,8 @@ class Loader:
         epochs: int | None = None,
         *,
         weights: ArrayLike | None = None,
+        boxes: bool | None = None,
+        letterbox: bool = False,
         channels: int | None = None,
         classes: int | None = None,
         pixel_range: float | None = None,
@@ -109,7 +115,12 @@ class Loader:
         self.damaged, self.max_damaged, self.cache_mb = damaged, max_damaged, cache_mb
         self.workers = min(cpu_budget().threads, MOST_WORKERS) if workers is None else workers
         self.skipped: dict[int, str] = {}
-        self._augment = Augment.from_keys({} if callable(augment) else augment or {})
+        self.boxes, self.letterbox = _holds_boxes(source) if boxes is None else boxes, letterbox
+        if letterbox and not self.boxes:
+            raise Error("letterbox is for images with boxes")
+        keys = {} if callable(augment) else augment or {}
+        self._augment = BoxAugment.from_keys(keys) if self.boxes else Augment.from_keys(keys)
+        self._size_at: Callable[[int], tuple[int, int]] | None = None  # by step, for boxes
         self._order()  # checks the sampler
         self._cache = Cache(cache_mb * 2**20, len(source))
         self._passes_per_rank = 1  # a trainer's subdivisions, which decide where slices end
@@ -163,7 +174,7 @@ class Loader:
 
     @property
     def _antialiases(self) -> bool:
-        return bool(self._augment.crop_area if self.antialias is None else self.antialias)
+        return self._augment.antialiases if self.antialias is None else bool(self.antialias)
 
     def _assembler(self) -> Assembler:
         function = self.augment if callable(self.augment) else None
@@ -177,9 +188,13 @@ class Loader:
         if self._augment.mixes and classes is None:
             labels = labels_of(whole(self.source, np.arange(0))[0])
             classes = int(labels.max()) + 1 if labels is not None else None
-        fit = Preprocess(size[0], size[1], channels, self.pixel_range, self._antialiases)
+        resize: Resize = "letterbox" if self.letterbox else "stretch" if self.boxes else "cover"
+        fit = Preprocess(size[0], size[1], channels, self.pixel_range, self._antialiases, resize)
         read = replace(read, fit=fit, zoom=self._augment.detail(fit.width))
-        return Assembler(read, fit, self._augment, self._most_damaged, classes, threading.Event())
+        common = read, fit, self._most_damaged, threading.Event()
+        if isinstance(self._augment, BoxAugment):
+            return BoxAssembler(*common, self._augment)
+        return ClassAssembler(*common, self._augment, classes)
 
     def _first_image(self, read: Reader) -> Array:
         for index in range(min(self._most_damaged, len(self.source) - 1)):
@@ -188,6 +203,17 @@ class Loader:
             except DamagedImage:
                 continue
         return read(min(self._most_damaged, len(self.source) - 1), 0)[0]
+
+
+def _holds_boxes(source: Source) -> bool:
+    """A user's source does if its first target is rows of five numbers."""
+    base = whole(source, np.arange(0))[0]
+    if isinstance(base, Stored):
+        return boxes_of(base) is not None
+    try:
+        return np.shape(source[0][1])[1:] == (5,)
+    except Exception:  # a fault in the item is reported when it is loaded
+        return False
 
 
 def batches_ahead(batch_bytes: int, workers: int) -> int:
@@ -250,7 +276,9 @@ class Pass(Iterator[Batch]):
             if not len(batch):
                 return
             slots = loader._slots(len(batch))
-            images = loader._recycler.take(self._shape)[: len(slots)]
+            count, *size, channels = self._shape
+            size = [*loader._size_at(self._step)] if loader._size_at else size
+            images = loader._recycler.take((count, *size, channels))[: len(slots)]
             # Where few batches fit in memory, several workers share each.
             parts = min(len(slots), max(1, -(-loader.workers // max(self._ahead, 1))))
             cuts = [
@@ -265,18 +293,19 @@ class Pass(Iterator[Batch]):
     def _gather(self, pending: _Pending) -> Batch:
         loader, parts = self._loader, [stretch.result() for stretch in pending.stretches]
         if not parts:
-            return Batch(pending.images, self._no_targets(), pending.indices)
-        indices, targets = parts[0].indices, parts[0].targets
+            return Batch(pending.images, self._assemble.no_targets(), pending.indices)
+        indices, targets, frames = parts[0].indices, parts[0].targets, parts[0].frames
         if len(parts) > 1:
             indices = np.concatenate([part.indices for part in parts])
+        if frames is not None:
+            targets = np.concatenate([part.targets for part in parts])
+            frames = np.concatenate([part.frames for part in parts if part.frames is not None])
+        elif len(parts) > 1:
             targets = joined([target for part in parts for target in part.targets])
         for index, fault in (pair for part in parts for pair in part.damaged.items()):
             if index not in loader.skipped:
                 loader._skip(index, fault)
         if loader.epochs is not None and not (sound := indices == pending.indices).all():
-            return Batch(pending.images[sound], targets[sound], indices[sound])
-        return Batch(pending.images, targets, indices)
-
-    def _no_targets(self) -> Array:
-        classes = self._assemble.classes if self._assemble.augment.mixes else None
-        return np.zeros((0, classes), np.float32) if classes else np.zeros(0, np.int64)
+            frames = None if frames is None else frames[sound]
+            return Batch(pending.images[sound], targets[sound], indices[sound], frames)
+        return Batch(pending.images, targets, indices, frames)

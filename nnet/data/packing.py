@@ -13,6 +13,7 @@ import numpy as np
 
 from nnet.data.dataset import Dataset
 from nnet.data.sources import Encoded, Source, Stored, whole
+from nnet.data.sources.boxes import boxes_of
 from nnet.data.sources.tfrecord import (
     COLUMN_PREFIX,
     FILE_FEATURE,
@@ -42,6 +43,10 @@ class Packer:
 
     def pack(self, dataset: Dataset, to: PathLike) -> dict[str, int]:
         """Returns each split's count. The folder appears only once it is whole."""
+        if boxes_of(dataset.train or dataset.valid or ()):
+            raise Error(
+                "records hold a class for each image, and no boxes; train on the files as they are"
+            )
         folder = Path(to)
         splits: dict[str, Source | None] = {"train": dataset.held_from or dataset.train}
         if not dataset.held_from and dataset.valid is not dataset.test:

@@ -15,6 +15,7 @@ import numpy as np
 
 from nnet import random
 from nnet.data.sources import Source, column_of, describe, given_labels, labels_of
+from nnet.data.sources.boxes import boxes_of
 from nnet.errors import Error, printable, suggest
 from nnet.files import filled_lines
 from nnet.tensor import Array
@@ -116,24 +117,31 @@ class _ClassAware:
 
 
 def class_members(source: Source) -> list[Array]:
-    """The images of each class that has any.
+    """The images of each class that has any. Those with none are a class of their own."""
+    images, classes = image_classes(source, "class-aware sampling")
+    counts = np.unique_counts(classes)[1]
+    return np.split(images[np.argsort(classes, kind="stable")], np.cumsum(counts)[:-1])
 
-    An image's label is a class, a list of classes, or a row of weights or booleans. An image counts
-    for each of its classes, and those with none are a class of their own.
+
+def image_classes(source: Source, purpose: str) -> tuple[Array, Array]:
+    """Each pair of an image and a class that it shows, or -1 if it shows none.
+
+    An image's label is a class, a list of classes, a row of weights or booleans, or its boxes.
     """
     given, images = given_labels(source), np.arange(len(source))
     if given is None or len(given) != len(source):
-        raise Error("class-aware sampling needs the source's `labels`, with one for each image")
+        raise Error(f"{purpose} needs the source's `labels`, with one for each image")
     classes = labels_of(source)
     if classes is None:
         rows = [np.array(list(row) if np.iterable(row) else [row]) for row in given]
-        is_table = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+        are_boxes = boxes_of(source) or any(row.ndim == 2 for row in rows)
+        is_table = not are_boxes and len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+        rows = [row[:, 0].astype(np.int64) if row.ndim == 2 else row for row in rows]
         if is_table and (rows[0].dtype.kind in "fb" or np.isin(rows, (0, 1)).all()):
             rows = [np.flatnonzero(row) for row in rows]
         rows = [np.unique(row) if len(row) else np.array([-1]) for row in rows]
         classes, images = np.concatenate(rows), np.repeat(images, list(map(len, rows)))
-    counts = np.unique_counts(classes)[1]
-    return np.split(images[np.argsort(classes, kind="stable")], np.cumsum(counts)[:-1])
+    return images, classes
 
 
 def _listed_weights(source: Source) -> list[Any]:

@@ -144,7 +144,7 @@ class Executor:
         """`train`, without waiting for a GPU. The caller may change its arrays at once. A step that
         is `chained` to one whose loss is not finite has that loss too."""
         with self.lock, self.backend.active():
-            training = self.training(len(x), targets.shape[1:], rule, subdivisions)
+            training = self.training(x.shape, targets.shape[1:], rule, subdivisions)
             self.clock.start_step(step, rate, chained)
             for part in training.passes:
                 if part.position:
@@ -185,14 +185,16 @@ class Executor:
         return inference
 
     def training(
-        self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
+        self, shape: Shape, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
     ) -> Training:
-        key = images, target_shape, rule, subdivisions
+        """For images of this shape, which may have another size than the graph's."""
+        frozen = [parameter.frozen for parameter in self.buffers.parameters.values()]
+        key = shape, target_shape, rule, subdivisions, frozen
         if self._training is None or self._training.key != key:
             self.backend.synchronize()
             self._training = None  # frees its arena before the next is made
             with self.backend.active():
-                self._training = self._plan_training(*key)
+                self._training = Training(key, *self._plan_training(*key[:4]))
         return self._training
 
     def _plan_inference(self, images: int) -> Inference:
@@ -204,10 +206,10 @@ class Executor:
         return Inference(program, self.backend.feed(x.array), outputs)
 
     def _plan_training(
-        self, images: int, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
-    ) -> Training:
+        self, shape: Shape, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
+    ) -> tuple[list[Pass], Program]:
         team, recorders, feeds, input_bytes = self.team, {}, {}, 0
-        size, batch = (team.ranks.size, team.batch) if team else (1, images)
+        size, batch = (team.ranks.size, team.batch) if team else (1, shape[0])
         parts = np.array_split(np.arange(batch), size * subdivisions)
         first = team.ranks.rank * subdivisions if team else 0
         own = [part for part in parts[first : first + subdivisions] if len(part)]
@@ -223,9 +225,10 @@ class Executor:
             for number, part in enumerate(own)
         ]
         for kind in dict.fromkeys(kinds):
-            x = self._input(kind.images, self.graph.input_shape[1:])
+            x = self._input(kind.images, shape[1:])
             targets = self._input(kind.images, target_shape)
             recorder = recorders[kind] = self._recorder(True, kind.accumulates)
+            recorder.spares_frozen = True
             if team and kind.shared:
                 recorder.sharing = Sharing(kind.shared, team.ranks.sums("statistics"))
             trace = Trace(self.graph, recorder, x)
@@ -254,7 +257,7 @@ class Executor:
             contributions.update(recorders[kind].contributions)
         clock = Tensor.of(self.clock.counters), Tensor.of(self.clock.scalars)
         update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
-        return Training((images, target_shape, rule, subdivisions), passes, update)
+        return passes, update
 
     def _input(self, images: int, shape: Shape) -> Tensor:
         flat = self.backend.empty(images * math.prod(shape), self.dtype)

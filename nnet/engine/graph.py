@@ -1,5 +1,6 @@
 """A network's structure: layers, and which feed which."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from nnet.errors import Error
 from nnet.layers.base import Head, Layer
+from nnet.layers.detector import Detector
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
+from nnet.layers.standardize import Standardize
 from nnet.operations import AddLoss
 from nnet.tensor import Shape, Tensor
 
@@ -22,6 +25,10 @@ class Node:
     inputs: tuple[int, ...]
     shape: Shape  # of its output, for one image
     section: int  # Darknet's layer number; one section may make several nodes
+
+    @property
+    def has_weights(self) -> bool:
+        return "weight" in self.layer.parameters
 
 
 class Graph:
@@ -57,6 +64,39 @@ class Graph:
         return [number for number, node in enumerate(self.nodes) if isinstance(node.layer, Head)]
 
     @property
+    def detectors(self) -> list[int]:
+        return [number for number in self.heads if isinstance(self.nodes[number].layer, Detector)]
+
+    @property
+    def normalization(self) -> Standardize | None:
+        first = self.nodes[0].layer
+        return first if isinstance(first, Standardize) else None
+
+    @property
+    def coarsest_stride(self) -> int:
+        """An input's sides are multiples of this, if all of its maps are to be in proportion."""
+        sides = [node.shape[1] for node in self.nodes if len(node.shape) == 4]
+        return round(self.input_shape[1] / min((n for n in sides if n > 1), default=1))
+
+    @property
+    def classes(self) -> int:
+        if self.detectors:
+            return self.shape(self.detectors[-1])[-1] - 5
+        return math.prod(self.nodes[-1].shape)
+
+    def ancestors(self, number: int) -> set[int]:
+        """The nodes that one depends on."""
+        found = set(self.nodes[number].inputs)
+        for earlier in reversed(range(number)):
+            found.update(self.nodes[earlier].inputs if earlier in found else ())
+        return found - {INPUT}
+
+    def scorer(self, head: int) -> int | None:
+        """The last node with weights on the way to a head, which gives its classes' scores."""
+        weighted = (n for n in self.ancestors(head) | {head} if self.nodes[n].has_weights)
+        return max(weighted, default=None)
+
+    @property
     def outputs(self) -> list[int]:
         return sorted({*self.heads, len(self.nodes) - 1})
 
@@ -89,12 +129,13 @@ class Trace:
 
     def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
         """Adds `weight` times every head's losses to the step's, and records all gradients."""
+        reported = weight / max(1, len(self.graph.detectors))  # Darknet logs their mean
         for number, node in reversed(list(enumerate(self.graph.nodes))):
             self.recorder.node, self.recorder.backward = number, True
             if isinstance(node.layer, Head):
                 x = self.outputs[node.inputs[0]]
                 losses, dx = node.layer._record_loss(self.recorder, x, targets, weight)
-                self.recorder.emit(AddLoss(losses, scalars, weight))
+                self.recorder.emit(AddLoss(losses, scalars, reported))
                 self._contribute(node.inputs[0], dx)
             if number in self.gradients:
                 dxs = self._backwards[number](self.gradients[number])

@@ -3,14 +3,21 @@
 from nnet.layers.activation import Activation
 from nnet.layers.base import Layer
 from nnet.layers.batchnorm import BatchNorm
-from nnet.layers.convolution import Connected, Conv
+from nnet.layers.convolution import Connected, Conv, Deconv
 from nnet.layers.crop import Crop
+from nnet.layers.detection import Detection
 from nnet.layers.dropout import Dropout
+from nnet.layers.gates import Sam, ScaleChannels
 from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
+from nnet.layers.local import Local
+from nnet.layers.normalization import Normalization
 from nnet.layers.parameter import Parameter
 from nnet.layers.pooling import AvgPool, LocalAvgPool, MaxPool, Upsample
+from nnet.layers.region import Region
+from nnet.layers.reorg import Reorg, Reorg3d
 from nnet.layers.standardize import Standardize
+from nnet.layers.yolo import Yolo
 
 __all__ = [
     "Activation",
@@ -20,14 +27,24 @@ __all__ = [
     "Conv",
     "Cost",
     "Crop",
+    "Deconv",
+    "Detection",
     "Dropout",
     "Layer",
+    "Local",
     "LocalAvgPool",
     "MaxPool",
+    "Normalization",
     "Parameter",
+    "Region",
+    "Reorg",
+    "Reorg3d",
     "Route",
+    "Sam",
+    "ScaleChannels",
     "Shortcut",
     "Softmax",
     "Standardize",
     "Upsample",
+    "Yolo",
 ]

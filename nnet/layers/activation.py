@@ -1,7 +1,14 @@
 """Activation functions as a layer."""
 
+from functools import partial
+
 from nnet import operations as op
-from nnet.backends.activations import ACTIVATIONS
+from nnet.backends.activations import (
+    ACROSS_CHANNELS,
+    ACTIVATIONS,
+    across_channels,
+    across_channels_gradient,
+)
 from nnet.errors import Error, printable, suggest
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
@@ -16,12 +23,16 @@ class Activation(Layer):
 
     def __init__(self, activation: str = "linear") -> None:
         super().__init__()
-        if activation not in ACTIVATIONS:
+        if activation not in (known := (*ACTIVATIONS, *ACROSS_CHANNELS)):
             name = str(activation)
-            raise Error(f"unknown activation '{printable(name)}'; {suggest(name, ACTIVATIONS)}")
+            raise Error(f"unknown activation '{printable(name)}'; {suggest(name, known)}")
         self.activation = activation
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        if self.activation in ACROSS_CHANNELS:
+            y = recorder.call(partial(across_channels, self.activation), [x], x.shape)
+            gradient = partial(across_channels_gradient, self.activation)
+            return y, lambda dy: (recorder.call(gradient, [x, dy], x.shape),)
         y = recorder.pointwise(x, op.Stage(activation=self.activation))
         # The next layer keeps y anyway, so where y tells the slope, x need not be kept.
         gate = op.Affine(y if self.activation in op.SLOPE_FROM_OUTPUT else x)

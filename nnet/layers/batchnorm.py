@@ -17,7 +17,7 @@ class BatchNorm(Layer):
     """scale * (x - mean) / sqrt(variance + 1e-5) + bias, for each channel.
 
     Training uses the batch's mean and variance, and moves the running ones a tenth of the way
-    toward them. Inference uses the running ones.
+    toward them. Inference uses the running ones, as does training if they are frozen.
     """
 
     def __init__(self) -> None:
@@ -38,7 +38,8 @@ class BatchNorm(Layer):
         gain, bias = self.parameters["scale"], self.parameters["bias"]
         running = self.parameters["mean"], self.parameters["variance"]
         images = recorder.sharing.images if recorder.sharing else x.shape[0]
-        count, training = images * math.prod(x.shape[1:-1]), recorder.training
+        count = images * math.prod(x.shape[1:-1])
+        training = recorder.training and not running[0].frozen
 
         def vectors(number: int) -> list[Tensor]:
             return [recorder.tensor(x.shape[-1:]) for _ in range(number)]

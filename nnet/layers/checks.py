@@ -1,5 +1,9 @@
 """Checks on layers' settings and input shapes."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from nnet.errors import Error, whole_number
 from nnet.layers.parameter import Parameter
 from nnet.operations import Pair, image_shape
@@ -32,3 +36,11 @@ def built_for(parameter: Parameter | None, axis: int, count: int, what: str) -> 
     """Checks that an input has as many channels or values as the parameters were made for."""
     if parameter is not None and parameter.shape[axis] != count:
         raise Error(f"the layer was built for {parameter.shape[axis]} {what}, not {count}")
+
+
+def anchors(values: Sequence[float]) -> tuple[float, ...]:
+    """Widths and heights in turn."""
+    sides = tuple(np.ravel(values).astype(float).tolist())
+    if not sides or len(sides) % 2 or not min(sides) > 0:
+        raise Error("anchors must list a width and a height for each, all above 0")
+    return sides

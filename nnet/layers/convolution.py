@@ -1,4 +1,4 @@
-"""Convolutional and connected layers."""
+"""Convolutional, deconvolutional and connected layers."""
 
 import math
 
@@ -11,7 +11,15 @@ from nnet.layers.base import Layer, register
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.operations import Pair
-from nnet.tensor import Shape, Tensor
+from nnet.tensor import Array, Shape, Tensor
+
+
+def initial_weight(rng: "np.random.Generator", shape: Shape, inputs: int) -> Array:
+    """Uniform, for an output that sums so many inputs."""
+    weight = rng.random(shape, np.float32)
+    weight -= 0.5
+    weight *= 2 * math.sqrt(2 / inputs)
+    return weight
 
 
 class Filtering(Layer):
@@ -20,11 +28,7 @@ class Filtering(Layer):
     bias: bool
 
     def _create(self, rng: "np.random.Generator", shape: Shape) -> None:
-        limit = math.sqrt(2 / math.prod(shape[:-1]))
-        weight = rng.random(shape, np.float32)
-        weight -= 0.5
-        weight *= 2 * limit
-        self.parameters["weight"] = Parameter(weight)
+        self.parameters["weight"] = Parameter(initial_weight(rng, shape, math.prod(shape[:-1])))
         if self.bias:
             self.parameters["bias"] = Parameter(np.zeros(shape[-1], np.float32), "bias")
 
@@ -109,6 +113,61 @@ class Conv(Filtering):
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return self._filter(recorder, x, self.output_shape(x.shape), self._window, self.groups)
+
+
+@register("deconvolutional")
+class Deconv(Layer):
+    """The transpose of Conv, from (N, H, W, C) to (N, H', W', filters), with no activation.
+
+    H' is (H - 1) * stride + size - 2 * padding. The weight's shape is (size, size, filters, C).
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        size: int = 1,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(seed)
+        self.filters, self.size = whole_number("filters", filters), whole_number("size", size)
+        self.stride, self.bias = whole_number("stride", stride), bool(bias)
+        self.padding = whole_number("padding", padding, least=0)
+        self._window = op.Window((size, size), (stride, stride), (padding, padding))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        images, *sides, channels = checks.images(shape)
+        checks.built_for(self.parameters.get("weight"), 3, channels, "channels")
+        height, width = ((n - 1) * self.stride + self.size - 2 * self.padding for n in sides)
+        if min(height, width) < 1:
+            raise Error(f"padding={self.padding} leaves nothing of the output")
+        return images, height, width, self.filters
+
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        inputs = shape[-1] * math.ceil(self.size / self.stride) ** 2
+        weight = initial_weight(rng, (self.size, self.size, self.filters, shape[-1]), inputs)
+        self.parameters["weight"] = Parameter(weight)
+        if self.bias:
+            self.parameters["bias"] = Parameter(np.zeros(self.filters, np.float32), "bias")
+
+    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        weight, bias = self.parameters["weight"], self.parameters.get("bias")
+        image, filters = x.reshape(*op.image_shape(x.shape)), recorder.value(weight)
+        y, window = recorder.tensor(self.output_shape(x.shape)), self._window
+        stage = op.Stage(shift=recorder.value(bias) if bias else None)
+        recorder.emit(op.InputGradient(op.Load(image), filters, op.Store(y, stage), window))
+
+        def backward(dy: Tensor) -> tuple[Tensor]:
+            if bias:
+                recorder.emit(op.BiasGradient(recorder.channel_sums(dy), *recorder.gradient(bias)))
+            (dw, accumulate), dx = recorder.gradient(weight), recorder.tensor(image.shape)
+            recorder.emit(op.FilterGradient(op.Load(dy), op.Load(image), dw, window, 1, accumulate))
+            recorder.emit(op.Convolve(op.Load(dy), filters, op.Store(dx), window))
+            return (dx.reshape(*x.shape),)
+
+        return y, backward
 
 
 @register("connected")

@@ -17,7 +17,8 @@ class Parameter:
     They are CuPy arrays if it runs on a GPU.
 
     Weight decay applies to the role "weight" and not to "bias". A "statistic" is not trained but
-    follows what its layer observes.
+    follows what its layer observes. A network leaves a `frozen` parameter as it is, and spends
+    no time on its gradient.
     """
 
     def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
@@ -25,7 +26,7 @@ class Parameter:
         with device_context(array):
             self._value = array.astype(array.dtype if array.dtype.kind == "f" else "f4", order="C")
             self._grad = module_of(array).zeros(array.shape, self._value.dtype)
-        self.role = role
+        self.role, self.frozen = role, False
         self._lent: set[Parameter] | None = None  # where its network notes who took a value
 
     @property

@@ -39,6 +39,7 @@ class Recorder:
         self.training = training
         self.accumulate = accumulate
         self.sharing: Sharing | None = None
+        self.spares_frozen = False
         self.node = 0  # the layer's number, which keeps its random numbers apart from others'
         self.backward = False
         self.operations: list[op.Operation] = []
@@ -58,6 +59,8 @@ class Recorder:
 
     def gradient(self, parameter: Parameter) -> tuple[Tensor, bool]:
         """Where a contribution to the gradient goes, and whether it must add to what is there."""
+        if parameter.frozen and self.spares_frozen:
+            return self.tensor(parameter.shape), False  # nothing needs it, so the engine drops it
         earlier = self.contributions.get(parameter, 0)
         self.contributions[parameter] = earlier + 1
         return Tensor.of(parameter._grad), self.accumulate or earlier > 0

@@ -52,7 +52,7 @@ def peak_flops(backend: Cpu) -> float:
 def random_batch(network: Network, images: int) -> tuple[Array, Array]:
     rng = random.generator(0)
     x = rng.random((images, *network.input_shape), np.float32)
-    return x, rng.integers(network._classes, size=images)
+    return x, network._task.random_targets(rng, images)
 
 
 def flops_of(operation: op.Operation) -> int:
@@ -70,8 +70,9 @@ def flops_of(operation: op.Operation) -> int:
 
 def training_programs(network: Network) -> list[Program]:
     """What a step on the cfg's batch runs, in order."""
-    recipe, shape = network._recipe, (network._classes,)
-    training = network._executor.training(recipe.batch, shape, recipe.rule, recipe.subdivisions)
+    recipe, targets = network._recipe, network._task.encode(random_batch(network, 1)[1], 1)
+    shapes = (recipe.batch, *network.input_shape), targets.shape[1:]
+    training = network._executor.training(*shapes, recipe.rule, recipe.subdivisions)
     return [*(part.program for part in training.passes), training.update]
 
 

@@ -10,6 +10,7 @@ from nnet import layers
 from nnet.engine.graph import INPUT, Graph, Node
 from nnet.layers.checks import dimensions
 from nnet.layers.convolution import Filtering
+from nnet.layers.detector import Detector
 from nnet.layers.pooling import WindowPool
 from nnet.tensor import Array
 
@@ -39,28 +40,35 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
                 " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
                 dimensions(nodes[-1].shape),
                 sum(p._value.size for p in own if p.role != "statistic"),
-                sum(map(_flops, nodes)),
+                sum(_flops(graph, node) for node in nodes),
                 numbers[-1],
             )
         )
     return rows
 
 
-def _flops(node: Node) -> int:
-    if not isinstance(node.layer, Filtering):
-        return 0
-    return 2 * node.layer.parameters["weight"]._value.size * math.prod(node.shape[:-1])
+def _flops(graph: Graph, node: Node) -> int:
+    match node.layer:
+        case Filtering():
+            uses = math.prod(node.shape[:-1])
+        case layers.Deconv():
+            uses = math.prod(graph.shape(node.inputs[0])[:-1])
+        case layers.Local():
+            uses = 1
+        case _:
+            return 0
+    return 2 * node.layer.parameters["weight"]._value.size * uses
 
 
 def _details(graph: Graph, node: Node, leads: bool) -> str:
     layer = node.layer
-    if isinstance(layer, layers.Conv | WindowPool):
+    if isinstance(layer, layers.Conv | layers.Deconv | WindowPool):
         (rows, columns), (down, across) = layer._window.size, layer._window.stride
         text = f"{rows}x{columns}/{down}" + f",{across}" * (down != across)
         groups = layer.groups if isinstance(layer, layers.Conv) else 1
         return text + f" {groups} groups" * (groups > 1)
-    if isinstance(layer, layers.Route | layers.Shortcut):
-        sources = node.inputs[isinstance(layer, layers.Shortcut) :]
+    if isinstance(layer, layers.Route | layers.Shortcut | layers.Sam):
+        sources = node.inputs[not isinstance(layer, layers.Route) :]
         return "from " + ",".join(
             "input" if n == INPUT else str(graph.nodes[n].section) for n in sources
         )
@@ -68,6 +76,8 @@ def _details(graph: Graph, node: Node, leads: bool) -> str:
         return layer.activation
     if isinstance(layer, layers.Standardize):
         return "by image" if layer.per_image else "by data set"
+    if isinstance(layer, Detector):
+        return f"{layer.classes} classes"
     if isinstance(layer, layers.Dropout):
         return str(layer.probability)
     return "" if leads else str(layer.kind)

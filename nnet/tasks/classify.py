@@ -1,29 +1,32 @@
 """Classification: targets, scores and predictions."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet.arrays import as_array, module_of
+from nnet.data import Batch
 from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error, Report
+from nnet.layers.base import Head
+from nnet.tasks.base import Choice, Prediction, Task, prediction
 from nnet.tensor import Array
 
 
-def check_labels(source: Source, classes: int, outputs: str, report: Report) -> None:
-    """`outputs` says where the number of classes is set."""
+def check_labels(source: Source, classes: int, items: str, widening: str, report: Report) -> None:
+    """`widening` says how to give the network more classes."""
     labels = labels_of(source)
-    if labels is None or labels.dtype.kind not in "iu":
-        return
+    assert labels is not None
     outside = np.flatnonzero((labels < 0) | (labels >= classes))
     _, firsts, _, counts = np.unique_all(labels[outside])
     for index, count in zip(outside[firsts].tolist(), counts, strict=True):
-        fix = f", or give {outputs} {labels.max() + 1} outputs" * bool(labels[index] > 0)
+        fix = f", or {widening}" * bool(labels[index] > 0)
         if (labels.min(), labels.max()) == (1, classes):
             fix += "; if the labels count from 1, set first_label=1"
-        others = f", as {count - 1:,} more images have" * bool(count > 1)
+        others = f", as {count - 1:,} more {items} have" * bool(count > 1)
         report(
             f"{describe(source, index)} has label {labels[index]}, outside the network's "
             f"{classes} classes (0 to {classes - 1}){others}; correct the label{fix}"
@@ -60,15 +63,15 @@ def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: flo
     return weights
 
 
-class Scores:
-    """Gathers validation metrics, a batch at a time."""
-
-    def __init__(self, classes: int) -> None:
+class ClassScores:
+    def __init__(self, classes: int, head: Head) -> None:
+        self._head = head
         self._images, self._hits = np.zeros((2, classes), np.int64)
         self._loss, self._top5 = 0.0, 0
 
-    def add(self, outputs: Array, targets: Array, losses: Array) -> None:
-        labels = targets.argmax(1)
+    def add(self, outputs: Array, batch: Batch) -> None:
+        targets = encode_targets(batch.targets, *outputs.shape)
+        labels, losses = targets.argmax(1), self._head._losses(outputs, targets)
         true = outputs[np.arange(len(labels)), labels, None]
         # Ties go to the lower class, as in the predictions; a NaN is never a hit.
         ahead = (outputs > true) | (
@@ -80,11 +83,11 @@ class Scores:
         self._top5 += int((ranks < 5).sum())
         self._loss += float(losses.sum(dtype=np.float64))
 
-    def merge(self, other: "Scores") -> None:
-        for name, total in vars(other).items():
-            setattr(self, name, getattr(self, name) + total)
+    def merge(self, other: Self) -> None:
+        for name in ("_images", "_hits", "_loss", "_top5"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
         """Balanced accuracy is the mean recall of the classes that occur."""
         images, present = int(self._images.sum()), self._images > 0
         return {
@@ -96,10 +99,40 @@ class Scores:
         }
 
 
-def predictions(scores: Array, names: Sequence[str] | None, top: int) -> list[dict[str, Any]]:
-    """One image's likeliest classes, best first."""
-    names = names or []
-    return [
-        {"class": n, "name": names[n] if n < len(names) else str(n), "score": float(scores[n])}
-        for n in np.argsort(-scores, kind="stable")[:top].tolist()
-    ]
+@dataclass(frozen=True)
+class Classify(Task):
+    """`head` gives the loss of an output."""
+
+    classes: int
+    smoothing: float
+    head: Head
+
+    def check_labels(self, source: Source, outputs: str, report: Report) -> None:
+        labels = labels_of(source)
+        if labels is not None and labels.dtype.kind in "iu":
+            fix = f"add --fit-classes, or give {outputs} {labels.max(initial=0) + 1} outputs"
+            check_labels(source, self.classes, "images", fix, report)
+
+    def encode(self, targets: ArrayLike, images: int) -> Array:
+        return encode_targets(targets, images, self.classes, self.smoothing)
+
+    def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
+        return rng.integers(self.classes, size=images)
+
+    def joined(self, outputs: list[Array]) -> Array:
+        return outputs[-1]
+
+    def of_images(self, outputs: Array, frames: Array | None) -> Array:
+        return outputs.reshape(len(outputs), self.classes)
+
+    def ensemble(self, outputs: list[Array]) -> Array:
+        return np.mean(outputs, 0)
+
+    def scores(self, source: Source) -> ClassScores:
+        return ClassScores(self.classes, self.head)
+
+    def predictions(
+        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    ) -> list[Prediction]:
+        likeliest = np.argsort(-output, kind="stable")[: choice.top].tolist()
+        return [prediction(number, float(output[number]), names) for number in likeliest]

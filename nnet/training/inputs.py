@@ -10,7 +10,7 @@ import numpy as np
 from nnet.data import Dataset, Loader
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
-from nnet.data.samplers import SAMPLERS, Cycle, read_order, read_weights
+from nnet.data.samplers import SAMPLERS, Cycle, image_classes, read_order, read_weights
 from nnet.data.sources import Arrays, Source, Subset, check_is_source, whole
 from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
@@ -18,6 +18,8 @@ from nnet.files import PathLike, beside
 from nnet.network import Network
 from nnet.ranks import ALONE, Ranks
 from nnet.training.validation import Validation, check_source, loader_for
+
+MOST_CLASSES = 1_000_000
 
 Data = PathLike | Dataset | Source | Loader
 
@@ -87,11 +89,25 @@ def open_for_training(network: Network, data: Data | None, report: Report = refu
     dataset = _open(network, data, report)
     if not len(dataset.train):
         raise Error(f"{printable(dataset.location or 'the data')}: it has no training images")
+    if network._fits_classes:
+        network.fit_classes(dataset.names or _count_classes(dataset))
     if dataset.names and len(dataset.names) < network._classes:
         warn(
-            f"the data has {len(dataset.names)} classes, but the network {network._classes} outputs"
+            f"the data has {len(dataset.names)} classes, but the network {network._classes} "
+            "outputs; --fit-classes would drop the others"
         )
     return dataset
+
+
+def _count_classes(dataset: Dataset) -> int:
+    """Of data without names."""
+    sources = [source for source in (dataset.train, dataset.valid, dataset.test) if source]
+    largest = max(int(image_classes(source, "fit_classes")[1].max()) for source in sources)
+    if largest >= MOST_CLASSES:
+        raise Error(
+            f"label {largest:,} would need as many classes; number them from 0, without gaps"
+        )
+    return largest + 1
 
 
 def _open(network: Network, data: Data | None, report: Report) -> Dataset:
@@ -116,7 +132,7 @@ def _open_by_name(network: Network, location: PathLike, report: Report) -> Datas
     if network._names_are_given:
         return network._open_data(location, network.names, report)
     dataset = network._open_data(location, None, report)
-    if not network.names or dataset.names in (None, network.names):
+    if network._fits_classes or not network.names or dataset.names in (None, network.names):
         return dataset
     if set(dataset.names or ()) <= set(network.names):
         return network._open_data(location, network.names, report)
@@ -127,7 +143,7 @@ def _open_by_name(network: Network, location: PathLike, report: Report) -> Datas
 def training_loader(network: Network, dataset: Dataset, **options: Any) -> Loader:
     """With the cfg's order and augmentation."""
     keys, net = network._recipe.data, network._cfg.net
-    options |= {"augment": keys.augment, "seed": network._record.seed}
+    options |= {"augment": keys.augment.active, "seed": network._record.seed}
     loader = loader_for(network, dataset.train, network._recipe.batch, **options)
     order: dict[str, Any] = {"sampler": keys.sampler}
     # Users count the images as they listed them, before any were held out.
@@ -177,7 +193,11 @@ def _adopted(network: Network, given: Loader) -> Loader:
         net.override("pixel_range", str(pixel_range), "the loader")
     if antialias != fit.antialias:
         net.override("antialias", str(int(antialias)), "the loader")
+    if given.letterbox and fit.resize == "stretch":
+        net.override("letter_box", "1", "the loader")
     return given._with(
+        boxes=fit.resize != "cover",
+        letterbox=given.letterbox or fit.resize == "letterbox",
         size=(fit.height, fit.width),
         channels=fit.channels,
         classes=network._classes,

@@ -29,7 +29,7 @@ class Outputs:
 
     def log(self, record: dict[str, Any]) -> None:
         self._unwritten.append(record)
-        if "valid_loss" in record or len(self._unwritten) >= UNWRITTEN_STEPS:
+        if "images" in record or len(self._unwritten) >= UNWRITTEN_STEPS:
             self.flush()
 
     def flush(self) -> None:

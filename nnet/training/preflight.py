@@ -15,7 +15,6 @@ import numpy as np
 
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.assembly import DECODED_AT_ONCE
-from nnet.data.augment import Augment
 from nnet.data.dataset import data_beside
 from nnet.data.loader import batches_ahead
 from nnet.data.samplers import Cycle
@@ -30,7 +29,6 @@ from nnet.formats.checkpoint import is_checkpoint
 from nnet.loading import find_cfg
 from nnet.network import Network
 from nnet.report.profile import random_batch
-from nnet.tasks.classify import encode_targets
 from nnet.training.inputs import open_for_training, training_loader
 from nnet.training.trainer import intervals
 from nnet.training.validation import check_source
@@ -65,7 +63,7 @@ class Preflight:
             try:
                 cfg = Cfg("\n".join(lines), str(path), path)
                 named = cfg.net.get("data", path_text, "")
-                read_recipe(cfg.net)
+                read_recipe(cfg)
                 build_graph(cfg, 0)
                 break
             except Error as error:
@@ -90,7 +88,7 @@ class Preflight:
         with self.noting():
             if network:
                 fit = network._preprocess
-                zoom = Augment.from_keys(network._recipe.data.augment).detail(fit.width)
+                zoom = network._recipe.data.augment.detail(fit.width)
         for source in splits_of(dataset).values():
             found.add(survey(source, fit, zoom, threads))
         self.faults += found.faults
@@ -162,10 +160,12 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         recipe.data.cache_mb * 2**20,
     )
     cached = min(decoded_bytes or 0, budget) * ((decoded_bytes or 0) <= 2 * budget)
+    x, labels = random_batch(network, 1)
+    shapes = (images, *x.shape[1:]), network._task.encode(labels, 1).shape[1:]
     computing = {
         "gradients and optimizer": executor.buffers.values.nbytes
         * (2 + (recipe.rule.method != "sgd")),
-        "activations": executor.training(images, (network._classes,), recipe.rule, 1).nbytes,
+        "activations": executor.training(*shapes, recipe.rule, 1).nbytes,
         "validation": executor.inference(predicted).program.nbytes if predicted else 0,
     }
     memory = {
@@ -183,7 +183,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         return Estimate(steps, None, math.inf, memory, machine, computing)
 
     x, labels = random_batch(network, images)
-    targets = encode_targets(labels, images, network._classes)
+    targets = network._task.encode(labels, images)
     step = passes * _typical(lambda: executor.train(x, targets, recipe.rule, 1, 0, 0))
     if loader and decoded_bytes is not None and cached < decoded_bytes:
         step += _loading_seconds(loader) / executor.backend.threads

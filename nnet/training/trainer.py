@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from nnet.data import Batch
+from nnet.data.box_augment import random_size
 from nnet.engine.executor import Team
-from nnet.errors import Error, Interrupted, TrainingError, printable
+from nnet.errors import Error, Interrupted, TrainingError, printable, warn
 from nnet.files import PathLike
 from nnet.formats.cfg.recipe import Recipe
-from nnet.loading import load
+from nnet.layers import Connected, Local
+from nnet.loading import Request
 from nnet.network import Network
 from nnet.ranks import world
 from nnet.training import continuity
@@ -115,6 +117,17 @@ class Trainer:
             raise Error(
                 f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
             )
+        self._vary_size()
+        if self.recipe.batch == 1:
+            warn(
+                f"{network._cfg.net.place}: batch=1 is how cfgs are saved for testing, and trains "
+                "badly; set batch=64, or whatever the cfg's comments have for training"
+            )
+        if (
+            all(parameter.frozen for parameter in network.parameters.values())
+            and not network._thaws
+        ):
+            raise Error(f"{network._cfg.name}: it has no weights that are not frozen; freeze fewer")
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
         continuity.check_ranks_agree(network, self.dataset, self.ranks)
         if 1 < self.ranks.size > self.recipe.batch // self.recipe.subdivisions:
@@ -122,6 +135,18 @@ class Trainer:
                 f"batch={self.recipe.batch} is for all ranks together, and too small for "
                 f"{self.ranks.size} with subdivisions={self.recipe.subdivisions}; raise it"
             )
+
+    def _vary_size(self) -> None:
+        network, keys = self.network, self.recipe.detect
+        if not keys or keys.random == 1:
+            return
+        if fixed := [n for n in network._graph.nodes if isinstance(n.layer, Connected | Local)]:
+            place = network._cfg.layers[fixed[0].section].place
+            raise Error(f"{place}: this layer needs one size of input; set random=0 in the heads")
+        size, unit = network.input_shape[:2], network._graph.coarsest_stride
+        self.loader._size_at = partial(
+            random_size, (size[0], size[1]), keys.random, unit, network._record.seed, self.length
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -194,7 +219,7 @@ class Trainer:
         record, value = self.network._record, metrics[self.recipe.metric]
         sign = -1 if self.recipe.metric == "loss" else 1
         is_best = record.best is None or sign * (value - record.best) > 0
-        if is_best and math.isfinite(metrics["loss"]):
+        if is_best and math.isfinite(value + metrics.get("loss", 0)):
             record.best = value
             if self._outputs:
                 self._outputs.save_best()
@@ -228,6 +253,8 @@ def train(
     out: PathLike | None = None,
     *,
     resume: bool = False,
+    fit_classes: bool = False,
+    freeze: int | str | None = None,
     weights: PathLike | None = None,
     device: str = "cpu",
     seed: int = 0,
@@ -236,15 +263,18 @@ def train(
 ) -> Network:
     """Trains a cfg or a network as the train command does, and returns the network.
 
-    `data` is a name or a path, a Dataset, a source or a Loader; it defaults to the cfg's. The
-    arguments from `weights` on are `nnet.load`'s, and so apply to a cfg only. Under an MPI
-    launcher, every rank must make this call, and all end with the same network.
+    `data` is a name or a path, a Dataset, a source or a Loader; it defaults to the cfg's. With
+    `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
+    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only. Under an MPI launcher,
+    every rank must make this call, and all end with the same network.
     """
     if not isinstance(model, Network):
+        keys = {**(settings or {}), **({} if freeze is None else {"freeze": freeze})}
         with world().together():
-            model = load(model, weights, device, seed, threads, settings=settings)
-    elif (weights, device, seed, threads, settings) != (None, "cpu", 0, None, None):
+            model = Request(model, weights, keys, seed, threads, device, None, fit_classes).load()
+    elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
         raise Error("this network is loaded already; give its options to nnet.load")
+    model._fits_classes = fit_classes
     with Trainer(model, data, out, resume) as trainer:
         for _ in trainer.steps():
             pass

@@ -1,27 +1,23 @@
 """Scores networks on a source, counting each image once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
-
-import numpy as np
 
 from nnet.data import Loader
 from nnet.data.loader import MOST_WORKERS
 from nnet.data.sources import Source
 from nnet.errors import Error, Report, refuse
-from nnet.layers import Softmax
-from nnet.layers.base import Head
 from nnet.network import Network
 from nnet.ranks import Ranks
-from nnet.tasks import classify
+from nnet.tasks.base import Scores
 from nnet.threads import REQUESTED
 
 
 def check_source(network: Network, source: Source, report: Report = refuse) -> None:
-    sized = [node for node in network._graph.nodes if "weight" in node.layer.parameters]
+    sized = [node for node in network._graph.nodes if node.has_weights]
     place = network._cfg.layers[sized[-1].section if sized else -1].place
-    classify.check_labels(source, network._classes, f"the layer at {place}", report)
+    network._task.check_labels(source, f"the layer at {place}", report)
 
 
 def loader_for(network: Network, source: Source, batch: int, **options: Any) -> Loader:
@@ -30,6 +26,8 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
     fit, keys = network._preprocess, network._recipe.data
     workers = min(network._executor.backend.threads, MOST_WORKERS)
     settings: dict[str, Any] = {
+        "boxes": keys.boxes,
+        "letterbox": fit.resize == "letterbox",
         "channels": fit.channels,
         "classes": network._classes,
         "pixel_range": fit.pixel_range,
@@ -50,6 +48,8 @@ class Validation:
     ) -> None:
         self._networks, self._classes, self._ranks = networks, networks[0]._classes, ranks
         for network in networks:
+            if type(network._task) is not type(networks[0]._task):
+                raise Error("a classifier and a detector cannot be scored together")
             if network._classes != self._classes:
                 raise Error(
                     f"{network._cfg.name} has {network._classes} classes, and the first model "
@@ -73,32 +73,29 @@ class Validation:
         for loader in self._loaders:
             loader.close()
 
-    def __call__(self) -> list[dict[str, Any]]:
-        """Each network's metrics and, if there are several, those of their mean output."""
-        networks, classes = self._networks, self._classes
-        lasts = [network._graph.nodes[-1].layer for network in networks]
-        heads = [layer if isinstance(layer, Head) else Softmax() for layer in lasts]
-        heads += heads[:1] * (len(networks) > 1)
-        scores = [classify.Scores(classes) for _ in heads]
+    def __call__(self, scoring: Callable[[Source], Scores] | None = None) -> list[dict[str, Any]]:
+        """Each network's metrics and, if there are several, those of their ensemble."""
+        networks, source = self._networks, self._loaders[0].source
+        tasks = [network._task for network in networks]
+        scores = [(scoring or task.scores)(source) for task in tasks + tasks[:1] * (len(tasks) > 1)]
         with ExitStack() as stack:
             passes = [stack.enter_context(closing(iter(x))) for x in self._loaders]
             for batches in zip(*passes, strict=True):
-                if not (images := len(batches[0].images)):
+                if not len(batches[0].images):
                     continue
-                targets = classify.encode_targets(batches[0].targets, images, classes)
                 outputs = [
-                    network.predict(batch.images).reshape(images, classes)
+                    network._task.of_images(network.predict(batch.images), batch._frames)
                     for network, batch in zip(networks, batches, strict=True)
                 ]
-                outputs += [np.mean(outputs, 0)] * (len(networks) > 1)
-                for score, head, output in zip(scores, heads, outputs, strict=True):
-                    score.add(output, targets, head._losses(output, targets))
+                outputs += [tasks[0].ensemble(outputs)] if len(networks) > 1 else []
+                for score, output in zip(scores, outputs, strict=True):
+                    score.add(output, batches[0])
         scores, *others = self._ranks.gather(scores)
         for theirs in others:
             for score, other in zip(scores, theirs, strict=True):
                 score.merge(other)
         pool_skipped(self._loaders[0], self._ranks)
-        results = [score.metrics() for score in scores]
+        results = [score.metrics(networks[0].names) for score in scores]
         skipped = len(self._loaders[0].source) - results[0]["images"]
         return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
 

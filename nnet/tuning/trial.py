@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from nnet.errors import Error, TrainingError
-from nnet.loading import import_layers, load_named
+from nnet.loading import Request, import_layers
 from nnet.network import Network
 from nnet.training.trainer import Trainer
 
@@ -31,13 +31,13 @@ class Order:
     seed: int
     threads: int | None
     device: str
+    fit_classes: bool = False
     out: str = ""
 
     def network(self) -> Network:
         import_layers(self.imports)
-        return load_named(
-            self.cfg, self.weights, self.names, self.settings, self.seed, self.threads, self.device
-        )
+        common = self.cfg, self.weights, self.settings, self.seed, self.threads, self.device
+        return Request(*common, self.names, self.fit_classes).load()
 
 
 def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:

@@ -170,7 +170,7 @@ def test_a_chain_of_blocks_needs_no_pointwise_pass_of_its_own():
     words = f"{NET} {block} {block} [maxpool] size=2 stride=2 {block} [avgpool] [softmax]"
     executor = Executor(graph_of(words), Cpu())
     for program in (
-        executor.training(4, (16,), RULE, 1).passes[0].program,
+        executor.training((4, *executor.graph.input_shape[1:]), (16,), RULE, 1).passes[0].program,
         executor.inference(4).program,
     ):
         assert not {step.kernel for step in program.steps} & {"pointwise", "reference"}
@@ -181,7 +181,11 @@ def test_routes_copy_nothing_and_memory_grows_with_what_backward_needs():
     words = f"{NET} {block} {f'{block} [route] layers=-1,-2 ' * 12} [avgpool] [softmax]"
     executor = Executor(graph_of(words), Cpu())
     assert "pointwise" not in {step.kernel for step in executor.inference(4).program.steps}
-    steps = executor.training(4, (208,), RULE, 1).passes[0].program.steps
+    steps = (
+        executor.training((4, *executor.graph.input_shape[1:]), (208,), RULE, 1)
+        .passes[0]
+        .program.steps
+    )
     maps = [t.array for step in steps for t in step.operation.writes() if t.shape[1:3] == (12, 12)]
     bounds = np.array([np.lib.array_utils.byte_bounds(array) for array in maps])
     # Each block's raw and joined output, and two gradients of the widest route.

@@ -38,8 +38,11 @@ class Stored:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[Array, int]:
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
         raise NotImplementedError
+
+    def target(self, index: int) -> Any:
+        return int(self.labels[index])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} images>"
@@ -61,7 +64,7 @@ class Arrays(Stored):
     origin: str  # where the labels came from
 
     def __getitem__(self, index: int) -> tuple[Array, int]:
-        return self.images[index], int(self.labels[index])
+        return self.images[index], self.target(index)
 
     def describe(self, index: int) -> str:
         return f"{printable(self.origin)}: item {index}"
@@ -70,8 +73,8 @@ class Arrays(Stored):
 class Encoded(Stored):
     """Images that are decoded when they are asked for."""
 
-    def __getitem__(self, index: int) -> tuple[Array, int]:
-        label = int(self.labels[index])
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
+        label = self.target(index)
         with located(self.describe(index)):
             return decode(self.read(index)), label
 
@@ -105,8 +108,9 @@ class Files(Encoded):
         return read_image(self.path(index))
 
     def describe(self, index: int) -> str:
-        line = f"{printable(self.listing)}:{self.lines[index]}: " if self.listing else ""
-        return line + printable(self.paths[index])
+        line = f":{self.lines[index]}" if len(self.lines) else ""
+        listing = f"{printable(self.listing)}{line}: " if self.listing else ""
+        return listing + printable(self.paths[index])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +120,7 @@ class Subset:
 
     @property
     def labels(self) -> Array | None:
-        labels = labels_of(self.source)
+        labels = self.source.labels if isinstance(self.source, Stored) else labels_of(self.source)
         return None if labels is None else labels[self.indices]
 
     def __len__(self) -> int:

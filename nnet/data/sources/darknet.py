@@ -1,7 +1,7 @@
 """Darknet's .data files, which name the lists of each split and of the classes."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ SPLITS = ("train", "valid", "test")
 KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")
 
 
-def read_settings(path: Path, report: Report) -> dict[str, tuple[str, str]]:
+def read_settings(path: Path, report: Report, warn: Report) -> dict[str, tuple[str, str]]:
     """Each key's value and place. Only the ends of a value are trimmed."""
     settings: dict[str, tuple[str, str]] = {}
     for number, line in filled_lines(path):
@@ -32,13 +32,23 @@ def read_settings(path: Path, report: Report) -> dict[str, tuple[str, str]]:
     return settings
 
 
-def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[str] | None]:
-    """The splits, and the names to show. `labels` is what paths say, and defaults to `names`."""
-    settings, files = read_settings(path, report), {}
+@dataclass(frozen=True)
+class DataFile:
+    lists: dict[str, Path]  # by split
+    names: list[str] | None  # to show
+    classes: list[str] | None  # as a classifier's paths have them
+    label_folder: Path | None  # of a detector's boxes
+
+
+def read_data_file(path: Path, report: Report, quiet: bool = False) -> DataFile:
+    """`labels` is a file of classes or a folder of boxes. It and `names` default to each other."""
+    settings, files, folder = read_settings(path, report, report if quiet else warn), {}, None
     for key in (key for key in settings if key in (*SPLITS, "labels", "names")):
         value, place = settings[key]
         if (file := beside(value, path)).is_file():
             files[key] = file
+        elif key == "labels" and file.is_dir():
+            folder = file
         else:
             report(
                 f"{place}: there is no file '{printable(value)}', beside this one or in the "
@@ -57,11 +67,17 @@ def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[st
             report(f"{place}: classes={printable(value)}: expected a whole number")
     if len(set(counts.values())) > 1:
         report(" and ".join(f"{who} {count} classes" for who, count in counts.items()))
+    splits = {split: files[split] for split in SPLITS if split in files}
+    return DataFile(splits, lists.get("names", classes), classes, folder)
 
-    splits: dict[str, Stored] = {}
-    for split in (split for split in SPLITS if split in files):
+
+def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[str] | None]:
+    """A classifier's splits, and the names to show."""
+    data = read_data_file(path, report)
+    classes, splits = data.classes, dict[str, Stored]()
+    for split, listing in data.lists.items():
         try:
-            source = open_list(files[split], refuse if split == "test" else report, classes)
+            source = open_list(listing, refuse if split == "test" else report, classes)
         except Error as error:
             if split != "test":
                 raise
@@ -76,4 +92,4 @@ def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[st
             labels = np.array([numbers.get(name, 0) for name in source.classes])[source.labels]
             source = replace(source, labels=labels, classes=None)
         splits[split] = source
-    return splits, lists.get("names", classes)
+    return splits, data.names

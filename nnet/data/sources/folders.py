@@ -27,7 +27,7 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
 
 
-def _visible_files(folder: Path) -> Iterator[str]:
+def visible_files(folder: Path) -> Iterator[str]:
     """At any depth. Links are followed, except back up."""
 
     def refuse(error: OSError) -> None:
@@ -42,13 +42,13 @@ def _visible_files(folder: Path) -> Iterator[str]:
 
 
 def holds_images(folder: Path) -> bool:
-    return any(map(is_image_name, _visible_files(folder)))
+    return any(map(is_image_name, visible_files(folder)))
 
 
 def image_files(folder: Path) -> list[str]:
     """The images at any depth, in the order of their paths."""
     found, others = [], Counter[str]()
-    for path in _visible_files(folder):
+    for path in visible_files(folder):
         if is_image_name(path):
             found.append(path)
         else:

@@ -4,24 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from nnet.data.augment import Augment
+from nnet.data.augment import Augment, Augmentation
+from nnet.data.box_augment import BoxAugment
 from nnet.data.dataset import Dataset, open_data
 from nnet.data.loader import CACHE_MB, DAMAGED
 from nnet.errors import Report, refuse
 from nnet.files import PathLike
-from nnet.formats.cfg.syntax import Section, flag, integer, number, one_of, path_text, within
+from nnet.formats.cfg.heads import detector_sections
+from nnet.formats.cfg.syntax import Cfg, flag, integer, number, one_of, path_text, within
 from nnet.tensor import Shape
 
 
 @dataclass(frozen=True)
 class DataKeys:
     location: str | None
+    boxes: bool
     first_label: int
     valid_fraction: float | None
     valid_group: str | None
     sampler: str  # a name, or a file of indices
     sample_weights: str | None
-    augment: dict[str, float]  # those that are on
+    augment: Augmentation
     pixel_range: float | None
     antialias: bool
     damaged: str
@@ -39,25 +42,29 @@ class DataKeys:
             valid_group=self.valid_group,
             first_label=self.first_label,
             shape=shape,
+            boxes=self.boxes,
             _report=report,
         )
 
 
-def read_data_keys(net: Section) -> DataKeys:
+def read_data_keys(cfg: Cfg) -> DataKeys:
+    net = cfg.net
+
     def optional(key: str, parse: Any) -> Any:
         return net.get(key, parse, None)
 
-    count, augment = within(integer, 0), _augment(net)
+    count, augment = within(integer, 0), _augment(cfg)
     return DataKeys(
         location=optional("data", path_text) or None,
+        boxes=isinstance(augment, BoxAugment),
         first_label=net.get("first_label", count, 0),
         valid_fraction=optional("valid_fraction", within(number, 0, 1)),
         valid_group=optional("valid_group", path_text),
         sampler=net.get("sampler", path_text, "shuffle"),
         sample_weights=optional("sample_weights", path_text),
-        augment=augment.keys(),
+        augment=augment,
         pixel_range=optional("pixel_range", within(number, 1)),
-        antialias=net.get("antialias", flag, bool(augment.crop_area)),
+        antialias=net.get("antialias", flag, augment.antialiases),
         damaged=net.get("damaged", one_of(DAMAGED), DAMAGED[0]),
         max_damaged=optional("max_damaged", count),
         cache_mb=net.get("cache_mb", within(number, 0), float(CACHE_MB)),
@@ -65,11 +72,16 @@ def read_data_keys(net: Section) -> DataKeys:
     )
 
 
-def _augment(net: Section) -> Augment:
-    keys: dict[str, Any] = {}
-    for field in fields(Augment):
-        value = net.get(field.name, number, 0.0)
-        if value:  # a factor of 0 can only mean "off"
-            keys[field.name] = int(value) if field.type is int and value.is_integer() else value
-    with net.blamed():
-        return Augment.from_keys(keys)
+def _augment(cfg: Cfg) -> Augmentation:
+    heads = detector_sections(cfg)
+    kind, keys = BoxAugment if heads else Augment, dict[str, Any]()
+    for field in fields(kind):
+        # As in Darknet, two keys belong to the heads, and the last head speaks for all.
+        for section in heads if field.name in ("jitter", "resize") else [cfg.net]:
+            keys.pop(field.name, None)
+            if value := section.get(field.name, number, 0.0):  # a factor of 0 can only mean "off"
+                keys[field.name] = int(value) if field.type is int and value.is_integer() else value
+                with section.blamed():
+                    kind.check(field.name, keys[field.name])
+    with cfg.net.blamed():
+        return kind(**keys)

@@ -8,7 +8,9 @@ from typing import Any, Literal, cast
 from nnet.engine.schedule import POLICIES, Schedule
 from nnet.errors import Error
 from nnet.formats.cfg.data_keys import DataKeys, read_data_keys
+from nnet.formats.cfg.heads import DetectKeys, read_detect_keys
 from nnet.formats.cfg.syntax import (
+    Cfg,
     Section,
     flag,
     integer,
@@ -19,7 +21,7 @@ from nnet.formats.cfg.syntax import (
 )
 from nnet.operations import UpdateRule
 
-METRICS = ("balanced_accuracy", "top1", "top5", "loss")
+CLASS_METRICS, BOX_METRICS = ("balanced_accuracy", "top1", "top5", "loss"), ("map50", "map")
 LENGTHS = ("epochs", "max_batches")
 
 count, positive = within(integer, 0), within(integer, 1)
@@ -52,6 +54,7 @@ class Recipe:
     epochs: float
     label_smoothing: float
     data: DataKeys
+    detect: DetectKeys | None
     metric: str
     valid_every: int
     checkpoint_every: int
@@ -66,7 +69,9 @@ def _steps(epochs: float, max_batches: int, images: int, batch: int) -> int:
     return max_batches or math.ceil(epochs * images / batch)
 
 
-def read_recipe(net: Section) -> Recipe:
+def read_recipe(cfg: Cfg) -> Recipe:
+    net, detect = cfg.net, read_detect_keys(cfg)
+    metrics = BOX_METRICS if detect else CLASS_METRICS
     _settle_length(net)
     recipe = Recipe(
         batch=net.get("batch", positive, 1),
@@ -76,9 +81,10 @@ def read_recipe(net: Section) -> Recipe:
         schedule=_schedule(net),
         max_batches=net.get("max_batches", count, 0),
         epochs=net.get("epochs", amount, 0.0),
-        label_smoothing=net.get("label_smooth_eps", fraction, 0.0),
-        data=read_data_keys(net),
-        metric=net.get("metric", one_of(METRICS), METRICS[0]),
+        label_smoothing=0.0 if detect else net.get("label_smooth_eps", fraction, 0.0),
+        data=read_data_keys(cfg),
+        detect=detect,
+        metric=net.get("metric", one_of(metrics), metrics[0]),
         valid_every=net.get("valid_every", count, 0),
         checkpoint_every=net.get("checkpoint_every", count, 0),
         keep_checkpoints=net.get("keep_checkpoints", count, 0),
@@ -121,28 +127,25 @@ def _schedule(net: Section) -> Schedule:
     return schedule
 
 
-def _overridden(net: Section, key: str) -> bool:
-    return key in net.entries and net.entries[key].line is None
-
-
 def _settle_length(net: Section) -> None:
     """A length that was set by hand replaces the file's, of either kind."""
     for key, other in (LENGTHS, LENGTHS[::-1]):
-        if _overridden(net, key) and not _overridden(net, other):
+        if net.is_overridden(key) and not net.is_overridden(other):
             net.override(other, None, "")
 
 
-def rescale_schedule(net: Section, images: int) -> None:
+def rescale_schedule(cfg: Cfg, images: int) -> None:
     """Stretches the file's burn_in and steps by as much as an override changed the run's length."""
-    if not any(_overridden(net, key) for key in LENGTHS):
+    net = cfg.net
+    if not any(net.is_overridden(key) for key in LENGTHS):
         return
-    recipe, file = read_recipe(net), Section("net", net.place, net.line, net.entries | net.replaced)
+    recipe, file = read_recipe(cfg), Section("net", net.place, net.line, net.entries | net.replaced)
     epochs, max_batches = (
         file.get(key, amount, 0.0) if key in net.replaced else 0 for key in LENGTHS
     )
     before = _steps(epochs, int(max_batches), images, file.get("batch", positive, 1))
     for key in ("burn_in", "steps"):
-        if before and key in net.entries and key in net.asked and not _overridden(net, key):
+        if before and key in net.entries and key in net.asked and not net.is_overridden(key):
             moments: tuple[int, ...] = net.get(key, list_of(integer), ())
             stretched = (round(moment * recipe.length(images) / before) for moment in moments)
             net.override(key, ",".join(map(str, stretched)), net.entries[key].place)

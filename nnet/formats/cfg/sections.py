@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from nnet import layers
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, printable, suggest
+from nnet.formats.cfg import heads
 from nnet.formats.cfg.syntax import (
+    PARSERS,
     Cfg,
     Section,
     flag,
@@ -18,28 +20,28 @@ from nnet.formats.cfg.syntax import (
     within,
     word,
 )
+from nnet.layers import checks
 from nnet.layers.base import KINDS, Layer
 from nnet.tensor import Shape
 
-# Sections of Darknet's that nnet knows of, but cannot run.
+# Sections of Darknet's that nnet knows of, but cannot run; and keys, unless they are 0 or none.
 UNSUPPORTED = {
-    "Gaussian_yolo", "contrastive", "conv_lstm", "crnn", "deconv", "deconvolutional", "detection",
-    "gru", "local", "lrn", "lstm", "normalization", "region", "reorg", "reorg3d", "rnn", "sam",
-    "scale_channels", "yolo",
+    "Gaussian_yolo", "contrastive", "conv_lstm", "crnn", "gru", "history", "implicit",
+    "implicit_add", "implicit_mul", "iseg", "l2norm", "logistic", "lstm", "reorg_old", "rnn",
 }  # fmt: skip
-
-PARSERS: dict[str, Callable[[str], Any]] = {
-    "int": integer,
-    "float": number,
-    "bool": flag,
-    "str": word,
-}
+UNSUPPORTED_KEYS = (
+    "antialiasing", "biases", "binary", "dontload", "dontloadscales", "extra", "flatten", "flipped",
+    "maxpool_depth", "reverse", "tree", "weights", "weights_type", "xnor",
+)  # fmt: skip
 
 positive = within(integer, 1)
 
 
 def build_graph(cfg: Cfg, seed: int) -> Graph:
-    builder = _Builder(Graph(_input_shape(cfg.net), seed))
+    for section in cfg.layers:
+        _check_supported(section)
+    builder = _Builder(Graph(_input_shape(cfg.net), seed), cfg.net)
+    heads.check_widths(cfg)
     if not cfg.layers:
         raise Error(f"{cfg.name}: there are no layers after [net]")
     with cfg.net.blamed():
@@ -48,6 +50,15 @@ def build_graph(cfg: Cfg, seed: int) -> Graph:
         with section.blamed():
             builder.add(section)
     return builder.graph
+
+
+def _check_supported(section: Section) -> None:
+    is_darknets = section.kind not in KINDS or KINDS[section.kind].__module__.startswith("nnet.")
+    if is_darknets and section.kind in UNSUPPORTED:
+        raise Error(f"{section.place}: [{section.kind}] is not supported")
+    for key in UNSUPPORTED_KEYS if is_darknets else ():
+        if key in section.entries and section.entries[key].value not in ("0", "none"):
+            raise Error(f"{section.entries[key].place}: {key}= is not supported")
 
 
 def _input_shape(net: Section) -> Shape:
@@ -61,8 +72,8 @@ def _input_shape(net: Section) -> Shape:
 
 
 class _Builder:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, net: Section) -> None:
+        self.graph, self.net = graph, net
         self.ends: list[int] = []  # each section's last node
         self.last = INPUT
 
@@ -75,12 +86,15 @@ class _Builder:
             "route": self.route,
             "shortcut": self.shortcut,
             "cost": self.cost,
+            "deconvolutional": self.deconvolutional,
+            "local": self.local,
+            "sam": self.gate,
+            "scale_channels": self.gate,
+            **dict.fromkeys(heads.DETECTORS, self.detector),
         }
         if section.kind == "standardize":
             raise Error("is no section; set normalize= in [net]")
         if section.kind not in KINDS:
-            if section.kind in UNSUPPORTED:
-                raise Error("is not supported")
             if section.kind == "net":
                 raise Error("may stand only once, at the top")
             raise Error(f"is not a known section; {suggest(section.kind, KINDS)}")
@@ -107,7 +121,7 @@ class _Builder:
             raise Error(f"there is no layer {given} before this one, which is layer {here}")
         return given % here
 
-    def declared(self, section: Section) -> None:
+    def declared(self, section: Section, *inputs: int) -> None:
         """A layer whose keys are its constructor's arguments."""
         settings = {}
         for name, argument in inspect.signature(KINDS[section.kind].__init__).parameters.items():
@@ -118,7 +132,7 @@ class _Builder:
             settings[name] = section.get(name, parse, argument.default)
             if settings[name] is argument.empty:
                 raise Error(f"needs a value for '{printable(name)}'")
-        self.node(KINDS[section.kind](**settings))
+        self.node(KINDS[section.kind](**settings), *inputs)
 
     def activate(self, section: Section, default: str) -> None:
         name = section.get("activation", word, default)
@@ -129,11 +143,16 @@ class _Builder:
         stride = section.get("stride", positive, 1)
         return section.get("stride_y", positive, stride), section.get("stride_x", positive, stride)
 
+    def window(self, section: Section) -> tuple[int, int]:
+        """Size and padding."""
+        size, padding = (
+            section.get("size", positive, 1),
+            section.get("padding", within(integer, 0), 0),
+        )
+        return size, size // 2 if section.get("pad", flag, False) else padding
+
     def convolutional(self, section: Section) -> None:
-        size, dilation = section.get("size", positive, 1), section.get("dilation", positive, 1)
-        padding = section.get("padding", within(integer, 0), 0)
-        if section.get("pad", flag, False):
-            padding = size // 2
+        (size, padding), dilation = self.window(section), section.get("dilation", positive, 1)
         normalized = section.get("batch_normalize", flag, False)
         conv = layers.Conv(
             section.get("filters", positive, 1),
@@ -166,12 +185,39 @@ class _Builder:
         for part, owner in zip(parts, owners, strict=True):
             part.parameters, part._built = owner.parameters, True
 
-    def connected(self, section: Section) -> None:
+    def normalized(self, section: Section, make: Callable[..., Layer]) -> None:
+        """A layer with a bias or batch norm, and its activation."""
         normalized = section.get("batch_normalize", flag, False)
-        self.node(layers.Connected(section.get("output", positive, 1), bias=not normalized))
+        self.node(make(bias=not normalized))
         if normalized:
             self.node(layers.BatchNorm())
         self.activate(section, "logistic")
+
+    def connected(self, section: Section) -> None:
+        self.normalized(section, partial(layers.Connected, section.get("output", positive, 1)))
+
+    def deconvolutional(self, section: Section) -> None:
+        filters, stride = (section.get(key, positive, 1) for key in ("filters", "stride"))
+        size, padding = self.window(section)
+        self.normalized(section, partial(layers.Deconv, filters, size, stride, padding))
+
+    def local(self, section: Section) -> None:
+        filters, size, stride = (section.get(k, positive, 1) for k in ("filters", "size", "stride"))
+        pad = section.get("pad", within(integer, 0), 0)
+        if pad and size != 2 * pad + 1:
+            raise Error(
+                f"pad={pad} needs size={2 * pad + 1}; Darknet reads past the image otherwise"
+            )
+        self.node(layers.Local(filters, size, stride, pad))
+        self.activate(section, "logistic")
+
+    def gate(self, section: Section) -> None:
+        self.declared(section, self.last, *self.sources(section, "from"))
+        self.activate(section, "linear")
+
+    def detector(self, section: Section) -> None:
+        image, grid = (checks.images(self.graph.shape(n))[1:3] for n in (INPUT, self.last))
+        self.node(heads.detector(section, self.net, image, grid))
 
     def window_pool(self, section: Section) -> None:
         size = section.get("size", positive, section.get("stride", positive, 1))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nnet.errors import Error, located, printable, suggest, warn
 from nnet.files import PathLike, read_text
@@ -23,6 +23,8 @@ ALIASES = {
     "avg": "avgpool",
     "soft": "softmax",
     "local_avg": "local_avgpool",
+    "deconv": "deconvolutional",
+    "lrn": "normalization",
 }
 
 
@@ -62,6 +64,9 @@ class Section:
         if value is not None:
             self.entries[key] = Entry(value, place, None)
 
+    def is_overridden(self, key: str) -> bool:
+        return key in self.entries and self.entries[key].line is None
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Gives an Error the line of the first key that it mentions, or else the section's."""
@@ -97,6 +102,11 @@ class Cfg:
             self._parse(line.strip(), number)
         if not self.sections or self.sections[0].kind != "net":
             place = self.sections[0].place if self.sections else self.name
+            if self.sections and self.sections[0].entries.keys() & {"height", "input", "weights"}:
+                raise Error(
+                    f"{place}: the dialect of 2014, with no [net] and with weights inline, is not "
+                    "supported"
+                )
             raise Error(f"{place}: a cfg must start with a [net] section")
         self.net, *self.layers = self.sections
 
@@ -192,6 +202,15 @@ def flag(text: str) -> bool:
     if not re.fullmatch(r"[0-9]+", text):
         raise Error("expected 0 or 1")
     return bool(text.strip("0"))
+
+
+# By the name of the type that they give.
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "int": integer,
+    "float": number,
+    "bool": flag,
+    "str": word,
+}
 
 
 def list_of(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:

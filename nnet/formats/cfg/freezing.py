@@ -1,0 +1,42 @@
+"""Which layers a cfg keeps from learning: by `freeze` in [net], and by Darknet's `stopbackward`."""
+
+import math
+
+from nnet.engine.graph import Graph
+from nnet.errors import Error
+from nnet.formats.cfg.syntax import Cfg, integer, within
+from nnet.layers import Parameter
+
+
+def backbone_length(graph: Graph) -> int:
+    """The sections that every head depends on, short of those that score the classes."""
+    heads = graph.heads or [len(graph.nodes) - 1]
+    shared = set.intersection(*map(graph.ancestors, heads))
+    scorers = [graph.scorer(head) for head in heads]
+    first_scorer = min((graph.nodes[n].section for n in scorers if n is not None), default=0)
+    return min(first_scorer, max((graph.nodes[n].section + 1 for n in shared), default=0))
+
+
+def frozen_until(cfg: Cfg, graph: Graph) -> dict[Parameter, float]:
+    """Each parameter that is held, and the first update that may change it."""
+
+    def count(text: str) -> int:
+        if text == "backbone":
+            return backbone_length(graph)
+        if not text.isdecimal() or integer(text) > len(cfg.layers):
+            raise Error(f"expected 'backbone', or a number of layers up to {len(cfg.layers)}")
+        return int(text)
+
+    ends: list[float] = [math.inf] * cfg.net.get("freeze", count, 0) + [0] * len(cfg.layers)
+    for number, section in enumerate(cfg.layers):
+        is_read = "stopbackward" in section.entries  # so that it is not offered for every typo
+        if is_read and (stop := section.get("stopbackward", within(integer, 0), 0)):
+            ends[: number + 1] = [
+                max(e, math.inf if stop == 1 else stop) for e in ends[: number + 1]
+            ]
+    return {
+        parameter: ends[node.section]
+        for node in graph.nodes
+        for _, parameter in node.layer._named_parameters()
+        if ends[node.section]
+    }

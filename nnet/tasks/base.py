@@ -1,0 +1,75 @@
+"""What differs between classifying and detecting: targets, scores, and the form of predictions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnet.data import Batch
+from nnet.data.sources import Source
+from nnet.errors import Report
+from nnet.tensor import Array
+
+Prediction = dict[str, Any]
+
+
+class Scores(Protocol):
+    """Gathers validation metrics, a batch at a time."""
+
+    def add(self, outputs: Array, batch: Batch) -> None: ...
+
+    def merge(self, other: Self) -> None: ...
+
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]: ...
+
+
+class Choice(NamedTuple):
+    """Which predictions are wanted: a classifier's `top`, or a detector's above `threshold`."""
+
+    top: int
+    threshold: float | None
+
+
+class Task:
+    classes: int
+
+    def check_labels(self, source: Source, outputs: str, report: Report) -> None:
+        """`outputs` says where the number of classes is set."""
+        raise NotImplementedError
+
+    def encode(self, targets: ArrayLike, images: int) -> Array:
+        """A user's targets, as the heads take them."""
+        raise NotImplementedError
+
+    def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
+        raise NotImplementedError
+
+    def joined(self, outputs: list[Array]) -> Array:
+        """What `predict` gives, from all of the graph's outputs."""
+        raise NotImplementedError
+
+    def of_images(self, outputs: Array, frames: Array | None) -> Array:
+        """`joined`'s result in terms of the original images, and so alike for all networks."""
+        raise NotImplementedError
+
+    def ensemble(self, outputs: list[Array]) -> Array:
+        """From several results of `of_images`."""
+        raise NotImplementedError
+
+    def scores(self, source: Source) -> Scores:
+        raise NotImplementedError
+
+    def predictions(
+        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    ) -> list[Prediction]:
+        """For one image, best first."""
+        raise NotImplementedError
+
+
+def name_of(number: int, names: Sequence[str] | None) -> str:
+    return names[number] if names and number < len(names) else str(number)
+
+
+def prediction(number: int, score: float, names: Sequence[str] | None) -> Prediction:
+    return {"class": number, "name": name_of(number, names), "score": score}

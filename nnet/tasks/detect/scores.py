@@ -1,0 +1,169 @@
+"""Mean average precision, by COCO's protocol and by Darknet's."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nnet import _boxes, boxes
+from nnet.data import Batch
+from nnet.data.sources import Source, describe, whole
+from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
+from nnet.errors import Error
+from nnet.formats.cfg.heads import DetectKeys
+from nnet.tasks.base import name_of
+from nnet.tasks.detect.selection import Found, select
+from nnet.tensor import Array
+
+HIT, MISS = 1, 0  # any other verdict is left out
+
+
+class Judged(NamedTuple):
+    """An image's detections, with a verdict for each at each limit of IoU."""
+
+    classes: Array
+    scores: Array
+    verdicts: Array
+
+
+class BoxScores:
+    """A protocol's way to judge detections, and the curves that follow."""
+
+    least_score: float
+    most = -1  # detections of a class in an image
+    limits: Array
+
+    def __init__(self, classes: int, keys: DetectKeys, source: Source) -> None:
+        self._keys, self._source = keys, source
+        self._truths = np.zeros(classes, np.int64)
+        self._judged: dict[int, Judged] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Ranks send their scores to each other, and have the source already."""
+        return vars(self) | {"_source": ()}
+
+    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+        raise NotImplementedError
+
+    def add(self, outputs: Array, batch: Batch) -> None:
+        for number, (index, output) in enumerate(zip(batch.indices.tolist(), outputs, strict=True)):
+            rows, kinds = self._labelled(batch, number)
+            if (largest := rows[:, 0].max(initial=0)) >= len(self._truths):
+                place = describe(self._source, index)
+                raise Error(f"{place}: label {largest:g} is outside the network's classes")
+            classes = rows[:, 0].astype(np.int64)
+            np.add.at(self._truths, classes[kinds == PLAIN], 1)
+            found = select(output, self.least_score, self._keys, self.most)
+            verdicts = self._judge(found, classes, rows[:, 1:], kinds)
+            self._judged[index] = Judged(found.classes.astype(np.int32), found.scores, verdicts)
+
+    def _labelled(self, batch: Batch, number: int) -> tuple[Array, Array]:
+        """As labelled, where the source can tell; a batch's boxes are cut at the image's edge."""
+        if labelled := boxes_of(self._source):
+            return labelled.of_image(whole(self._source, batch.indices)[1][number])
+        assert batch._frames is not None
+        rows = batch.targets[number].astype(np.float64)
+        rows[:, 1:] = boxes.out_of_frame(rows[:, 1:], batch._frames[number])
+        return rows, np.full(len(rows), PLAIN)
+
+    def merge(self, other: Self) -> None:
+        self._truths += other._truths
+        self._judged |= other._judged
+
+    def _ranked(self) -> Iterator[tuple[Array, Array]]:
+        """Each class's scores and verdicts, best first. Ties keep the images' order."""
+        in_order = (self._judged[index] for index in sorted(self._judged))
+        classes, scores, verdicts = map(np.concatenate, zip(*in_order, strict=True))
+        order = np.lexsort((-scores, classes))
+        bounds = np.searchsorted(classes[order], np.arange(1, len(self._truths)))
+        return ((scores[own], verdicts[own]) for own in np.split(order, bounds))
+
+
+def average_precision(verdicts: Array, truths: int, points: int) -> float:
+    """Of the best precision at each recall or above: its mean at so many even recalls or, with 0,
+    the area under it."""
+    hits = np.cumsum(verdicts[(verdicts == HIT) | (verdicts == MISS)])
+    precision, recall = hits / np.arange(1, len(hits) + 1), hits / max(truths, 1)
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    if not points:
+        return float(np.sum(np.diff(recall, prepend=0) * envelope))
+    return float(np.append(envelope, 0)[np.searchsorted(recall, np.linspace(0, 1, points))].mean())
+
+
+class CocoScores(BoxScores):
+    """A class without boxes has no precision, and stays out of the means."""
+
+    least_score, most, limits = 0.001, 100, np.linspace(0.5, 0.95, 10)
+
+    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+        order, counted = np.argsort(kinds != PLAIN, kind="stable"), int((kinds == PLAIN).sum())
+        crowds = (kinds[order] == CROWD).astype(np.uint8)
+        truths = np.ascontiguousarray(places[order]), classes[order], counted, crowds
+        return _boxes.match(found.boxes, found.classes, *truths, self.limits)
+
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
+        table: list[dict[str, Any]] = []
+        for number, (truths, (_, verdicts)) in enumerate(
+            zip(self._truths.tolist(), self._ranked(), strict=True)
+        ):
+            each = [average_precision(column, truths, 101) for column in verdicts.T]
+            figures = (
+                {"ap50": each[0], "ap": float(np.mean(each))}
+                if truths
+                else {"ap50": None, "ap": None}
+            )
+            table.append(
+                {"class": number, "name": name_of(number, names), "boxes": truths, **figures}
+            )
+        means = {
+            f"m{key}": float(np.mean([row[key] for row in table if row["boxes"]] or [np.nan]))
+            for key in ("ap50", "ap")
+        }
+        return {"images": len(self._judged), **means, "per_class": table}
+
+
+class DarknetScores(BoxScores):
+    """As `detector map`: a box claims the truth that it overlaps most, even if that is taken, and a
+    class without boxes counts as 0. Hits and misses are counted above `threshold`."""
+
+    least_score = 0.005
+
+    def __init__(
+        self,
+        classes: int,
+        keys: DetectKeys,
+        limit: float,
+        points: int,
+        threshold: float,
+        source: Source,
+    ) -> None:
+        super().__init__(classes, keys, source)
+        self.limits, self._points, self._threshold = np.array([limit]), points, threshold
+
+    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+        verdicts = np.full((len(found.classes), 1), MISS, np.int8)
+        if len(classes):
+            overlaps = boxes.iou(found.boxes[:, None], places) * (found.classes[:, None] == classes)
+            claimants = np.flatnonzero(overlaps.max(1) > self.limits[0])
+            claimed = overlaps[claimants].argmax(1)
+            verdicts[claimants[np.unique(claimed, return_index=True)[1]]] = HIT
+            verdicts[claimants[kinds[claimed] != PLAIN]] = -1
+        return verdicts
+
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
+        table: list[dict[str, Any]] = []
+        for number, (truths, (scores, verdicts)) in enumerate(
+            zip(self._truths.tolist(), self._ranked(), strict=True)
+        ):
+            sure = verdicts[scores > self._threshold]
+            table.append(
+                {
+                    "name": name_of(number, names),
+                    "boxes": truths,
+                    "ap": average_precision(verdicts[:, 0], truths, self._points),
+                    "hits": int((sure == HIT).sum()),
+                    "misses": int((sure == MISS).sum()),
+                }
+            )
+        mean = float(np.mean([row["ap"] for row in table]))
+        return {"images": len(self._judged), "map": mean, "per_class": table}
