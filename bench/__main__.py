@@ -8,6 +8,7 @@ import typer
 from bench.chart import chart
 from bench.cores import cores
 from bench.data import data
+from bench.detectors import darknet, opencv
 from bench.fashion import fashion
 from bench.gpu import gpu
 from bench.imbalance import imbalance
@@ -25,6 +26,8 @@ COMMANDS = (
     layers,
     inference,
     startup,
+    darknet,
+    opencv,
     cores,
     gpu,
     fashion,

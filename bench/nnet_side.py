@@ -42,12 +42,18 @@ def describe(network: nnet.Network) -> dict[str, Any]:
         "input": network.input_shape,
         "nodes": nodes,
         "classes": network._classes,
+        "heads": [network._graph.shape(number)[1:] for number in head_inputs(network)],
         "batch": recipe.batch,
         "subdivisions": recipe.subdivisions,
         "smoothing": recipe.label_smoothing,
         "rate": recipe.schedule.learning_rate,
         "rule": asdict(recipe.rule),
     }
+
+
+def head_inputs(network: nnet.Network) -> list[int]:
+    """The nodes that feed a detector's heads."""
+    return [network._graph.nodes[number].inputs[0] for number in network._graph.detectors]
 
 
 def training_step(cfg: str, settings: dict[str, Any], threads: int) -> Callable[[], object]:

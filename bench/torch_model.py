@@ -38,7 +38,7 @@ def _image(x: torch.Tensor) -> torch.Tensor:
 
 
 class Model(torch.nn.Module):
-    """Takes (N, C, H, W), and returns the logits of each softmax."""
+    """Takes (N, C, H, W), and returns the input of each head."""
 
     def __init__(self, description: dict[str, Any], weights: dict[str, Any] | None = None) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Model(torch.nn.Module):
             values[number] = self.run(node, *inputs)
             if number in self.given:
                 values[number] = self.given[number]
-            if node["kind"] == "softmax":
+            if node["kind"] in ("softmax", "yolo"):
                 logits.append(values[number])
         return logits
 
@@ -156,6 +156,9 @@ class Model(torch.nn.Module):
         else:
             y = F.interpolate(_image(x), scale_factor=s["stride"])
         return y if s["scale"] == 1 else y * s["scale"]
+
+    def run_yolo(self, node: Node, s: Node, x: torch.Tensor) -> torch.Tensor:
+        return x
 
     def run_softmax(self, node: Node, s: Node, x: torch.Tensor) -> torch.Tensor:
         return x.flatten(1)

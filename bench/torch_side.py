@@ -44,7 +44,9 @@ class Trainer:
             options = {"betas": (rule["momentum"], rule["energy_momentum"]), "eps": rule["epsilon"]}
         self.optimizer = kind(groups, lr=description["rate"], fused=True, **options)
 
-    def step(self, x: torch.Tensor, labels: torch.Tensor) -> float:
+    def step(self, x: torch.Tensor, labels: Any) -> float:
+        if self.description["heads"]:
+            return self._step_from_heads(x, labels)
         classes, parts = self.description["classes"], self.description["subdivisions"]
         # Darknet spreads the smoothing over the other classes, and PyTorch over all of them.
         smoothing = self.description["smoothing"] * classes / max(1, classes - 1)
@@ -60,10 +62,24 @@ class Trainer:
             loss = loss if parts == 1 else loss * (len(images) / len(x))
             loss.backward()
             total += loss.detach()
+        self._update()
+        return total.item()
+
+    def _step_from_heads(self, x: torch.Tensor, gradients: list[torch.Tensor]) -> float:
+        """A detector's loss is not PyTorch's to pay for: it is given each head's gradient."""
+        self.optimizer.zero_grad()
+        parts = (
+            tensor.tensor_split(self.description["subdivisions"]) for tensor in (x, *gradients)
+        )
+        for images, *own in zip(*parts, strict=True):
+            torch.autograd.backward(self.forward(images), own)
+        self._update()
+        return 1.0
+
+    def _update(self) -> None:
         if self.rule["clip_norm"]:
             torch.nn.utils.clip_grad_norm_(self.trained, self.rule["clip_norm"])
         self.optimizer.step()
-        return total.item()
 
 
 def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
@@ -71,7 +87,10 @@ def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
     description = json.loads(Path(folder, "network.json").read_text())
     trainer = Trainer(description, Model(description), mode)
     x = torch.rand(description["batch"], *description["input"]).movedim(-1, 1)
-    labels = torch.randint(description["classes"], (len(x),))
+    gradients = [
+        1e-6 * torch.randn(len(x), *shape).movedim(-1, 1) for shape in description["heads"]
+    ]
+    labels = gradients or torch.randint(description["classes"], (len(x),))
     return lambda: trainer.step(x, labels)
 
 
@@ -118,9 +137,9 @@ def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
     def step(dtype: torch.dtype) -> tuple[float, dict[str, torch.Tensor]]:
         model = Model(description, {name: array.to(dtype) for name, array in before.items()})
         model.given = {int(k): v.to(dtype).movedim(-1, 1) for k, v in batch.items() if k.isdigit()}
-        loss = Trainer(description, model).step(
-            batch["x"].to(dtype).movedim(-1, 1), batch["labels"]
-        )
+        heads = range(len(description["heads"]))
+        labels = [batch[f"head.{n}"].to(dtype).movedim(-1, 1) for n in heads] or batch["labels"]
+        loss = Trainer(description, model).step(batch["x"].to(dtype).movedim(-1, 1), labels)
         return loss, {
             name: array.detach() for name, array in model.arrays.items() if array.requires_grad
         }
@@ -131,7 +150,8 @@ def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
 
     def errors(loss: float, arrays: dict[str, torch.Tensor]) -> dict[str, float]:
         relative = [(arrays[n] - exact[n]).norm() / max(changes[n], floor) for n in exact]
-        return {"loss": abs(loss / exact_loss - 1), "update": torch.stack(relative).max().item()}
+        off = 0 if description["heads"] else abs(loss / exact_loss - 1)
+        return {"loss": off, "update": torch.stack(relative).max().item()}
 
     ours = {name: to_torch(after[name]) for name in exact}
     return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*step(torch.float32))}

@@ -19,7 +19,7 @@ from bench.common import (
     publish,
     with_means,
 )
-from bench.nnet_side import SEVEN, describe, open_cfg
+from bench.nnet_side import SEVEN, describe, head_inputs, open_cfg
 from bench.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.cli.console import say
@@ -114,6 +114,7 @@ def check_step(
     # The two sides cannot draw the same random numbers: dropout is off, and crops are handed over.
     fixed = {"dropout.probability": 0} if "dropout" in kinds else {}
     fixed |= {"subdivisions": 1} if "crop" in kinds else {}
+    fixed |= {"batch": 4, "subdivisions": 1} if "yolo" in kinds else {}  # float64 needs the room
     network = open_cfg(cfg, settings | fixed, device=device)
     x, labels = random_batch(network, network._recipe.batch)
     batch = {"x": x, "labels": labels}
@@ -124,6 +125,9 @@ def check_step(
             for n, (node, (y, _)) in enumerate(outputs)
             if node.layer.kind == "crop"
         }
+    if "yolo" in kinds:
+        signals = network._executor.inspect(x, network._task.encode(labels, len(x)))
+        batch |= {f"head.{n}": np.array(signals[k][1]) for n, k in enumerate(head_inputs(network))}
     (folder / "checked.json").write_text(json.dumps(describe(network)))
     network.save(folder / "before.safetensors")
     batch["loss"] = np.array(network.train_step(x, labels))

@@ -133,9 +133,9 @@ class Yolo(AnchoredDetector):
         if self.iou_loss == "mse":
             return deltas.squares(len(x))
         misfits = overlap_losses(self.iou_loss, *pairs)[len(close) :] / max(1, len(assigned))
-        misfits = np.bincount(assigned // len(grid.anchors), misfits, len(x))
+        by_image = np.bincount(assigned // len(grid.anchors), misfits, len(x))
         scores = deltas.squares(len(x), OBJECTNESS)
-        return self.obj_normalizer * scores + self.iou_normalizer * misfits
+        return self.obj_normalizer * scores + self.iou_normalizer * by_image
 
     def _assign(self, grid: Grid, truths: Truths) -> tuple[Array, Array]:
         """Boxes, and the truth that each answers for: that of its cell, if its anchor is the most
@@ -149,7 +149,7 @@ class Yolo(AnchoredDetector):
     def _objectness(self, raw: Array, overlaps: Array, close: Array, assigned: Array) -> Array:
         found = self._squash(raw[:, OBJECTNESS].astype(float))
         aims = np.zeros_like(found)
-        spared: Array = np.flatnonzero(overlaps > self.ignore_thresh)
+        spared = np.flatnonzero(overlaps > self.ignore_thresh)
         if not self.pjreddie:
             spared = spared[self._squash(raw[spared, CLASSES].max(1)) > CONFIDENT]
         if self.objectness_smooth:  # as in Darknet, being assigned then changes nothing
