@@ -1,11 +1,13 @@
 """The exceptions and the warning that nnet raises."""
 
 import difflib
+import importlib
 import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
@@ -75,6 +77,15 @@ def refuse(fault: str) -> None:
 
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Error(
+            f"{purpose} needs an extra; in nnet's folder, run: pip install '.[{extra}]'"
+        ) from None
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:

@@ -134,8 +134,8 @@ class Network:
             outputs = self._task.of_images(self.predict(batch), frames)
             for item, output in zip(part, outputs, strict=True):
                 file = os.fspath(item) if isinstance(item, str | os.PathLike) else None
-                found = self._task.predictions(output, item, self.names, Choice(top, threshold))
-                records.append({"file": file, "predictions": found})
+                found = self._task.record(output, item, self.names, Choice(top, threshold))
+                records.append({"file": file, **found})
         return records
 
     def train_step(self, x: ArrayLike, targets: ArrayLike) -> float:

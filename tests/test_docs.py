@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 import nnet
 from nnet.backends.activations import ACTIVATIONS
 from nnet.engine.schedule import POLICIES
@@ -17,13 +19,14 @@ def test_the_python_examples_run(monkeypatch):
     assert names["probabilities"].shape == (8, 10) and names["y"].shape == (2, 4, 4, 32)
 
 
+@pytest.mark.filterwarnings("ignore:.*does not use 'pad'")
 def test_the_cfg_reference_has_every_section_key_and_activation(make_cfg):
     cfgs = [make_cfg(name=f"{p}.cfg", policy=p) for p in POLICIES if p != "steps"]
-    cfgs += [make_cfg(adam=1), *(ROOT / "tests/darknet_cases").glob("[a-l]*.cfg")]
+    cfgs += [make_cfg(adam=1), *(ROOT / "tests/darknet_cases").glob("*.cfg")]
     sections = [section for cfg in cfgs for section in nnet.load(cfg)._cfg.sections]
     kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
     needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
     needed.remove("standardize")  # no section, but the layer behind normalize=
-    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data"))
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data", "detection"))
     quoted = " ".join(re.findall(r"`(.*?)`", pages))
     assert needed - set(re.findall(r"\w+", quoted)) == set()

@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 ROWS = [
     {"errors", "files", "threads", "ranks", "random", "tensor", "arrays", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
-    {"boxes", "images", "preprocess"},
+    {"boxes", "images", "preprocess", "video"},
     {"backends"},
     {"layers"},
     {"engine"},

@@ -1,5 +1,6 @@
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,8 +89,8 @@ def test_train_step_goes_on_past_the_schedules_end(make_cfg):
 
 def test_scores():
     outputs = np.array([[0.5, 0.5, 0, 0, 0, 0]] * 3 + [[6, 5, 4, 3, 2, 1]] * 2 + [[np.nan] * 6])
-    scores = classify.Scores(6)
-    scores.add(outputs, np.eye(6)[[0, 0, 1, 4, 5, 0]], np.arange(6))
+    scores = classify.ClassScores(6, SimpleNamespace(_losses=lambda *_: np.arange(6)))
+    scores.add(outputs, nnet.data.Batch(None, np.array([0, 0, 1, 4, 5, 0]), np.arange(6)))
     expected = {
         "images": 6,
         "loss": 2.5,
@@ -97,7 +98,7 @@ def test_scores():
         "top5": 4 / 6,
         "balanced_accuracy": 2 / 3 / 4,
     }
-    assert scores.metrics() == pytest.approx(expected)
+    assert scores.metrics(None) == pytest.approx(expected)
 
 
 def test_several_threads_may_predict_at_once(network):

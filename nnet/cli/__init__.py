@@ -7,11 +7,13 @@ from functools import partial
 
 import typer
 
-from nnet.cli import data, inspect, predict, train, tune
+from nnet.cli import darknet, data, inspect, predict, train, tune, valid
 from nnet.cli.console import say
 from nnet.cli.endings import run_on, status_of
 from nnet.errors import Error, InputWarning
 from nnet.ranks import ALONE, world
+
+DARKNET_TRAINING = (["detector", "train"], ["classifier", "train"])
 
 app = typer.Typer(
     help="Train convolutional networks on a CPU, from Darknet-style cfg files.",
@@ -22,17 +24,20 @@ app = typer.Typer(
 )
 for command in (
     train.train,
-    predict.valid,
+    valid.valid,
     predict.predict,
     data.check,
     inspect.init,
     inspect.export,
     inspect.bench,
     tune.tune,
+    data.anchors,
     data.fetch,
     data.pack,
 ):
     app.command()(command)
+for alias in (darknet.detector, darknet.classifier, darknet.detect, darknet.partial):
+    app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(alias)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -42,7 +47,8 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
             words = sys.argv[1:] if arguments is None else arguments
-            ranks = world() if words[:1] in (["train"], ["valid"]) else ALONE
+            is_shared = words[:1] in (["train"], ["valid"]) or words[:2] in DARKNET_TRAINING
+            ranks = world() if is_shared else ALONE
             run_on(ranks, partial(app, words, prog_name="nnet"))
         except Error as error:
             say(" ".join([f"error: {error}", *(f"({n})" for n in getattr(error, "__notes__", ()))]))

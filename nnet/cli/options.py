@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nnet.cli.console import say
 from nnet.loading import Request, import_layers
 from nnet.network import Network
 
@@ -56,3 +57,8 @@ def open_model(
     import_layers(imports or ())
     pairs = pairs_of(settings, freeze)
     return Request(model, weights, pairs, seed, threads, device, names, fit_classes).load()
+
+
+def warn_if_untrained(network: Network, weights: str | None) -> None:
+    if network._cfg.path and not weights:
+        say(f"warning: {network._cfg.name} has random weights; give --weights, or a checkpoint")

@@ -1,100 +1,45 @@
-"""The commands that use a trained network: valid and predict."""
+"""The predict command."""
 
+import itertools
 from collections.abc import Iterator
-from enum import StrEnum
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from nnet.cli import options
-from nnet.cli.console import say, scores
-from nnet.data.dataset import Dataset, location_of
-from nnet.data.holdout import fingerprint
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.errors import Error, file_errors, printable, warn
+from nnet.errors import Error, file_errors, printable
 from nnet.files import find
 from nnet.network import Network
-from nnet.ranks import world
-from nnet.training.continuity import check_ranks_agree
+from nnet.report import predictions
+from nnet.report.predictions import Record
+from nnet.tasks.base import Choice
 from nnet.training.run_folder import json_line
-from nnet.training.validation import Validation, share_host
+from nnet.video import Frame, is_video, read_frames
 
-FILES_AT_ONCE = 256  # results appear in groups of so many
-
-
-class Split(StrEnum):
-    valid = "valid"
-    test = "test"
-    train = "train"
-
-
-def valid(
-    models: Annotated[
-        list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
-    ],
-    data: options.Data = None,
-    split: Annotated[Split, Option(help="Which images to score.")] = Split.valid,
-    json: options.Json = False,
-    weights: options.Weights = None,
-    names: options.Names = None,
-    seed: options.Seed = 0,
-    threads: options.Threads = None,
-    device: options.Device = "cpu",
-    settings: options.Settings = None,
-    imports: options.Imports = None,
-) -> None:
-    """Score models, by default on the data that the first was trained on."""
-    networks = [
-        options.open_model(model, weights, settings, imports, names, seed, threads, device)
-        for model in models
-    ]
-    for model, network in zip(models, networks, strict=True):
-        _warn_if_untrained(network, weights)
-        if network.names and networks[0].names and network.names != networks[0].names:
-            raise Error(f"{printable(model)}: its classes are not those of {printable(models[0])}")
-    location = data or networks[0]._record.data or networks[0]._cfg_data
-    if location is None:
-        raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
-    dataset = networks[0]._open_data(location, networks[0].names)
-    source, how = getattr(dataset, split), dataset.validation
-    trained_on = [network._record.data or _location(network) for network in networks]
-    if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
-        # These models have seen none of this data, so none need be held out.
-        source, how = dataset.unsplit, "all images, as it has no splits"
-    elif split == Split.valid and dataset.held_from:
-        now = fingerprint(dataset.train)
-        if any(network._record.fingerprints.get("images", now) != now for network in networks):
-            warn(
-                "the data or its split has changed since training, so some of these images may "
-                "have been trained on; the run's held-out.txt lists those that were not"
-            )
-    if not source:
-        raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
-    say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
-
-    for network in networks:
-        check_ranks_agree(network, Dataset((), source), world())
-        share_host(network, world())
-    results = Validation(networks, source, world())()
-    if json:
-        each = [
-            {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)
-        ]
-        print(json_line(results[-1] | ({"models": each} if len(models) > 1 else {})))
-    else:
-        for label, metrics in zip([*map(printable, models), "ensemble"], results, strict=False):
-            print(f"{label}: {metrics['images']} images  {scores(metrics)}")
+FILES_AT_ONCE, FRAMES_AT_ONCE = 64, 4  # results appear in groups of so many
 
 
 def predict(
     model: options.Model,
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Images, folders, or .txt lists.")
+        list[str], Argument(metavar="INPUT...", help="Images, videos, folders, or .txt lists.")
     ],
     top: Annotated[int, Option(min=1, metavar="K", help="How many classes to show.")] = 5,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, metavar="T", help="A box's least score. Default: 0.25.")
+    ] = None,
     json: options.Json = False,
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write a table.")] = None,
+    draw: Annotated[str | None, Option(metavar="DIR", help="Write labelled pictures.")] = None,
+    labels: Annotated[str | None, Option(metavar="DIR", help="Write YOLO labels.")] = None,
+    coco: Annotated[str | None, Option(metavar="FILE", help="Write COCO's results.")] = None,
+    coco_ids: Annotated[
+        str | None, Option(metavar="FILE", help="COCO annotations whose ids --coco is to use.")
+    ] = None,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -103,23 +48,61 @@ def predict(
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
-    """Print the likeliest classes of images."""
+    """Print the likeliest classes of images, or the boxes that a detector finds."""
     network = options.open_model(model, weights, settings, imports, names, seed, threads, device)
-    _warn_if_untrained(network, weights)
+    options.warn_if_untrained(network, weights)
+    detects = network._recipe.detect is not None
+    if (labels or coco) and not detects:
+        raise Error(f"--labels and --coco write boxes, but {printable(model)} is no detector")
     files = [file for name in inputs for file in _files(name)]
-    for start in range(0, len(files), FILES_AT_ONCE):
-        for record in network.infer(files[start : start + FILES_AT_ONCE], top):
-            found = (f"{printable(p['name'])} {p['score']:.1%}" for p in record["predictions"])
-            print(json_line(record) if json else f"{printable(record['file'])}: {', '.join(found)}")
+    given = {Path(path).resolve() for path in (model, weights, names, coco_ids, *inputs) if path}
+    for path in filter(None, (csv, coco)):
+        if Path(path).resolve() in given:
+            raise Error(f"{printable(path)}: this would overwrite an input; choose another name")
+    wanted = [
+        csv and predictions.csv_table(csv, detects, any(map(is_video, files))),
+        coco and predictions.coco_results(coco, files, coco_ids),
+        labels and predictions.label_files(labels, files),
+        draw and predictions.pictures(draw, files, network._recipe.data.pixel_range),
+    ]
+    with ExitStack() as stack:
+        writers = [stack.enter_context(context) for context in wanted if context]
+        for record, frame in _records(network, files, Choice(top, threshold)):
+            print(json_line(record) if json else _line(record))
+            for write in writers:
+                write(record, frame)
 
 
-def _location(network: Network) -> str | None:
-    return location_of(network._cfg_data) if network._cfg_data else None
+def _records(
+    network: Network, files: list[str], choice: Choice
+) -> Iterator[tuple[Record, Frame | None]]:
+    for are_videos, group in itertools.groupby(files, is_video):
+        while part := list(itertools.islice(group, 1 if are_videos else FILES_AT_ONCE)):
+            if are_videos:
+                yield from _frame_records(network, part[0], choice)
+            else:
+                yield from ((record, None) for record in network.infer(part, *choice))
 
 
-def _warn_if_untrained(network: Network, weights: str | None) -> None:
-    if network._cfg.path and not weights:
-        say(f"warning: {network._cfg.name} has random weights; give --weights, or a checkpoint")
+def _frame_records(network: Network, file: str, choice: Choice) -> Iterator[tuple[Record, Frame]]:
+    with closing(read_frames(file)) as frames:
+        while part := list(itertools.islice(frames, FRAMES_AT_ONCE)):
+            records = network.infer([frame.pixels for frame in part], *choice)
+            for record, frame in zip(records, part, strict=True):
+                yield (
+                    record | {"file": file, "frame": frame.number, "seconds": frame.seconds},
+                    frame,
+                )
+
+
+def _line(record: Record) -> str:
+    found = [
+        f"{printable(p['name'])} {p['score']:.1%}"
+        + (" [{:.0f} {:.0f} {:.0f} {:.0f}]".format(*p["box"]) if "box" in p else "")
+        for p in record["predictions"]
+    ]
+    frame = f" frame {record['frame']}" if "frame" in record else ""
+    return f"{printable(record['file'])}{frame}: {', '.join(found) or 'nothing'}"
 
 
 def _files(name: str) -> Iterator[str]:

@@ -75,7 +75,7 @@ class Local(Layer):
         def input_gradient(dy: Array, weight: Array, dx: Array) -> None:
             padded = module_of(dy).zeros(padded_shape, dy.dtype)
             for tap, pixels in taps(padded):
-                pixels += np.moveaxis(dy, 0, 2) @ weight[tap].swapaxes(2, 3)
+                pixels += np.moveaxis(dy, 0, 2) @ np.moveaxis(weight[tap], 2, 3)
             dx[...] = padded[inside].reshape(dx.shape)
 
         def backward(dy: Tensor) -> tuple[Tensor]:
@@ -86,7 +86,7 @@ class Local(Layer):
                     dw[...], db[...] = 0, 0
                 db += dy.sum(0)
                 for tap, pixels in taps(pad(x)):
-                    dw[tap] += pixels.swapaxes(2, 3) @ np.moveaxis(dy, 0, 2)
+                    dw[tap] += np.moveaxis(pixels, 2, 3) @ np.moveaxis(dy, 0, 2)
 
             recorder.emit(op.Call(weight_gradient, (x, dy), (dw, db)))
             return (recorder.call(input_gradient, [dy, recorder.value(weight)], x.shape),)

@@ -60,10 +60,10 @@ class Task:
     def scores(self, source: Source) -> Scores:
         raise NotImplementedError
 
-    def predictions(
+    def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
-    ) -> list[Prediction]:
-        """For one image, best first."""
+    ) -> dict[str, Any]:
+        """One image's `predictions`, best first, and what else a reader of them needs."""
         raise NotImplementedError
 
 

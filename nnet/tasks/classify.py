@@ -12,7 +12,7 @@ from nnet.data import Batch
 from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error, Report
 from nnet.layers.base import Head
-from nnet.tasks.base import Choice, Prediction, Task, prediction
+from nnet.tasks.base import Choice, Task, prediction
 from nnet.tensor import Array
 
 
@@ -64,10 +64,10 @@ def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: flo
 
 
 class ClassScores:
-    def __init__(self, classes: int, head: Head) -> None:
-        self._head = head
+    def __init__(self, classes: int, head: Head, top: int = 5) -> None:
+        self._head, self._top = head, top
         self._images, self._hits = np.zeros((2, classes), np.int64)
-        self._loss, self._top5 = 0.0, 0
+        self._loss, self._among_top = 0.0, 0
 
     def add(self, outputs: Array, batch: Batch) -> None:
         targets = encode_targets(batch.targets, *outputs.shape)
@@ -80,11 +80,11 @@ class ClassScores:
         ranks = np.where(np.isnan(true[:, 0]), np.inf, ahead.sum(1))
         np.add.at(self._images, labels, 1)
         np.add.at(self._hits, labels, ranks < 1)
-        self._top5 += int((ranks < 5).sum())
+        self._among_top += int((ranks < self._top).sum())
         self._loss += float(losses.sum(dtype=np.float64))
 
     def merge(self, other: Self) -> None:
-        for name in ("_images", "_hits", "_loss", "_top5"):
+        for name in ("_images", "_hits", "_loss", "_among_top"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class ClassScores:
             "images": images,
             "loss": self._loss / images,
             "top1": int(self._hits.sum()) / images,
-            "top5": self._top5 / images,
+            f"top{self._top}": self._among_top / images,
             "balanced_accuracy": float(np.mean(self._hits[present] / self._images[present])),
         }
 
@@ -131,8 +131,8 @@ class Classify(Task):
     def scores(self, source: Source) -> ClassScores:
         return ClassScores(self.classes, self.head)
 
-    def predictions(
+    def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
-    ) -> list[Prediction]:
+    ) -> dict[str, Any]:
         likeliest = np.argsort(-output, kind="stable")[: choice.top].tolist()
-        return [prediction(number, float(output[number]), names) for number in likeliest]
+        return {"predictions": [prediction(n, float(output[n]), names) for n in likeliest]}

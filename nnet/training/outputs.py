@@ -45,7 +45,7 @@ class Outputs:
         self.flush()
         if final:
             self._export()
-        if not self._dataset.valid:
+        if network._record.best is None and (final or not self._dataset.valid):
             self.save_best()
         if kept := network._recipe.keep_checkpoints:
             network.save(folder.numbered(network.step))

@@ -97,17 +97,17 @@ class RunFolder:
                 path.unlink()
 
 
-def default_folder(name: str, resume: bool, marker: str = LAST) -> Path:
-    """runs/NAME-N: the latest with a `marker` file to resume, or else the next."""
-    RUNS.mkdir(exist_ok=True)
-    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in RUNS.iterdir())
-    runs = {int(match[1]): RUNS / match[0] for match in matches if match}
+def default_folder(name: str, resume: bool, marker: str = LAST, parent: Path = RUNS) -> Path:
+    """PARENT/NAME-N: the latest with a `marker` file to resume, or else the next."""
+    parent.mkdir(parents=True, exist_ok=True)
+    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in parent.iterdir())
+    runs = {int(match[1]): parent / match[0] for match in matches if match}
     started = [number for number, path in runs.items() if (path / marker).exists()]
     if resume and started:
         return runs[max(started)]
     for number in itertools.count(max(runs, default=0) + 1):
         try:
-            (path := RUNS / f"{name}-{number}").mkdir()
+            (path := parent / f"{name}-{number}").mkdir()
             break
         except FileExistsError:
             continue  # another run took it just now

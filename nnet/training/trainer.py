@@ -65,6 +65,7 @@ class Trainer:
     ) -> None:
         self.network, self.ranks = network, world()
         self._outputs: Outputs | None = None  # the leader's
+        self.pause_every = 0  # steps; after these too, a caller may read the weights
         if resume and out is None and network._file.name == "last.safetensors":
             out = network._file.parent
         with self.ranks.together(), ExitStack() as undo:
@@ -206,7 +207,8 @@ class Trainer:
             agreed_signal = start_vote(signals, self.ranks)
             updates.start(batch)
             step, signal = network.step, agreed_signal() * (network.step < self.length)
-            is_due = step == self.length or not (step % self.valid_every and step % self.save_every)
+            periods = self.valid_every, self.save_every, self.pause_every or self.length
+            is_due = step == self.length or any(step % period == 0 for period in periods)
             ahead = 0 if signal or is_due else network._executor.backend.lookahead
             yield from (
                 (update, signal * (update.step == step)) for update in updates.finish(ahead)

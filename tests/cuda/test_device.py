@@ -11,8 +11,10 @@ import nnet
 from nnet import layers
 from nnet.data import Loader, open_data
 from nnet.layers.base import KINDS
+from nnet.report.profile import random_batch
 from nnet.training.trainer import Trainer
-from tests.helpers import assert_close, digest, normal, stripes
+from tests.detect.shapes import TWO_HEADS, write_cfg, write_shapes
+from tests.helpers import ROOT, assert_close, digest, normal, stripes
 
 pytestmark = [pytest.mark.standin, pytest.mark.usefixtures("strict")]
 
@@ -189,3 +191,52 @@ def test_too_little_memory_is_explained(run, make_cfg, device):
     cfg = make_cfg("[conv] filters=4096 batch_normalize=1 [upsample] stride=40 [avgpool] [softmax]")
     error = run("bench", cfg, "--set", "batch=200", "--device", device, status=2).err
     assert "has too little memory" in error and "use more subdivisions" in error
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "activations_channelwise",
+        "deconvolutional",
+        "detection",
+        "local",
+        "normalization",
+        "region_ab",
+        "reorg",
+        "scale_channels_sam",
+        "yolo_ciou_new_coords",
+        "yolo_two_heads",
+    ],
+)
+def test_rare_layers_and_detection_heads(name, device, cupy):
+    stem = ROOT / "tests/darknet_cases" / name
+    detects = name.startswith(("yolo", "region", "detection"))
+    Path("a.cfg").write_text(stem.with_suffix(".cfg").read_text() + "\n[cost]" * (not detects))
+    cpu, gpu = (
+        nnet.load("a.cfg", stem.with_suffix(".weights"), where) for where in ("cpu", device)
+    )
+    x, targets = random_batch(cpu, 2)
+    assert_close(gpu.predict(x), cpu.predict(x), 1e-4)
+    with cupy.cuda.Device(int(device[5:])):
+        assert_close(gpu.predict(cupy.asarray(x)).get(), cpu.predict(x), 1e-4)
+    assert gpu.train_step(x, targets) == pytest.approx(cpu.train_step(x, targets), rel=1e-4)
+    assert_close(gpu._executor.buffers.gradients.get(), cpu._executor.buffers.gradients, 1e-3)
+
+
+def test_a_detector_is_fine_tuned_as_on_the_cpu(device):
+    write_shapes(train=8, valid=2)
+    cfg = write_cfg(
+        TWO_HEADS + " random=1",
+        batch=2,
+        max_batches=3,
+        optimizer="sgd",
+        learning_rate=1e-4,
+        height=32,
+        width=32,
+    )
+    nnet.load(cfg, settings={"yolo.classes": 5}).save("five.weights")
+    for where in ("cpu", device):
+        nnet.train(
+            cfg, out=where[:3], weights="five.weights", fit_classes=True, freeze=1, device=where
+        )
+    assert_close(list(losses("cud").values()), list(losses("cpu").values()), 1e-3)

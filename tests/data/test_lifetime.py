@@ -71,7 +71,9 @@ def test_dropped_loaders_leave_no_threads_descriptors_or_sources():
 
 def test_closing_stops_within_a_batch():
     source = Watched(lambda index: index > 3 and time.sleep(0.02))
-    with Loader(source, 4, (4, 4), sampler="sequential", channels=3, workers=2) as batches:
+    with Loader(
+        source, 4, (4, 4), sampler="sequential", channels=3, boxes=False, workers=2
+    ) as batches:
         held = iter(batches)
         next(held)
     assert not workers() and len(source.read) < 12 and list(held) == []
@@ -118,7 +120,9 @@ def test_prefetch_is_bounded_in_bytes_and_workers_share_large_batches(monkeypatc
     monkeypatch.setattr(loader, "PREFETCH_BYTES", 2 * 16 * IMAGE.size * 4)
     together = threading.Barrier(4)
     source = Watched(lambda index: index in (0, 4, 8, 12) and together.wait(10))
-    with Loader(source, 16, (4, 4), sampler="sequential", channels=3, workers=8) as batches:
+    with Loader(
+        source, 16, (4, 4), sampler="sequential", channels=3, boxes=False, workers=8
+    ) as batches:
         held = iter(batches)
         assert next(held).indices.tolist() == list(range(16))
         time.sleep(0.2)

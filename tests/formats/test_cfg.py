@@ -17,6 +17,14 @@ def load(words, **options):
     ("words", "message"),
     [
         (f"{NET} [convolutionl]", r"5: \[convolutionl\] is not a known .* 'convolutional'"),
+        (f"{NET} [conv] xnor=1", "6: xnor= is not supported"),
+        (f"{NET} [soft] tree=9k.tree", "6: tree= is not supported"),
+        (f"{NET} [conv] [Gaussian_yolo]", r"6: \[Gaussian_yolo\] is not supported"),
+        (f"{NET} [conv] [contrastive]", r"6: \[contrastive\] is not supported"),
+        (
+            "[conv] height=8 width=8 channels=1 biases=1, weights=1,",
+            "1: the dialect of 2014, .* not supported",
+        ),
         (f"{NET} [lstm]", r"5: \[lstm\] is not supported"),
         (f"{NET} [conv] size=1 activation=leeky", "7: .*unknown activation 'leeky'.* 'leaky'"),
         (f"{NET} [conv] size=9", "[56]: .*9x9 filter does not fit the 8x8 input; add padding"),
@@ -51,7 +59,7 @@ def test_errors_name_the_line(words, message):
     [
         (f"{NET} lerning_rate=1 [soft]", "5: .*'lerning_rate'; did you mean 'learning_rate'"),
         (f"{NET} [conv] batch_normalise=1", "6: .*did you mean 'batch_normalize'"),
-        (f"{NET} [conv] xnor=1", "6: .*'xnor'; the nearest is"),
+        (f"{NET} [conv] assisted=1", "6: .*'assisted'; the nearest is"),
         (f"{NET} [conv] filters=", "6: 'filters' has no value"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 import nnet
 from nnet._kernel import INSTRUCTION_SETS
-from tests.helpers import ROOT, digest
+from tests.helpers import ROOT, assert_close, cfg_text, digest, normal
 
 CASES = sorted((ROOT / "tests" / "darknet_cases").glob("*.cfg"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not use 'pad'")
@@ -50,14 +50,30 @@ def test_a_file_that_does_not_fit_is_refused(make_cfg, damage, message):
         nnet.load(make_cfg(), "bad.weights")
 
 
-@pytest.mark.filterwarnings("ignore::nnet.InputWarning")
-@pytest.mark.parametrize("name", ["cifar", "darknet", "tiny", "densenet201", "csdarknet53-omega"])
-def test_published_classifiers_have_darknets_number_of_weights(third_party, name):
-    rows = [
-        line.split("\t") for line in (third_party / "darknet/census.tsv").read_text().splitlines()
-    ]
-    counts = {
-        cell for row in rows if any(f"{name}.cfg" == Path(c).name for c in row) for cell in row
-    }
-    network = nnet.load(third_party / f"darknet/cfg/{name}.cfg")
-    assert str(sum(p.value.size for p in network.parameters.values())) in counts
+def test_a_backbone_loads_if_its_name_says_so(make_cfg, run):
+    trained, fresh = nnet.load(make_cfg(), seed=1), nnet.load(make_cfg())
+    trained.save("all.weights")
+    run("partial", make_cfg(), "all.weights", "small.conv.2", 2)
+    with pytest.warns(nnet.InputWarning, match="small.conv.2: loaded layers 0 to 0; the later"):
+        loaded = nnet.load(make_cfg(), "small.conv.2")
+    for name, parameter in loaded.parameters.items():
+        expected = (trained if name.startswith("0.") else fresh).parameters[name]
+        assert (parameter.value == expected.value).all()
+    Path("small.conv.2").rename("cut.weights")
+    with pytest.raises(nnet.Error, match=r"but it has 436; if .* end its name in .conv.1"):
+        nnet.load(make_cfg(), "cut.weights")
+    Path("cut.conv.2").write_bytes(Path("cut.weights").read_bytes()[:-4])
+    with pytest.raises(nnet.Error, match="but it has 432"):
+        nnet.load(make_cfg(), "cut.conv.2")
+
+
+def test_a_header_from_2015_means_dense_weights_by_input():
+    Path("old.cfg").write_text(
+        cfg_text("[net] height=2 width=1 channels=2 [conn] output=3 activation=linear")
+    )
+    by_input, x = normal(0, 4, 3), normal(1, 5, 2, 1, 2)
+    Path("old.weights").write_bytes(
+        struct.pack("<3fi3f", 0.01, 0.9, 5e-4, 7, 1, 2, 3) + by_input.tobytes()
+    )
+    expected = x.transpose(0, 3, 1, 2).reshape(5, 4) @ by_input + (1, 2, 3)
+    assert_close(nnet.load("old.cfg", "old.weights").predict(x), expected)

@@ -6,7 +6,7 @@ from scipy import ndimage, signal, special
 
 import nnet
 from nnet import layers
-from nnet.backends.activations import ACTIVATIONS
+from nnet.backends.activations import ACROSS_CHANNELS, ACTIVATIONS
 from nnet.layers.base import KINDS
 from tests.helpers import assert_close, normal
 
@@ -40,7 +40,24 @@ CASES = [
     (layers.Cost(), [IMAGE]),
     (layers.Standardize([0.5], [1, 2, 3, 4]), [IMAGE]),
     (layers.Standardize(per_image=True), [IMAGE]),
-    *((layers.Activation(name), [IMAGE]) for name in ACTIVATIONS),
+    *((layers.Activation(name), [IMAGE]) for name in (*ACTIVATIONS, *ACROSS_CHANNELS)),
+    (layers.Deconv(3, 4, 2, 1), [IMAGE]),
+    (layers.Deconv(3, 2, 3, bias=False), [(2, 5)]),
+    (layers.Local(3, 3, 2, 1), [IMAGE]),
+    (layers.Normalization(4, 0.05, kappa=3), [IMAGE]),
+    (layers.Normalization(9, 0.1), [IMAGE]),
+    (layers.Reorg(2), [(2, 4, 6, 8)]),
+    (layers.Reorg3d(2), [(2, 4, 6, 3)]),
+    (layers.Sam(), [IMAGE, IMAGE]),
+    (layers.ScaleChannels(), [(2, 4), IMAGE]),
+    (layers.ScaleChannels(scale_wh=True), [(2, 6, 7, 1), IMAGE]),
+    (layers.Yolo(2, [3, 4, 5, 2], scale_x_y=1.2), [(2, 2, 3, 14)]),
+    (layers.Yolo(2, [3, 4, 5, 2], [1], new_coords=True), [(2, 2, 3, 7)]),
+    (layers.Region(2, [0.03, 0.04], softmax=True), [(2, 2, 3, 7)]),
+    (layers.Region(2, [0.03, 0.04]), [(2, 2, 3, 7)]),
+    (layers.Region(2, [0.03, 0.04], pjreddie=True), [(2, 2, 3, 7)]),
+    (layers.Detection(3, 2, 2, sqrt=True, softmax=True), [(2, 52)]),
+    (layers.Detection(3, 2, 1), [(2, 32)]),
 ]
 
 

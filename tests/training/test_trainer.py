@@ -167,6 +167,7 @@ def test_known_classes_keep_their_numbers_and_others_replace_them(make_cfg):
     assert "other classes" in str(warned[0].message) and "3 outputs" in str(warned[1].message)
 
 
+@pytest.mark.filterwarnings("ignore:.*batch=1 is how")
 def test_a_damaged_image_costs_no_work(make_cfg):
     make_classes("photos/train", ant=9, bee=9, cat=9)
     make_classes("photos/val", ant=1)

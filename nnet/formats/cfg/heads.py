@@ -51,7 +51,8 @@ def detector(
         settings |= {"anchors": _anchors(section), "pjreddie": is_pjreddies(net)}
     if kind is layers.Yolo:
         section.get("cls_normalizer", number, 1.0)  # without effect in Darknet too
-        settings["mask"] = section.get("mask", list_of(integer), tuple[int, ...]())
+        every = tuple(range(section.get("num", positive, 0)))
+        settings["mask"] = section.get("mask", list_of(integer), every)
         settings["stride"] = image[0] / grid[0], image[1] / grid[1]
     for name, argument in list(inspect.signature(kind).parameters.items()):
         if name not in settings:
@@ -67,9 +68,9 @@ def _anchors(section: Section) -> tuple[float, ...]:
     if not sides:
         raise Error("needs anchors=; `nnet anchors` fits them to your boxes")
     count = section.get("num", positive, len(sides) // 2)
-    if len(sides) != 2 * count:
+    if len(sides) < 2 * count:
         raise Error(f"anchors has {len(sides)} numbers, but num={count} needs {2 * count}")
-    return sides
+    return sides if section.kind == "yolo" else sides[: 2 * count]
 
 
 def _scorer(cfg: Cfg, head: Section) -> Section | None:

@@ -12,7 +12,7 @@ from nnet.data.sources.boxes import boxes_of
 from nnet.errors import Error, Report, located
 from nnet.formats.cfg.heads import DetectKeys
 from nnet.images import size_of
-from nnet.tasks.base import Choice, Prediction, Task, prediction
+from nnet.tasks.base import Choice, Task, prediction
 from nnet.tasks.classify import check_labels
 from nnet.tasks.detect.scores import CocoScores
 from nnet.tasks.detect.selection import select
@@ -79,16 +79,17 @@ class Detect(Task):
     def scores(self, source: Source) -> CocoScores:
         return CocoScores(self.classes, self.keys, source)
 
-    def predictions(
+    def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
-    ) -> list[Prediction]:
+    ) -> dict[str, Any]:
         threshold = self.keys.threshold if choice.threshold is None else choice.threshold
         found, (height, width) = select(output, threshold, self.keys), size_of(image)
         pixels = np.hstack([boxes.edges(found.boxes)[0], found.boxes[:, 2:]]) * np.tile(
             [width, height], 2
         )
-        return [
+        predictions = [
             prediction(int(found.classes[n]), float(found.scores[n]), names)
             | {"box": pixels[n].tolist()}
             for n in np.argsort(-found.scores, kind="stable")
         ]
+        return {"width": width, "height": height, "predictions": predictions}

@@ -1,0 +1,103 @@
+"""detector train, and classifier train."""
+
+import math
+import time
+import warnings
+from pathlib import Path
+
+from nnet.cli.console import say, scores
+from nnet.cli.darknet.call import Call
+from nnet.cli.darknet.results import map_line
+from nnet.cli.train import introduce, layer_table
+from nnet.errors import Error, InputWarning, file_errors, printable, warn
+from nnet.formats.cfg.heads import detector_sections
+from nnet.formats.cfg.syntax import Cfg, integer
+from nnet.formats.checkpoint import is_checkpoint
+from nnet.formats.weights import read_header
+from nnet.loading import find_cfg
+from nnet.ranks import world
+from nnet.training.run_folder import default_folder
+from nnet.training.trainer import Progress, Trainer
+
+LAST_EVERY, NUMBERED_EVERY = 100, 1000  # steps
+
+
+def _darknets_defaults(call: Call) -> dict[str, object]:
+    """The augmentation that is on in Darknet unless a cfg turns it off."""
+    if is_checkpoint(call.cfg):
+        raise Error(f"{printable(call.cfg)}: give a cfg here, and the checkpoint as its weights")
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # it is read again
+        cfg = Cfg.read(find_cfg(call.cfg))
+    defaults: dict[str, object] = {"flip": 1}
+    if heads := detector_sections(cfg):
+        defaults |= {} if "jitter" in heads[-1].entries else {f"{heads[-1].kind}.jitter": 0.2}
+    elif "crop_area" not in cfg.net.entries:
+        width = cfg.net.get("width", integer, 0)
+        least = cfg.net.get(
+            "min_crop", integer, min(width, cfg.net.get("max_crop", integer, width))
+        )
+        defaults |= {"min_crop": least, "max_crop": max(least, 2 * width)}
+    return {key: value for key, value in defaults.items() if key not in cfg.net.entries}
+
+
+def train(call: Call) -> None:
+    network, stem = call.network(_darknets_defaults(call), trains=True), Path(call.cfg).stem
+    backup, leads = Path(call.key("backup", "backup")), world().leads
+    seen = 0
+    if call.weights and not call.clear and not is_checkpoint(call.weights):
+        seen = read_header(call.weights).seen
+    if 0 < network._recipe.max_batches <= (first := seen // network._recipe.batch):
+        raise Error(
+            f"{printable(call.weights)}: these weights are at step {first:,}, and the cfg ends at "
+            f"{network._recipe.max_batches:,}; add -clear to start from step 0"
+        )
+    with file_errors(backup, "use it as the backup folder"):
+        out = default_folder(stem, resume=False, parent=backup) if leads else None
+    if leads and any((backup / f"{stem}_{end}.weights").exists() for end in ("last", "final")):
+        warn(f"as in Darknet, this run replaces {printable(backup / stem)}_*.weights")
+
+    def save(ending: object) -> None:
+        if leads:
+            say(f"Saving weights to {printable(path := backup / f'{stem}_{ending}.weights')}")
+            network.save(path)
+
+    with Trainer(network, call.data, out) as trainer:
+        network._record.step, network._record.seen = first, seen
+        trainer.pause_every = LAST_EVERY
+        say(layer_table(network))
+        introduce(trainer)
+        log = _Log(trainer, call.detects)
+        for progress in trainer.steps():
+            print(log.line(progress), flush=True)
+            if metrics := progress.metrics:
+                say(f"step {progress.step}: valid {scores(metrics)}")
+                if call.map:
+                    top = f"top1 accuracy = {metrics.get('top1', 0):f}"
+                    print(map_line(metrics["map50"], 0.5) if call.detects else top)
+                if metrics[trainer.recipe.metric] == network._record.best:
+                    save("best")
+            if progress.step % NUMBERED_EVERY == 0:
+                save(progress.step)
+            if progress.step % LAST_EVERY == 0 or progress.step == trainer.length:
+                save("last")
+    save("final")
+
+
+class _Log:
+    def __init__(self, trainer: Trainer, detects: bool) -> None:
+        self._trainer, self._detects, self._average = trainer, detects, math.nan
+        self._first_step = trainer.network.step
+        self._started = self._previous = time.perf_counter()
+
+    def line(self, progress: Progress) -> str:
+        trainer, step, loss, now = self._trainer, progress.step, progress.loss, time.perf_counter()
+        self._average = loss if math.isnan(self._average) else 0.9 * self._average + 0.1 * loss
+        seconds, self._previous, seen = now - self._previous, now, trainer.network._record.seen
+        hours = (now - self._started) / (step - self._first_step) * (trainer.length - step) / 3600
+        start = f"{step}, {seen / trainer.inputs.epoch:.3f}: {loss:f}, {self._average:f} avg"
+        if self._detects:
+            start = f" {step}: {loss:f}, {self._average:f} avg loss"
+        return (
+            f"{start}, {progress.learning_rate:f} rate, {seconds:f} seconds, {seen} images, "
+            f"{hours:f} hours left"
+        )

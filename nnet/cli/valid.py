@@ -1,0 +1,87 @@
+"""The valid command."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nnet.cli import options
+from nnet.cli.console import class_table, say, scores
+from nnet.data.dataset import Dataset, location_of
+from nnet.data.holdout import fingerprint
+from nnet.errors import Error, printable, warn
+from nnet.network import Network
+from nnet.ranks import world
+from nnet.training.continuity import check_ranks_agree
+from nnet.training.run_folder import json_line
+from nnet.training.validation import Validation, share_host
+
+
+class Split(StrEnum):
+    valid = "valid"
+    test = "test"
+    train = "train"
+
+
+def valid(
+    models: Annotated[
+        list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
+    ],
+    data: options.Data = None,
+    split: Annotated[Split, Option(help="Which images to score.")] = Split.valid,
+    json: options.Json = False,
+    weights: options.Weights = None,
+    names: options.Names = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+    settings: options.Settings = None,
+    imports: options.Imports = None,
+) -> None:
+    """Score models, by default on the data that the first was trained on."""
+    networks = [
+        options.open_model(model, weights, settings, imports, names, seed, threads, device)
+        for model in models
+    ]
+    for model, network in zip(models, networks, strict=True):
+        options.warn_if_untrained(network, weights)
+        if network.names and networks[0].names and network.names != networks[0].names:
+            raise Error(f"{printable(model)}: its classes are not those of {printable(models[0])}")
+    location = data or networks[0]._record.data or networks[0]._cfg_data
+    if location is None:
+        raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
+    dataset = networks[0]._open_data(location, networks[0].names)
+    source, how = getattr(dataset, split), dataset.validation
+    trained_on = [network._record.data or _location(network) for network in networks]
+    if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
+        # These models have seen none of this data, so none need be held out.
+        source, how = dataset.unsplit, "all images, as it has no splits"
+    elif split == Split.valid and dataset.held_from:
+        now = fingerprint(dataset.train)
+        if any(network._record.fingerprints.get("images", now) != now for network in networks):
+            warn(
+                "the data or its split has changed since training, so some of these images may "
+                "have been trained on; the run's held-out.txt lists those that were not"
+            )
+    if not source:
+        raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
+    say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
+
+    for network in networks:
+        check_ranks_agree(network, Dataset((), source), world())
+        share_host(network, world())
+    results = Validation(networks, source, world())()
+    if json:
+        each = [
+            {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)
+        ]
+        print(json_line(results[-1] | ({"models": each} if len(models) > 1 else {})))
+    else:
+        for label, metrics in zip([*map(printable, models), "ensemble"], results, strict=False):
+            print(f"{label}: {metrics['images']} images  {scores(metrics)}")
+        for line in class_table(results[-1]):
+            print(line)
+
+
+def _location(network: Network) -> str | None:
+    return location_of(network._cfg_data) if network._cfg_data else None

@@ -1,0 +1,190 @@
+"""Writes predictions as a CSV table, YOLO labels, COCO JSON or pictures.
+
+Each function here is a context that yields a writer. A writer takes a record of `Network.infer`,
+and the video's frame that it belongs to, if any.
+"""
+
+import csv
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnet.data.sources.box_files import labels_found
+from nnet.errors import Error, file_errors, printable, refuse
+from nnet.files import PathLike, replacing, write_text
+from nnet.images import as_image
+from nnet.report.drawing import annotate, as_picture, save_picture
+from nnet.video import Frame, is_video, writing_frames
+
+Record = dict[str, Any]
+Writer = Callable[[Record, Frame | None], None]
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, were it not for an apostrophe."""
+    cell = printable(cell)
+    return "'" * cell.lstrip().startswith(FORMULA_STARTS) + cell
+
+
+@contextmanager
+def csv_table(path: PathLike, has_boxes: bool, has_frames: bool) -> Iterator[Writer]:
+    """A row for each prediction; an image without any has a row of its name alone."""
+    header = ["file", *["frame"] * has_frames, "class", "name", "score"]
+    header += ["left", "top", "width", "height"] * has_boxes
+    # The byte-order mark tells Excel that this is UTF-8.
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8-sig") as file,
+    ):
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(header)
+
+        def write(record: Record, frame: Frame | None) -> None:
+            start = [_as_text(record["file"]), *[record.get("frame", "")] * has_frames]
+            rows = [
+                [*start, p["class"], _as_text(p["name"]), round(p["score"], 6)]
+                + [round(side, 2) for side in p.get("box", ())]
+                for p in record["predictions"]
+            ]
+            table.writerows(rows or [start + [""] * (len(header) - len(start))])
+
+        yield write
+
+
+def label_lines(record: Record) -> str:
+    """YOLO's text, with boxes cut at the image's edge."""
+    size, lines = np.array([record["width"], record["height"]]), []
+    for found in record["predictions"]:
+        corner, extent = np.reshape(found["box"], (2, 2))
+        low, high = (corner / size).clip(0, 1), ((corner + extent) / size).clip(0, 1)
+        if (high - low >= 1e-6).all():
+            numbers = " ".join(f"{value:.6f}" for value in (*(low + high) / 2, *(high - low)))
+            lines.append(f"{found['class']} {numbers}\n")
+    return "".join(lines)
+
+
+@contextmanager
+def label_files(folder: PathLike, files: Sequence[str]) -> Iterator[Writer]:
+    places = _destinations(folder, files, lambda path: ".txt")
+    for file, place in places.items():
+        if place.exists() and any(map(place.samefile, labels_found(file, ".txt"))):
+            raise Error(
+                f"{printable(place)}: these are the labels that {printable(file)} has now; choose "
+                "another folder, or remove them first"
+            )
+
+    def write(record: Record, frame: Frame | None) -> None:
+        place = places[record["file"]]
+        write_text(
+            place.with_stem(f"{place.stem}_{frame.number:06d}") if frame else place,
+            label_lines(record),
+        )
+
+    yield write
+
+
+@contextmanager
+def coco_results(
+    path: PathLike, files: Sequence[str], annotations: PathLike | None
+) -> Iterator[Writer]:
+    """What pycocotools' `loadRes` takes. Ids are those of `annotations` or else, for an image, its
+    name without the suffix, and for a category the class's number."""
+    images, categories = (
+        _coco_ids(files, Path(annotations)) if annotations else (_stems(files), None)
+    )
+    results = []
+
+    def write(record: Record, frame: Frame | None) -> None:
+        image = f"{images[record['file']]}_{frame.number:06d}" if frame else images[record["file"]]
+        for found in record["predictions"]:
+            if categories and found["name"] not in categories:
+                raise Error(
+                    f"{printable(annotations or '')}: it has no category "
+                    f"'{printable(found['name'])}'; give its names with --names"
+                )
+            category = categories[found["name"]] if categories else found["class"]
+            ids = {"image_id": image, "file_name": record["file"], "category_id": category}
+            results.append(json.dumps(ids | {"bbox": found["box"], "score": found["score"]}))
+
+    with replacing(path) as temporary, temporary.open("w") as file:
+        yield write
+        file.write("[" + ",\n".join(results) + "]\n")
+
+
+def _stems(files: Sequence[str]) -> Mapping[str, object]:
+    """Numbers if all are numbers, and whole paths if they would not be distinct."""
+    stems = {file: Path(file).stem for file in files}
+    numbers = {file: int(stem) for file, stem in stems.items() if stem.isdecimal()}
+    options: list[Mapping[str, object]] = [numbers, stems, {file: file for file in files}]
+    return next(ids for ids in options if len(set(ids.values())) == len(stems))
+
+
+def _coco_ids(files: Sequence[str], path: Path) -> tuple[Mapping[str, object], dict[str, Any]]:
+    from nnet.data.sources.coco import open_coco
+
+    source, categories = open_coco(path, refuse)
+    by_name: dict[str, list[int]] = {}
+    for index, listed in enumerate(source.paths):
+        by_name.setdefault(Path(listed.replace("\\", "/")).name, []).append(index)
+    ids = {}
+    for file in files:
+        alike = by_name.get(Path(file).name, [])
+        same = (
+            alike if len(alike) == 1 else [n for n in alike if Path(file).samefile(source.path(n))]
+        )
+        if not same:
+            raise Error(f"{printable(path)}: it does not list {printable(file)}")
+        ids[file] = source.ids[same[0]]
+    return ids, categories
+
+
+@contextmanager
+def pictures(folder: PathLike, files: Sequence[str], pixel_range: float | None) -> Iterator[Writer]:
+    def suffix_of(path: Path) -> str:
+        is_kept = path.suffix.lower() in (".jpg", ".jpeg", ".png")
+        return ".mp4" if is_video(path) else path.suffix if is_kept else f"{path.suffix}.png"
+
+    places, add_frame = _destinations(folder, files, suffix_of), None
+
+    def write(record: Record, frame: Frame | None) -> None:
+        nonlocal add_frame
+        file, shown = record["file"], record["predictions"]
+        if frame is None:
+            save_picture(annotate(as_picture(as_image(file), pixel_range), shown), places[file])
+            return
+        if add_frame is None or not frame.number:
+            video.close()
+            add_frame = video.enter_context(writing_frames(places[file]))
+        add_frame(frame._replace(pixels=np.asarray(annotate(as_picture(frame.pixels), shown))))
+
+    with ExitStack() as video:
+        yield write
+
+
+def _destinations(
+    folder: PathLike, files: Sequence[str], suffix_of: Callable[[Path], str]
+) -> dict[str, Path]:
+    """The inputs' own tree of folders, made inside `folder`."""
+    paths = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100 (links stay)
+    root = os.path.commonpath([path.parent for path in paths.values()])
+    inputs, places, owners = {path.resolve() for path in paths.values()}, {}, dict[Path, Path]()
+    for file, path in paths.items():
+        places[file] = place = Path(folder, path.relative_to(root).with_suffix(suffix_of(path)))
+        if place.resolve() in inputs:
+            raise Error(f"{printable(place)}: this would overwrite an input; choose another folder")
+        if owners.setdefault(place, path) != path:
+            raise Error(
+                f"{printable(owners[place])} and {printable(path)} would both be written as "
+                f"{printable(place)}; rename one"
+            )
+    with file_errors(folder, "make the folder"):
+        for parent in {place.parent for place in places.values()}:
+            parent.mkdir(parents=True, exist_ok=True)
+    return places

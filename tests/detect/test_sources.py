@@ -1,0 +1,226 @@
+"""Every layout of boxes gives the same data, and every fault its file and line."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnet
+from nnet.data import open_data
+from tests.detect.shapes import (
+    NAMES,
+    coco_of,
+    picture,
+    write_coco,
+    write_images,
+    write_shapes,
+    write_voc,
+)
+
+TRAIN, VALID = range(5), range(500, 503)
+SPLITS = {"train": TRAIN, "val": VALID}
+
+
+def darknet():
+    return write_shapes("d", 5, 3)
+
+
+def lists_in_a_folder():
+    Path(darknet()).unlink()
+    return "d"
+
+
+def a_given_label_folder():
+    data = Path(darknet())
+    Path("d/labels").rename("d/my boxes")
+    data.write_text(data.read_text() + "labels = my boxes")
+    return data
+
+
+def beside():
+    for split, seeds in SPLITS.items():
+        write_images(f"raw_images/strawberry/{split}", seeds)
+    Path("raw_images/strawberry/train/classes.txt").write_text("\n".join(NAMES))
+    return "raw_images/strawberry"
+
+
+def ultralytics():
+    for split, seeds in SPLITS.items():
+        write_images(f"images/d/images/{split}", seeds, f"images/d/labels/{split}")
+    text = "path: .\ntrain: images/train\nval: images/val\ntest:\n"
+    text += "names:\n  0: red\n  1: green\n  2: blue\n"
+    Path("images/d/data.yaml").write_text(text)
+    return "images/d"
+
+
+def roboflow():
+    for split, seeds in SPLITS.items():
+        write_images(f"d/{split}/images", seeds, f"d/{split}/labels")
+    Path("d/data.yaml").write_text(
+        f"train: ../train/images\nval: ../val/images\nnc: 3\nnames: {NAMES}"
+    )
+    return "d/data.yaml"
+
+
+def coco():
+    for split, seeds in SPLITS.items():
+        write_images(f"d/{split}2017", seeds, False)
+        write_coco(f"d/annotations/instances_{split}2017.json", coco_of(seeds))
+        write_coco(f"d/annotations/captions_{split}2017.json", {})
+    return "d"
+
+
+def coco_beside():
+    for split, seeds in SPLITS.items():
+        write_images(f"d/{split}", seeds, False)
+        write_coco(f"d/{split}/_annotations.coco.json", coco_of(seeds))
+    return "d"
+
+
+def voc():
+    Path("d/VOC2007/ImageSets/Main").mkdir(parents=True)
+    for split, seeds in SPLITS.items():
+        write_images("d/VOC2007/JPEGImages", seeds, False)
+        write_voc("d/VOC2007/Annotations", seeds)
+        Path(f"d/VOC2007/ImageSets/Main/{split}.txt").write_text(
+            "".join(f"{s:03}\n" for s in seeds)
+        )
+    return "d"
+
+
+def voc_beside_without_sizes():
+    for split, seeds in SPLITS.items():
+        write_images(f"d/{split}", seeds, False)
+        write_voc(f"d/{split}", seeds, (0, 0))
+    return "d"
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        darknet,
+        lists_in_a_folder,
+        a_given_label_folder,
+        beside,
+        ultralytics,
+        roboflow,
+        coco,
+        coco_beside,
+        voc,
+        voc_beside_without_sizes,
+    ],
+)
+def test_layouts(layout):
+    dataset = open_data(layout(), boxes=True if layout is a_given_label_folder else None)
+    assert sorted(dataset.names) == sorted(NAMES)
+    for source, seeds in ((dataset.train, TRAIN), (dataset.valid, VALID)):
+        assert len(source) == len(seeds)
+        for index, seed in enumerate(seeds):
+            (image, rows), (pixels, expected) = source[index], picture(seed)
+            assert (image == pixels).all()
+            assert [dataset.names[int(n)] for n in rows[:, 0]] == [
+                NAMES[int(n)] for n in expected[:, 0]
+            ]
+            np.testing.assert_allclose(rows[:, 1:], expected[:, 1:], atol=1e-6)
+    again = open_data(dataset.location, NAMES[::-1], boxes=True)
+    assert (again.train[0][1][:, 0] == 2 - picture(0)[1][:, 0]).all()
+
+
+def opened(text):
+    write_images("d", range(2))
+    Path("d/001.txt").write_bytes(text.encode())
+    return open_data("d", boxes=True).unsplit[1][1].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff1 0.5 0 0.25 1  \r\n\r\n",
+        "1.0\t.5\t0.0\t2.5e-1\t1",
+        "# by hand\n1 0.5 0 0.25 1 # top",
+    ],
+)
+def test_labels_as_people_save_them(text):
+    assert opened(text) == [[1, 0.5, 0, 0.25, 1]]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,0.5,0,0.25,1", "1, 0.5, 0, 0.25, 1", "1 0,5 0 0,25 1", "1;0,5;0;0,25;1"]
+)
+def test_commas(text):
+    with pytest.warns(nnet.InputWarning, match="001.txt:1: commas"):
+        assert opened(text) == [[1, 0.5, 0, 0.25, 1]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("0 40 30 10 10", "40 is more than 1; if these are pixels"),
+        ("0 0.5 0.5 -0.1 0.1", "its width or height is negative"),
+        ("0 -0.5 0.5 0.1 0.1", "its centre lies outside"),
+        ("0 0.5 0.5 0.1 0.1 0.9", "6 values; is the last a score"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5", "7 values; is it a polygon"),
+        ("cat 0.5 0.5 0.1 0.1", "expected the class's number first, not 'cat'"),
+        ("0 0.5 0.5 nan 0.1", "not finite"),
+        ("0 0.5 0.5 a 0.1", "expected four numbers"),
+    ],
+)
+def test_bad_labels(line, message):
+    with pytest.raises(nnet.Error, match=f"001.txt:2: .*{message}"):
+        opened(f"0 0.5 0.5 0.1 0.1\n{line}")
+
+
+def test_empty_missing_flat_and_conflicting_labels():
+    assert opened("") == []
+    with pytest.warns(nnet.InputWarning, match="001.txt:2: a box with no area is dropped"):
+        assert opened("1 0.5 0.5 1 1\n0 0.5 0.5 0 0.1") == [[1, 0.5, 0.5, 1, 1]]
+    Path("d/001.txt").unlink()
+    with pytest.warns(nnet.InputWarning, match="001.png: 1 of 2 images have no .txt file"):
+        assert len(open_data("d").unsplit[1][1]) == 0
+    write_images("e/images", range(2), "e/lables")
+    with pytest.raises(
+        nnet.Error, match=r"neither .* would be .*e/images/000.txt or .*e/labels/000.txt"
+    ):
+        open_data("e", boxes=True)
+    Path("e/lables").rename("e/labels")
+    write_images("e/images", range(2))
+    assert len(open_data("e").unsplit) == 2
+    Path("e/images/001.txt").write_text("")
+    with pytest.raises(nnet.Error, match=r"images/001.txt and .*labels/001.txt differ"):
+        open_data("e")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c.pop("images"), "'images' is missing"),
+        (lambda c: c.update(categories=3), "expected COCO's"),
+        (lambda c: c["images"][1].update(id=0), "an id of its own"),
+        (lambda c: c["annotations"][1].update(image_id=-1), "annotation 2: no image has the id -1"),
+        (lambda c: c["annotations"][1].update(category_id=8), "annotation 2: no category"),
+        (lambda c: c["annotations"][1].update(bbox=[]), "annotation 2: expected a 'bbox'"),
+        (lambda c: c["annotations"][1].update(bbox=[90, 0, 5, 5]), "outside the 80x60 image"),
+    ],
+)
+def test_bad_coco(change, message):
+    change(content := coco_of(TRAIN))
+    write_coco("a.json", content)
+    with pytest.raises(nnet.Error, match=f"a.json: .*{message}"):
+        open_data("a.json")
+
+
+def test_difficult_and_damaged_voc():
+    voc()
+    file = Path("d/VOC2007/Annotations/000.xml")
+    file.write_text(file.read_text().replace("<name>", "<difficult>1</difficult><name>", 1))
+    assert len(open_data("d").train[0][1]) == len(picture(0)[1]) - 1
+    file.write_text(file.read_text()[:-5])
+    with pytest.raises(nnet.Error, match=r"000.xml: this is not XML"):
+        open_data("d")
+
+
+def test_captions_beside_a_classifiers_images_are_no_boxes():
+    for name in "ab":
+        write_images(f"d/{name}", range(3), False)
+        Path(f"d/{name}/000.txt").write_text("3 boxes on a table")
+    assert open_data("d").layout == "class folders"
