@@ -82,7 +82,7 @@ def test_closing_stops_within_a_batch():
 def test_another_thread_can_close_a_loader_that_is_waited_on():
     started = threading.Event()
     source = Watched(lambda index: started.set() or time.sleep(0.01))
-    batches = Loader(source, 10_000, (4, 4), channels=3)
+    batches = Loader(source, 10_000, (4, 4), channels=3, boxes=False)
     threading.Thread(target=lambda: started.wait() and batches.close()).start()
     assert list(batches) == []
     assert_workers_end()
