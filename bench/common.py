@@ -9,8 +9,9 @@ from typer import Option
 
 from bench.racing import processor
 from nnet.backends import Cpu
-from nnet.cli.console import say, table
+from nnet.cli.console import say
 from nnet.files import write_text
+from nnet.text import table
 
 Threads = Annotated[int | None, Option(help="For every side. Default: the cores that may be used.")]
 Rounds = Annotated[int, Option(min=1, help="Turns that each side takes.")]

@@ -21,7 +21,7 @@ from bench.common import (
 from bench.nnet_side import describe, open_cfg
 from bench.racing import TUNED_ALLOCATOR, Contestant
 from nnet.backends import Cpu
-from nnet.report.summary import layer_rows
+from nnet.engine.summary import layer_rows
 
 COLUMNS = {
     "layer": ("layer", "{}"),

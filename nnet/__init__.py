@@ -1,28 +1,51 @@
 """nnet trains convolutional networks on a CPU, from Darknet-style cfg files."""
 
-from nnet import data, layers
+from typing import TYPE_CHECKING, Any
+
+from nnet import data, layers, optim
+from nnet.building import build
 from nnet.errors import Error, InputWarning, Interrupted, TrainingError
-from nnet.layers.base import Layer, register
+from nnet.layers.base import Context, Layer, register
 from nnet.layers.gradcheck import gradcheck
+from nnet.layers.loss import Loss
 from nnet.layers.parameter import Parameter
 from nnet.loading import load
 from nnet.network import Network
-from nnet.training.trainer import train
+from nnet.passes import Pass
+from nnet.training.entry import train
+from nnet.training.trainer import Progress
+
+if TYPE_CHECKING:
+    from nnet.estimator import NetClassifier as NetClassifier
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Context",
     "Error",
     "InputWarning",
     "Interrupted",
     "Layer",
+    "Loss",
     "Network",
     "Parameter",
+    "Pass",
+    "Progress",
     "TrainingError",
+    "build",
     "data",
     "gradcheck",
     "layers",
     "load",
+    "optim",
     "register",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "NetClassifier":  # on use, since scikit-learn is an extra
+        from nnet.estimator import NetClassifier
+
+        return NetClassifier
+    raise AttributeError(f"module 'nnet' has no attribute {name!r}")

@@ -6,7 +6,7 @@ def render(
     batch: Array,
     views: Array,
     pixel_range: float,
-    antialias: bool,
+    filter: int,
     background: float,
 ) -> None: ...
 def mix(batch: Array, after: Array, boxes: Array, shares: Array) -> None: ...

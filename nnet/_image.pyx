@@ -22,6 +22,11 @@ cdef extern from "pixels.h" nogil:
 cdef enum:
     LANES = 4
 
+cdef enum Filter:
+    BILINEAR  # Darknet's, between two pixels whatever the step
+    TRIANGLE  # Pillow's bilinear, which widens with the step
+    CUBIC  # Pillow's bicubic
+
 ctypedef fused Pixel:
     uint8_t
     uint16_t
@@ -47,7 +52,7 @@ cdef struct Job:
     index_t pitch  # floats from one of its rows to the next
     float pixel_range
     float background  # around a turned image
-    bint antialias
+    Filter filter
     float *line  # a row of the source, blended from its neighbours
     float *pixels  # a row of the result
     float *row_weights
@@ -55,21 +60,26 @@ cdef struct Job:
     index_t *firsts
 
 
-cdef inline double reach(double step, bint antialias) noexcept nogil:
-    return max(1.0, fabs(step)) if antialias else 1.0
+cdef inline double reach(double step, Filter filter) noexcept nogil:
+    return 1.0 if filter == BILINEAR else max(1.0, fabs(step)) * (2 if filter == CUBIC else 1)
 
 
-cdef index_t triangle(Axis axis, index_t position, bint antialias, index_t *first,
-                      float *weights) noexcept nogil:
+cdef inline double cubic(double x) noexcept nogil:
+    return (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((2.5 - 0.5 * x) * x - 4) * x + 2
+
+
+cdef index_t find_taps(Axis axis, index_t position, Filter filter, index_t *first,
+                       float *weights) noexcept nogil:
     """Finds the source pixels that make one of the result, and counts them: none if outside."""
-    cdef double centre = axis.origin + axis.step * position, total = 0
-    cdef double radius = reach(axis.step, antialias)
+    cdef double centre = axis.origin + axis.step * position, total = 0, distance
+    cdef double radius = reach(axis.step, filter)
     if not -0.5 <= centre <= axis.length - 0.5:
         return 0
     first[0] = max(0, <index_t>floor(centre - radius) + 1)
     cdef index_t t, taps = min(axis.length, <index_t>ceil(centre + radius)) - first[0]
     for t in range(taps):
-        weights[t] = radius - fabs(first[0] + t - centre)
+        distance = fabs(first[0] + t - centre)
+        weights[t] = cubic(2 * distance / radius) if filter == CUBIC else radius - distance
         total += weights[t]
     for t in range(taps):
         weights[t] /= total
@@ -100,6 +110,9 @@ cdef void finish(const Job *job, const View *view, index_t group, float *row) no
     cdef float *pixels = job.pixels
     cdef index_t x, c, columns = job.columns, made = job.made
     cdef float exposure = view.colour[2]
+    if job.filter == CUBIC and job.pixel_range != 1:  # it overshoots at edges
+        for x in range(LANES * columns):
+            pixels[x] = min(1, max(0, pixels[x]))
     if job.channels == 1 and made > 1:
         for x in range(columns):
             pixels[LANES * x + 1] = pixels[LANES * x + 2] = pixels[LANES * x]
@@ -133,17 +146,17 @@ cdef void render_upright(const Job *job, const Pixel *image, const View *view,
     cdef index_t left = job.width, right = 0, taps = 1, pitch = job.width * job.channels
     cdef index_t x, y, group, count, first = 0
     for x in range(job.columns):
-        count = triangle(across, x, job.antialias, &first, job.row_weights)
+        count = find_taps(across, x, job.filter, &first, job.row_weights)
         if count:
             left, right, taps = min(left, first), max(right, first + count), max(taps, count)
     left = min(left, right)
     memset(job.column_weights, 0, job.columns * taps * sizeof(float))
     for x in range(job.columns):
-        count = triangle(across, x, job.antialias, &first, job.column_weights + x * taps)
+        count = find_taps(across, x, job.filter, &first, job.column_weights + x * taps)
         job.firsts[x] = first - left if count else 0
     cdef index_t floats = (right - left) * job.channels
     for y in range(job.rows):
-        count = triangle(down, y, job.antialias, &first, job.row_weights)
+        count = find_taps(down, y, job.filter, &first, job.row_weights)
         if count:
             weigh_rows(image + first * pitch + left * job.channels, pitch, job.row_weights, count,
                        job.line, floats)
@@ -191,7 +204,8 @@ cdef void render_turned(const Job *job, const Pixel *image, const View *view,
     """With antialiasing, a pixel is the mean of as many points as it covers source pixels."""
     cdef double yy = view.matrix[0][0], yx = view.matrix[0][1], top = view.matrix[0][2]
     cdef double xy = view.matrix[1][0], xx = view.matrix[1][1], left = view.matrix[1][2]
-    cdef index_t side = <index_t>(reach(max(hypot(yy, xy), hypot(yx, xx)), job.antialias) + 0.5)
+    cdef double step = max(hypot(yy, xy), hypot(yx, xx))
+    cdef index_t side = 1 if job.filter == BILINEAR else <index_t>(reach(step, TRIANGLE) + 0.5)
     cdef float weight = 1 / (job.pixel_range * side * side)
     cdef index_t x, y, group, point
     cdef double row, column, start
@@ -209,7 +223,7 @@ cdef void render_turned(const Job *job, const Pixel *image, const View *view,
 
 
 def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, :, :, :] batch,
-           views, float pixel_range, bint antialias, float background):
+           views, float pixel_range, int filter, float background):
     """batch[i] = what views[i] shows of images[picks[i]], divided by `pixel_range`.
 
     Either both have the same channels, or each has 1, 3 or 4. The batch's rows may lie apart.
@@ -222,14 +236,14 @@ def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, 
     cdef Job job
     job.height, job.width, job.channels = images.shape[1], images.shape[2], images.shape[3]
     job.rows, job.columns, job.made = batch.shape[1], batch.shape[2], batch.shape[3]
-    job.pixel_range, job.antialias, job.background = pixel_range, antialias, background
+    job.pixel_range, job.filter, job.background = pixel_range, <Filter>filter, background
     cdef const View *view = <const View *>&view_bytes[0] if batch.shape[0] else NULL
     job.pitch = batch.strides[1] // <index_t>sizeof(float)
     cdef index_t i, y, taps
     cdef double step = 1
     for i in range(batch.shape[0]):
         step = max(step, fabs(view[i].matrix[0][0]), fabs(view[i].matrix[1][1]))
-    taps = 2 + <index_t>min(2 * reach(step, antialias), max(job.height, job.width))
+    taps = 2 + <index_t>min(2 * reach(step, job.filter), max(job.height, job.width))
     cdef float[::1] line = np.zeros((job.width + taps) * job.channels + LANES, np.float32)
     cdef float[::1] pixels = np.zeros(LANES * (job.columns + 3), np.float32)
     cdef float[:, ::1] weights = np.empty((1 + job.columns, taps), np.float32)

@@ -27,7 +27,7 @@ cdef class Optimizer(Kernel):
     cdef const index_t *starts
     cdef const index_t *stops
     cdef const index_t *observations
-    cdef const double[::1] decays
+    cdef const double[::1] decays, rates
     cdef double[::1] squares
 
     def __init__(self, Machine machine, operation):
@@ -60,6 +60,7 @@ cdef class Optimizer(Kernel):
         self.stops = self.table([task.stop for task in tasks])
         self.observations = self.table([task.observations for task in tasks])
         self.decays = np.array([task.decay for task in tasks], np.float64)
+        self.rates = np.array([task.rate for task in tasks], np.float64)
         self.squares = np.zeros(self.tasks)
 
     cdef void run(self) noexcept nogil:
@@ -111,10 +112,11 @@ cdef class Optimizer(Kernel):
                 update.value[i] += <float>self.statistics_rate * (observed - update.value[i])
             return
         update.velocity += start
+        update.rate *= self.rates[task]
         update.decay = 0 if self.decoupled else self.decays[task]
         if self.adaptive:
             update.energy += start
-            update.shrink = 1 - self.rate[0] * self.decays[task] if self.decoupled else 1
+            update.shrink = 1 - self.decoupled * self.rate[0] * self.rates[task] * self.decays[task]
             self.leaves.adam(&update)
         else:
             self.leaves.sgd(&update)

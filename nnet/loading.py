@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnet import random
-from nnet.backends import backend_for
+from nnet.backends import Backend, backend_for
+from nnet.engine.graph import Graph
 from nnet.errors import Error, InputWarning, located, printable, warn
 from nnet.files import PathLike, read_names
 from nnet.formats.cfg.heads import set_classes
+from nnet.formats.cfg.outline import is_outline, settle
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import (
@@ -22,6 +24,7 @@ from nnet.formats.checkpoint import (
     is_checkpoint,
     read_checkpoint,
 )
+from nnet.formats.resnet import ResNet, is_resnet, open_resnet
 from nnet.formats.weights import classes_in, read_weights
 from nnet.network import Network
 
@@ -37,7 +40,8 @@ def load(
 ) -> Network:
     """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
 
-    `weights` is a .weights file or a checkpoint. `settings` overrides keys of the cfg, as the
+    `weights` is a .weights file, a checkpoint, or a ResNet from PyTorch: a safetensors file or
+    "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the
     command line's --set does; on a checkpoint, either starts it afresh from step 0.
     With `seed=0`, a checkpoint keeps its own.
     """
@@ -60,13 +64,20 @@ class Request:
     any_backbone: bool = False
 
     def load(self) -> Network:
-        network = self._without_weights()
+        resnet = open_resnet(self.weights) if self.weights and is_resnet(self.weights) else None
+        network = self._without_weights(resnet)
         network._file, network._fits_classes = Path(self.model), self.fit_classes
-        if self.weights is not None:
+        if resnet:
+            if self.fit_classes and resnet.classes:
+                network.fit_classes(resnet.classes)
+            resnet.fill(network._graph)
+            network._has_learned = True
+            network._restart()
+        elif self.weights is not None:
             self._load_weights(network, self.weights)
         if self.names is not None:
             listed = read_names(self.names)
-            if self.fit_classes:
+            if self.fit_classes and len(listed) != network._classes:
                 network.fit_classes(listed)
             if len(listed) > network._classes:
                 raise Error(
@@ -76,29 +87,31 @@ class Request:
             network.names = listed
         return network
 
-    def _without_weights(self) -> Network:
+    def _without_weights(self, resnet: ResNet | None) -> Network:
         model, seed = self.model, random.check_seed(self.seed)
         backend = backend_for(self.device, self.threads)
         checkpoint = read_checkpoint(model) if is_checkpoint(model) else None
         cfg = stored_cfg(checkpoint, model) if checkpoint else Cfg.read(find_cfg(model))
-        for key, value in self.settings.items():
-            items = value if isinstance(value, list | tuple) else [value]
-            cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
+        apply_settings(cfg, self.settings)
+        if resnet:
+            resnet.set_preprocessing(cfg.net)
 
         if checkpoint:
             checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
-        if checkpoint and not self.settings:
+        if checkpoint and not (self.settings or resnet):
             network = Network(checkpoint.graph, cfg, checkpoint.record, backend)
             network._has_learned = True
             with located(printable(model)):
                 network._restore(checkpoint)
             return network
-        if self.fit_classes:
-            set_classes(cfg, None)
-        network = Network(build_graph(cfg, seed), cfg, Record(seed=seed), backend)
-        if not network._recipe.epochs and "epochs" not in cfg.net.replaced:
-            network._fit_length(0)
-        cfg.report_unread()
+        if checkpoint and is_outline(cfg):
+            settle(cfg)
+            graph = checkpoint.graph
+        else:
+            if self.fit_classes:
+                set_classes(cfg, None)
+            graph = build_graph(cfg, seed)
+        network = new_network(graph, cfg, Record(seed=seed), backend)
         if checkpoint:
             self._load_weights(network, model)
         return network
@@ -110,6 +123,12 @@ class Request:
             if self.fit_classes:
                 network.fit_classes(classes_in(path, network._graph))
             read_weights(path, network._graph, self.any_backbone)
+            if (beside := Path(path).with_suffix(".names")).is_file():  # as a run leaves them
+                names = read_names(beside)
+                is_named = len(names) == network._classes and names != list(
+                    map(str, range(len(names)))
+                )
+                network._record.names = names if is_named else None
             if network._awaits_moments:
                 warn(
                     f"{network._cfg.name}: normalize=dataset has no mean= and std= for these "
@@ -122,6 +141,11 @@ class Request:
         theirs = checkpoint.graph
         if self.fit_classes:
             network.fit_classes(theirs.classes)
+        elif theirs.classes != network._classes:
+            raise Error(
+                f"{printable(path)}: it does not fit this network, having {theirs.classes} classes "
+                f"and not {network._classes}; `nnet train --fit-classes` can take it"
+            )
         with located(printable(path)):
             copy_parameters(theirs, network._graph)
         record = network._record
@@ -131,6 +155,20 @@ class Request:
             network._set_moments(theirs.normalization.mean, theirs.normalization.std)
         if repr(theirs.normalization) != repr(network._graph.normalization):
             warn(f"{printable(path)}: it was trained with another normalize=, mean= or std=")
+
+
+def apply_settings(cfg: Cfg, settings: Mapping[str, object]) -> None:
+    for key, value in settings.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
+
+
+def new_network(graph: Graph, cfg: Cfg, record: Record, backend: Backend) -> Network:
+    network = Network(graph, cfg, record, backend)
+    if not network._recipe.epochs and "epochs" not in cfg.net.replaced:
+        network._fit_length(0)
+    cfg.report_unread()
+    return network
 
 
 def import_layers(modules: Iterable[str]) -> None:

@@ -297,6 +297,7 @@ class Segment(NamedTuple):
     stop: int
     decay: float = 0.0
     observations: int = 0
+    rate: float = 1.0  # times the step's
 
 
 @dataclass(frozen=True)

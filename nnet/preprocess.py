@@ -52,7 +52,8 @@ class Preprocess:
     """As in Darknet, a classifier's image is resized to cover the input and cut at its centre, and
     a detector's is stretched, or fitted inside on grey.
 
-    Resizing is bilinear: Darknet's, whose corner pixels coincide, or with `antialias` Pillow's.
+    Resizing is bilinear: Darknet's, whose corner pixels coincide, or with `antialias` Pillow's,
+    which may also be `bicubic`. `crop_fraction` is the share of the short side that is kept.
     Colour becomes grey by its luma, grey is repeated, and alpha is dropped unless there are four
     channels.
     """
@@ -63,17 +64,21 @@ class Preprocess:
     pixel_range: float | None = None
     antialias: bool = False
     resize: Resize = "cover"
+    bicubic: bool = False
+    crop_fraction: float = 1.0
 
     def read(self, image: PathLike | bytes | ArrayLike, zoom: float = 1) -> Array:
         """Pixels for `fill`, with the detail for a view that enlarges by `zoom`."""
         # Up to four times the size, Darknet's pixels are kept. Beyond, they are mostly aliasing.
         least_reduction = 2 if self.antialias else 4
+        zoom /= self.crop_fraction
         return as_image(image, (zoom * self.height, zoom * self.width), least_reduction)
 
     def _resized(self, shapes: Array) -> Array:
         size = np.array([self.height, self.width])
         if self.resize == "stretch":
             return np.broadcast_to(size, shapes.shape)
+        size = (size / self.crop_fraction).astype(int)
         in_proportion = np.maximum(shapes * size[::-1] // shapes[:, ::-1], 1)
         return (np.maximum if self.resize == "cover" else np.minimum)(in_proportion, size)
 
@@ -87,6 +92,8 @@ class Preprocess:
         size = np.array([self.height, self.width])
         resized = self._resized(shapes)
         corners = np.maximum(resized - size, 0) // 2
+        if self.crop_fraction < 1:  # as torchvision rounds
+            corners = np.round((resized - size) / 2)
         if self.antialias:
             steps = shapes / resized
             return upright_views((corners + 0.5) * steps - 0.5, steps)
@@ -112,7 +119,9 @@ class Preprocess:
             images = np.ascontiguousarray(images[picks], images.dtype if native else np.float32)
             picks = np.arange(len(picks))
         background = 0 if self.resize == "cover" else GREY
-        _image.render(images, picks, batch, views, scale, self.antialias, background)
+        _image.render(
+            images, picks, batch, views, scale, 2 if self.bicubic else self.antialias, background
+        )
 
     def fill_one(self, slot: Array, image: Array, view: Array | None = None) -> None:
         if view is None:

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import nnet
 from nnet.cli import main
+from tests.detect.shapes import write_cfg, write_shapes
 from tests.helpers import SMALL, cfg_text, stripes, write_idx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -43,6 +45,15 @@ def third_party():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def hub_resnet():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"Hugging Face cannot be reached: {type(error).__name__}")
+
+
 @pytest.fixture
 def stripes_data():
     """A folder of IDX files, in the working directory."""
@@ -68,3 +79,18 @@ def make_cfg(stripes_data):
         return name
 
     return make
+
+
+@pytest.fixture
+def shapes():
+    return write_shapes()
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a run that has learned the shapes. Its data lies beside it."""
+    home = tmp_path_factory.mktemp("trained")
+    write_shapes(home / "shapes", train=160)
+    cfg = write_cfg(name=home / "shapes.cfg", max_batches=400, policy="cosine", valid_every=400)
+    nnet.train(cfg, out=home / "run", settings={"yolo.jitter": 0.1})
+    return home / "run"

@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 
 # A module imports only from its own row and those before it.
 ROWS = [
-    {"errors", "files", "threads", "ranks", "random", "tensor", "arrays", "operations"},
+    {"errors", "files", "threads", "ranks", "random", "tensor", "arrays", "operations", "text"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
     {"boxes", "images", "preprocess", "video"},
     {"backends"},
@@ -17,10 +17,10 @@ ROWS = [
     {"data"},
     {"formats"},
     {"tasks"},
-    {"network", "loading"},
+    {"core", "passes", "network", "loading", "building", "optim"},
     {"report"},
     {"training"},
-    {"tuning"},
+    {"tuning", "estimator"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -55,6 +55,6 @@ def test_only_the_cuda_back_end_imports_cupy():
 
 
 def test_importing_nnet_loads_no_heavy_package():
-    heavy = {"scipy", "rich", "typer", "torch", "pooch", "cupy"}
+    heavy = {"scipy", "rich", "typer", "torch", "pooch", "cupy", "sklearn", "onnx", "yaml", "av"}
     code = f"import sys, nnet; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""

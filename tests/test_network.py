@@ -89,7 +89,7 @@ def test_train_step_goes_on_past_the_schedules_end(make_cfg):
 
 def test_scores():
     outputs = np.array([[0.5, 0.5, 0, 0, 0, 0]] * 3 + [[6, 5, 4, 3, 2, 1]] * 2 + [[np.nan] * 6])
-    scores = classify.ClassScores(6, SimpleNamespace(_losses=lambda *_: np.arange(6)))
+    scores = classify.ClassScores(6, SimpleNamespace(_judge=lambda x, _: (x, np.arange(6))))
     scores.add(outputs, nnet.data.Batch(None, np.array([0, 0, 1, 4, 5, 0]), np.arange(6)))
     expected = {
         "images": 6,

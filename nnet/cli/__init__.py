@@ -7,7 +7,7 @@ from functools import partial
 
 import typer
 
-from nnet.cli import darknet, data, inspect, predict, train, tune, valid
+from nnet.cli import darknet, data, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import say
 from nnet.cli.endings import run_on, status_of
 from nnet.errors import Error, InputWarning
@@ -28,6 +28,7 @@ for command in (
     predict.predict,
     data.check,
     inspect.init,
+    visualize.visualize,
     inspect.export,
     inspect.bench,
     tune.tune,

@@ -9,8 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 from nnet.cli import options
-from nnet.cli.console import say, table
-from nnet.cli.train import layer_table
+from nnet.cli.console import say
 from nnet.data import Dataset, fetching, open_data
 from nnet.data.packing import Packer
 from nnet.data.sources import labels_of
@@ -21,6 +20,7 @@ from nnet.files import read_names
 from nnet.layers import Region, Yolo
 from nnet.network import Network
 from nnet.tasks.detect.anchors import box_sizes, fit_anchors, mean_overlap
+from nnet.text import table
 from nnet.threads import cpu_budget
 from nnet.training.inputs import open_for_training
 from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
@@ -53,7 +53,7 @@ def check(
         location = data
     dataset = preflight.open(network, location) if location else None
     if network:
-        print(layer_table(network))
+        print(network)
     found = _read(preflight, network, dataset, cpu_budget(threads).threads) if dataset else None
     if network and not location:
         say("the cfg names no data; pass --data to check that too")

@@ -7,7 +7,7 @@ from typer import Option
 
 from nnet.backends import Cpu
 from nnet.cli import options
-from nnet.cli.console import say, table
+from nnet.cli.console import say
 from nnet.errors import printable
 from nnet.report.profile import (
     Timing,
@@ -16,7 +16,8 @@ from nnet.report.profile import (
     profile_training,
     random_batch,
 )
-from nnet.report.summary import layer_rows, moments
+from nnet.report.signals import signals
+from nnet.text import table
 from nnet.training.inputs import measure_moments
 from nnet.training.run_folder import json_line
 from nnet.training.validation import check_source, loader_for
@@ -54,19 +55,24 @@ def init(
     if network._graph.heads:
         network._check_trainable()
         targets = network._task.encode(labels, images)
-    signals = network._executor.inspect(x, targets)
-    cells = []
-    for row in layer_rows(network._graph):
-        pairs = [moments(array) for array in signals[row.last_node]]
+    found, cells = signals(network, network._from_loader(x), targets), []
+    for row, *pairs, flags in found:
         figures = [f"{pair[i]:.3e}" if pair else "n/a" for pair in pairs for i in (0, 1)]
-        cells.append((row.number, row.kind, row.output, *figures))
-    header = "", "layer", "output", "mean", "variance", "gradient mean", "gradient variance"
-    print(table("><>>>>>", header, cells))
+        cells.append((row.number, row.kind, row.output, *figures, ", ".join(flags)))
+    header = "", "layer", "output", "mean", "variance", "gradient mean", "gradient variance", ""
+    print(table("><>>>>><", header, cells))
+    if flagged := [signal for signal in found if signal.flags]:
+        say(
+            f"warning: {len(flagged)} of the layers are flagged, first {flagged[0].row.number}; "
+            "batch norm, shortcuts or another activation would keep the signal's size"
+        )
 
 
 def export(
     model: options.Model,
-    to: Annotated[str, Option(metavar="FILE", help="A .weights, .cfg or .safetensors file.")],
+    to: Annotated[
+        str, Option(metavar="FILE", help="An .onnx, .weights, .cfg or .safetensors file.")
+    ],
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,

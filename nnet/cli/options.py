@@ -14,7 +14,10 @@ Model = Annotated[
 Cfg = Annotated[str, Argument(metavar="CFG", help="A cfg, or a shipped cfg's name.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
 Data = Annotated[str | None, Option(metavar="D", help="A data set's name, file or folder.")]
-Weights = Annotated[str | None, Option(metavar="W", help="A .weights file or a checkpoint.")]
+Weights = Annotated[
+    str | None,
+    Option(metavar="W", help="A .weights file, a checkpoint, or a ResNet: FILE or hf:OWNER/NAME."),
+]
 Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on each line.")]
 Seed = Annotated[int, Option(metavar="N", help="For initial weights, order and augmentation.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Default: the cores that may be used.")]

@@ -54,7 +54,7 @@ def predict(
     detects = network._recipe.detect is not None
     if (labels or coco) and not detects:
         raise Error(f"--labels and --coco write boxes, but {printable(model)} is no detector")
-    files = [file for name in inputs for file in _files(name)]
+    files = [file for name in inputs for file in _files(name, draw)]
     given = {Path(path).resolve() for path in (model, weights, names, coco_ids, *inputs) if path}
     for path in filter(None, (csv, coco)):
         if Path(path).resolve() in given:
@@ -105,12 +105,15 @@ def _line(record: Record) -> str:
     return f"{printable(record['file'])}{frame}: {', '.join(found) or 'nothing'}"
 
 
-def _files(name: str) -> Iterator[str]:
+def _files(name: str, drawn: str | None) -> Iterator[str]:
+    """Those in a folder, without what an earlier call drew there."""
     path = Path(name)
     with file_errors(name, "read it"):
         path.stat()
         if path.is_dir():
             found = image_files(path)
+            if drawn and path.resolve() in (inner := Path(drawn).resolve()).parents:
+                found = [file for file in found if not Path(file).resolve().is_relative_to(inner)]
         elif path.suffix.lower() in LIST_SUFFIXES:
             found = list(_listed(path))
         else:

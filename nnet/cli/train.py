@@ -8,15 +8,12 @@ import numpy as np
 import typer
 
 from nnet.cli import options
-from nnet.cli.console import class_table, say, scores, table
+from nnet.cli.console import class_table, say, scores
 from nnet.cli.endings import stoppable
 from nnet.data.samplers import image_classes
 from nnet.errors import printable
 from nnet.layers import BatchNorm
-from nnet.layers.checks import dimensions
-from nnet.network import Network
 from nnet.ranks import world
-from nnet.report.summary import layer_rows
 from nnet.training.trainer import Progress, Trainer
 from nnet.training.updates import Waiting
 from nnet.training.validation import share_host
@@ -51,14 +48,19 @@ def train(
     share_host(network, world())
     say(network._executor.backend.describe())
     with Trainer(network, data, out, resume) as trainer:
-        say(layer_table(network))
+        say(str(network))
         where = printable(trainer.path)
-        if network.step >= trainer.length:
+        if trainer.is_finished:
             print(f"{where} is finished already, after {network.step} steps")
             return
         introduce(trainer)
         last = _follow(trainer)
-    print(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last.waiting, 1)}")
+    print(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last._waiting, 1)}")
+    if last.step < trainer.length:
+        print(
+            f"stopped early, after {trainer.recipe.patience} validations without a better "
+            f"{trainer.recipe.metric}"
+        )
     if skipped := len(network._record.skipped):
         print(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
@@ -69,20 +71,6 @@ def train(
 def _waits(waiting: Waiting, digits: int) -> str:
     ranks = f", {waiting.for_ranks:.{digits}%} for other ranks" if waiting.for_ranks else ""
     return f"{waiting.for_data:.{digits}%} waiting for data{ranks}"
-
-
-def layer_table(network: Network) -> str:
-    rows = layer_rows(network._graph)
-    cells = [
-        ("", "input", "", dimensions(network._graph.input_shape), "", ""),
-        *((r.number, r.kind, r.details, r.output, *_sizes(r.parameters, r.flops)) for r in rows),
-        ("", "total", "", "", *_sizes(sum(r.parameters for r in rows), sum(r.flops for r in rows))),
-    ]
-    return table("><<>>>", ("", "layer", "", "output", "parameters", "MFLOP"), cells)
-
-
-def _sizes(parameters: int, flops: int) -> tuple[str, str]:
-    return f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.2f}" if flops else ""
 
 
 def introduce(trainer: Trainer) -> None:
@@ -161,7 +149,7 @@ class _Meter:
         self.loss: float | None = None
 
     def update(self, progress: Progress) -> None:
-        self.step, self.waiting = progress.step, progress.waiting
+        self.step, self.waiting = progress.step, progress._waiting
         self.loss = progress.loss if self.loss is None else 0.9 * self.loss + 0.1 * progress.loss
 
     def __str__(self) -> str:

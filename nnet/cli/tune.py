@@ -7,10 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nnet.cli import options
-from nnet.cli.console import say, table
+from nnet.cli.console import say
 from nnet.cli.endings import stoppable
 from nnet.errors import Error, TrainingError, printable
 from nnet.formats.checkpoint import is_checkpoint
+from nnet.text import table
 from nnet.threads import cpu_budget
 from nnet.tuning.results import Group
 from nnet.tuning.space import parse_space

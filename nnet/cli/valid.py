@@ -29,6 +29,9 @@ def valid(
     ],
     data: options.Data = None,
     split: Annotated[Split, Option(help="Which images to score.")] = Split.valid,
+    per_class: Annotated[bool, Option("--per-class", help="Also each class's figures.")] = False,
+    flips: Annotated[bool, Option("--flips", help="Average with the mirror image.")] = False,
+    crops: Annotated[bool, Option("--crops", help="Average over five crops.")] = False,
     json: options.Json = False,
     weights: options.Weights = None,
     names: options.Names = None,
@@ -70,7 +73,10 @@ def valid(
     for network in networks:
         check_ranks_agree(network, Dataset((), source), world())
         share_host(network, world())
-    results = Validation(networks, source, world())()
+    validation = Validation(networks, source, world(), flips=flips, crops=crops)
+    results = validation()
+    for metrics, gathered in zip(results, validation.scores, strict=True) if per_class else ():
+        metrics["per_class"] = gathered.details(networks[0].names).per_class
     if json:
         each = [
             {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)

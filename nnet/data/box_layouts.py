@@ -1,19 +1,19 @@
 """Recognises how a file or a folder of detection data is laid out, and opens its splits."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from nnet.data.layouts import Found, names_in
 from nnet.data.sources import Files
-from nnet.data.sources.box_files import IMAGE_FOLDERS, NoBoxes, has_boxes, with_label_files
-from nnet.data.sources.boxes import Boxed
+from nnet.data.sources.box_files import IMAGE_FOLDERS, has_boxes, with_label_files
+from nnet.data.sources.boxes import NoBoxes
 from nnet.data.sources.coco import open_coco
 from nnet.data.sources.darknet import SPLITS, read_data_file
 from nnet.data.sources.folders import (
@@ -25,8 +25,12 @@ from nnet.data.sources.folders import (
 )
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
 from nnet.data.sources.splits import split_named
+from nnet.data.sources.ultralytics import read_yaml
 from nnet.errors import Error, Report, printable, warn
-from nnet.files import beside, filled_lines, find, read_text
+from nnet.files import filled_lines, find
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 PROBED = 50  # images, to tell whether data has boxes
 MOST_JSON = 12  # beyond, they are a file for each image, and not COCO's
@@ -59,13 +63,14 @@ class BoxOpener:
     """`report` receives the faults after which reading can go on."""
 
     report: Report
+    lists: Collection[str]  # those of a .data file that are wanted
 
     def open(self, path: Path) -> Found:
         if path.is_dir():
             return self._folder(path)
         match path.suffix.lower():
             case ".data":
-                data = read_data_file(path, self.report)
+                data = read_data_file(path, self.report, self.lists)
                 lists = {split: partial(_listed, file) for split, file in data.lists.items()}
                 return self._labelled(lists, data.names, data.label_folder)
             case ".json":
@@ -77,11 +82,14 @@ class BoxOpener:
         raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
 
     def _folder(self, folder: Path) -> Found:
-        for patterns in (("*.data",), ("data.yaml", "data.yml", "dataset.yaml")):
-            files = _matching(folder, *patterns)
+        for files in (
+            _matching(folder, "*.data"),
+            list(filter(_names_splits, _matching(folder, "*.yaml", "*.yml"))),
+        ):
             if len(files) > 1:
                 raise Error(
-                    f"{printable(folder)}: it has several {patterns[0]}; name one as the data"
+                    f"{printable(folder)}: it has several {files[0].suffix} files; name one as the "
+                    "data"
                 )
             if files:
                 return self.open(files[0])
@@ -97,55 +105,56 @@ class BoxOpener:
         names: list[str] | None,
         folder: Path | None = None,
     ) -> Found:
-        splits: dict[str, Boxed] = {}
-        for split, open_images in images.items():
-            try:
-                splits[split] = with_label_files(open_images(), self.report, folder)
-            except NoBoxes as error:
-                if split != "test" or len(images) == 1:
-                    raise
-                warn(f"the test split is passed over: {error}")
+        splits = _opened(
+            images, lambda open_images: with_label_files(open_images(), self.report, folder)
+        )
         named = {name for source in splits.values() for name in source.boxes.classes or ()}
         return Found("Pascal VOC" if named else "YOLO labels", splits, names or sorted(named))
 
     def _coco(self, files: Mapping[str, Path]) -> Found:
-        opened = {split: open_coco(file, self.report) for split, file in files.items()}
+        opened = _opened(files, lambda file: open_coco(file, self.report))
         names = dict.fromkeys(
             name for split in SPLITS if split in opened for name in opened[split][1]
         )
         return Found("COCO", {split: source for split, (source, _) in opened.items()}, list(names))
 
     def _yaml(self, path: Path) -> Found:
-        """As Ultralytics and Roboflow write it."""
-        import yaml
+        places, names = read_yaml(path)
+        return self._labelled(
+            {split: partial(_in_places, path, own) for split, own in places.items()}, names
+        )
 
+
+def _opened(splits: Mapping[str, Given], open_split: Callable[[Given], Made]) -> dict[str, Made]:
+    """A test split often has no labels."""
+    opened = {}
+    for split, given in splits.items():
         try:
-            keys: Any = yaml.load(
-                read_text(path), yaml.BaseLoader
-            )  # so that a class "no" stays text
-            root, names = beside(keys.get("path") or ".", path), keys.get("names")
-            if isinstance(names, dict):
-                names = [names[str(number)] for number in range(len(names))]
-            names = names and [name.strip() for name in names]
-            places = {
-                split_named(k): v.strip() for k, v in keys.items() if k in (*SPLITS, "val") and v
-            }
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError, RecursionError) as error:
-            raise Error(
-                f"{printable(path)}: expected a path each for train and val, and names numbered "
-                f"from 0 ({printable(str(error))})"
-            ) from None
+            opened[split] = open_split(given)
+        except NoBoxes as error:
+            if split != "test" or len(splits) == 1:
+                raise
+            warn(f"the test split is passed over: {error}")
+    return opened
 
-        def images(place: str) -> Files:
-            folders = [str(root), str(path.parent), ""]
-            # Roboflow starts its paths with a ../ that is not meant.
-            if not (found := find(place.removeprefix("../"), folders) or find(place, folders)):
-                raise Error(f"{printable(path)}: there is no file or folder '{printable(place)}'")
-            return _in_folder(Path(found)) if Path(found).is_dir() else _listed(Path(found))
 
-        if not places:
-            raise Error(f"{printable(path)}: it needs some images; add train:")
-        return self._labelled({str(k): partial(images, v) for k, v in places.items()}, names)
+def _in_places(origin: Path, places: list[Path]) -> Files:
+    if absent := [place for place in places if not place.exists()]:
+        raise NoBoxes(f"{printable(origin)}: there is no file or folder '{printable(absent[0])}'")
+    first, *others = (_in_folder(place) if place.is_dir() else _listed(place) for place in places)
+    paths = [part.path(n) for part in (first, *others) for n in range(len(part))] if others else []
+    return Files(paths, labels=np.zeros(len(paths))) if others else first
+
+
+def _names_splits(path: Path) -> bool:
+    return any(line.startswith(("train:", "val:")) for _, line in filled_lines(path))
+
+
+def _holds_an_object(path: Path) -> bool:
+    """Results in COCO's format are a list."""
+    with suppress(OSError), path.open("rb") as file:
+        return b"{" in file.read(64).partition(b"[")[0]
+    return False
 
 
 def _matching(folder: Path, *patterns: str) -> list[Path]:
@@ -154,8 +163,8 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
 
 
 def _coco_files(folder: Path) -> list[Path]:
-    files = _matching(folder, "*.json", "*/*.json")
-    for word in ("instances", "coco", "annotation"):
+    files = list(filter(_holds_an_object, _matching(folder, "*.json", "*/*.json")[:1000]))
+    for word in ("instances", "coco", "annotation", "result"):
         if named := [path for path in files if word in str(path.relative_to(folder)).lower()]:
             return named if len(named) <= MOST_JSON else []
     return [path for path in files if split_named(path.stem)]
@@ -193,7 +202,17 @@ def _image_splits(folder: Path) -> dict[str, Callable[[], Files]]:
     for home in (folder, *(p for p in subfolders(folder) if p.name.lower() in IMAGE_FOLDERS)):
         if named := [path for path in subfolders(home) if split_named(path.name)]:
             parts = _by_split(named, lambda path: split_named(path.name))
-            return {split: partial(_in_folder, path) for split, path in parts.items()}
+            splits: dict[str, Callable[[], Files]] = {
+                s: partial(_in_folder, p) for s, p in parts.items()
+            }
+            others = (
+                [p for p in image_files(home) if not any(map(Path(p).is_relative_to, named))]
+                if "train" not in parts
+                else []
+            )
+            return splits | (
+                {"train": partial(Files, others, labels=np.zeros(len(others)))} if others else {}
+            )
     return {"train": partial(_in_folder, folder)}
 
 
@@ -212,8 +231,12 @@ def _listed(listing: Path) -> Files:
     entries = list(list_entries(listing))
     if not entries:
         raise Error(f"{printable(listing)}: it lists no images")
-    lines, paths, _ = zip(*entries, strict=True)
-    return Files(paths, search_folders(listing), str(listing), lines, labels=np.zeros(len(paths)))
+    (lines, paths, _), folders = zip(*entries, strict=True), search_folders(listing)
+    if not find(paths[0], folders) and find(
+        paths[0].removeprefix("data/"), folders
+    ):  # as CVAT has it
+        paths = tuple(path.removeprefix("data/") for path in paths)
+    return Files(paths, folders, str(listing), lines, labels=np.zeros(len(paths)))
 
 
 def _voc_set(listing: Path) -> Files:
@@ -231,6 +254,6 @@ def _names_near(folder: Path) -> list[str] | None:
     """Labelling tools leave classes.txt among the labels."""
     homes = (
         folder,
-        *_matching(folder, "labels", "images", "train", "labels/train", "train/labels"),
+        *_matching(folder, "labels", "images", "train", "labels/*", "*/labels"),
     )
     return next(filter(None, map(names_in, homes)), None)

@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -53,6 +53,7 @@ def open_data(
     shape: Shape | None = None,
     boxes: bool | None = None,
     _report: Report = refuse,
+    _lists: Collection[str] = ("train", "valid", "test"),
 ) -> Dataset:
     """Opens a data set by its name, or a file or a folder of any layout in docs/data.md.
 
@@ -69,7 +70,7 @@ def open_data(
         location = location_of(data)
         path = _find(data, location)
         boxes = holds_boxes(path) if boxes is None else boxes
-        found = (BoxOpener(_report) if boxes else Opener(_report, shape)).open(path)
+        found = (BoxOpener(_report, _lists) if boxes else Opener(_report, shape, _lists)).open(path)
     if location in PUBLIC:
         found = replace(found, names=PUBLIC[location].names.split(","))
     first_label = whole_number("first_label", first_label, least=0)
@@ -129,6 +130,8 @@ def _numbered(
             renamed = own != names and (own or all(map(str.isdecimal, names)))
             if renamed and len(places) == len(names) and places.keys() >= set(own or texts):
                 labels = np.fromiter(map(places.get, texts, values), np.int64)[codes]
+            elif renamed and own and split == next(iter(found.splits)):
+                _report_disagreement(own, names, report)
         else:
             _report_gaps(source, classes, report)
             for code in np.unique(labels):
@@ -141,6 +144,18 @@ def _numbered(
             labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]
         splits[split] = replace(source, labels=labels, classes=None)
     return splits, names
+
+
+def _report_disagreement(own: list[str], names: list[str], report: Report) -> None:
+    """Other words may mean the same classes, but one word cannot have two numbers."""
+    moved = [n for n, name in enumerate(own) if name in names and names[n : n + 1] != [name]]
+    number = (moved or [n for n, name in enumerate(own) if name not in names] or [0])[0]
+    theirs = f"'{printable(names[number])}'" if number < len(names) else "absent"
+    clash = f"class {number} is '{printable(own[number])}' in the data, and {theirs} in the model"
+    if moved:
+        report(f"{clash}; name the classes alike, or train with --fit-classes")
+    else:
+        warn(f"{clash}; the classes are matched by their numbers")
 
 
 def _report_gaps(source: Stored, classes: list[str], report: Report) -> None:

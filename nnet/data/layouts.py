@@ -46,7 +46,13 @@ KINDS = {
     "list": _suffix("txt|list"),
 }
 SHARDED = ("CIFAR", "TFRecord", "tar shards")
-NAMES_FILES = ("*.names", "classes.txt", "batches.meta.txt", "fine_label_names.txt")
+NAMES_FILES = (
+    "*.names",
+    "classes.txt",
+    "_darknet.labels",
+    "batches.meta.txt",
+    "fine_label_names.txt",
+)
 EXPECTED = (
     "expected CLASS/*.jpg, perhaps in train/ beside valid/ or test/; or a .data, .txt, .csv, .npy, "
     ".npz, .tfrecord, uncompressed .tar, IDX or CIFAR .bin file"
@@ -66,6 +72,7 @@ class Opener:
 
     report: Report
     shape: Shape | None
+    lists: Collection[str]  # those of a .data file that are wanted
 
     def open(self, path: Path) -> Found:
         if path.is_dir():
@@ -74,7 +81,7 @@ class Opener:
         if kind is None:
             raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
         if kind == "Darknet lists":
-            return Found(kind, *open_darknet(path, self.report))
+            return Found(kind, *open_darknet(path, self.report, self.lists))
         splits = self._files(kind, [path])
         names = names_in(path.parent) if kind == "CIFAR" else None
         if (own := path.with_suffix(".names")).is_file():

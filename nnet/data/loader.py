@@ -86,6 +86,8 @@ class Loader:
         classes: int | None = None,
         pixel_range: float | None = None,
         antialias: bool | None = None,
+        bicubic: bool = False,
+        crop_fraction: float = 1.0,
         damaged: str = "stop",
         max_damaged: int | None = None,
         cache_mb: float = CACHE_MB,
@@ -112,6 +114,9 @@ class Loader:
         self.augment, self.sampler, self.seed = augment, sampler, random.check_seed(seed)
         self.shard, self.epochs, self.pixel_range = shard, epochs, pixel_range
         self.weights, self.classes, self.antialias = weights, classes, antialias
+        if not isinstance(crop_fraction, int | float) or not 0.1 <= crop_fraction <= 1:
+            raise Error(f"crop_fraction must be from 0.1 to 1, not {crop_fraction!r}")
+        self.bicubic, self.crop_fraction = bool(bicubic), crop_fraction
         self.damaged, self.max_damaged, self.cache_mb = damaged, max_damaged, cache_mb
         self.workers = min(cpu_budget().threads, MOST_WORKERS) if workers is None else workers
         self.skipped: dict[int, str] = {}
@@ -174,7 +179,9 @@ class Loader:
 
     @property
     def _antialiases(self) -> bool:
-        return self._augment.antialiases if self.antialias is None else bool(self.antialias)
+        return self.bicubic or bool(
+            self._augment.antialiases if self.antialias is None else self.antialias
+        )
 
     def _assembler(self) -> Assembler:
         function = self.augment if callable(self.augment) else None
@@ -189,7 +196,13 @@ class Loader:
             labels = labels_of(whole(self.source, np.arange(0))[0])
             classes = int(labels.max()) + 1 if labels is not None else None
         resize: Resize = "letterbox" if self.letterbox else "stretch" if self.boxes else "cover"
-        fit = Preprocess(size[0], size[1], channels, self.pixel_range, self._antialiases, resize)
+        resizing = (
+            self._antialiases,
+            resize,
+            self.bicubic,
+            1.0 if self.boxes else self.crop_fraction,
+        )
+        fit = Preprocess(size[0], size[1], channels, self.pixel_range, *resizing)
         read = replace(read, fit=fit, zoom=self._augment.detail(fit.width))
         common = read, fit, self._most_damaged, threading.Event()
         if isinstance(self._augment, BoxAugment):

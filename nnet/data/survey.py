@@ -10,6 +10,7 @@ import numpy as np
 from nnet.data.loader import Loader
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Arrays, Encoded, Source, describe, whole
+from nnet.data.sources.boxes import Boxed
 from nnet.errors import Error, located, printable
 from nnet.images import decode
 from nnet.preprocess import Preprocess
@@ -86,6 +87,19 @@ def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) ->
     return total
 
 
+def _check_proportions(stated: Array, image: Array) -> None:
+    """Boxes become fractions of the stated size, so a resized image does no harm."""
+    height, width = stated
+    if (
+        height > 0 < width
+        and abs(math.log(width / height * image.shape[0] / image.shape[1])) > 0.05
+    ):
+        raise Error(
+            f"its labels are for a {width:g}x{height:g} image, which has other proportions; was it "
+            "cut or turned, perhaps by its EXIF data?"
+        )
+
+
 def _look_at(
     source: Source, index: int, fit: Preprocess | None, zoom: float, found: Survey
 ) -> None:
@@ -94,6 +108,8 @@ def _look_at(
             content = source.read(index)
             image = fit.read(content, zoom) if fit else decode(content)
             found.decoded_bytes += image.nbytes
+            if isinstance(source, Boxed):
+                _check_proportions(source.boxes.sizes[index], image)
         else:
             image = source[index][0]
         low, high = float(image.min()), float(image.max())

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,12 +18,14 @@ from nnet.engine.fuse import fuse, prune
 from nnet.engine.graph import Graph, Trace
 from nnet.engine.memory import Layout
 from nnet.engine.optim import Buffers
+from nnet.engine.tape import Request, Tape
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Recorder, Sharing
 from nnet.ranks import Ranks
 from nnet.tensor import Array, Shape, Tensor
 
 CACHED_INFERENCES = 3  # batch sizes
+IDLE_TAPES = 3
 STEADY_BATCH = 4  # with more images than this, packing filters again costs too little to keep them
 
 
@@ -86,7 +88,9 @@ class Executor:
             self.buffers = Buffers(graph.parameters(), dtype, backend)
             self.clock = backend.clock(graph.seed)
         self.lock = threading.RLock()
-        self._inferences: dict[int, Inference] = {}
+        self._inferences: dict[object, Inference] = {}
+        self._tapes: deque[Tape] = deque(maxlen=IDLE_TAPES)
+        self.forwards = 0  # made on tapes, in training mode
         self._training: Training | None = None
         self._changed = False
         self.team: Team | None = None
@@ -105,11 +109,12 @@ class Executor:
         with self.lock:
             self.backend.synchronize()
             self._inferences, self._training = {}, None
+            self._tapes.clear()
 
-    def predict(self, x: Array) -> list[Array]:
-        """Each of the graph's outputs, on x's device."""
+    def predict(self, x: Array, ends: Sequence[int] = ()) -> list[Array]:
+        """These nodes' outputs or else the graph's, on x's device."""
         with self.lock, self.backend.active():
-            inference = self.inference(len(x))
+            inference = self.inference(len(x), ends)
             if self._changed or self.buffers.lent:
                 for stale in self._inferences.values():
                     stale.program.refresh()
@@ -117,6 +122,30 @@ class Executor:
             inference.feed(x)
             inference.program()
             return [placed_like(output.array.copy(), x) for output in inference.outputs]
+
+    def forward(
+        self, x: Array, training: bool, ends: Sequence[int], kept: Sequence[int]
+    ) -> tuple[Tape, dict[int, Array]]:
+        """The tape is the caller's until it is given to `backward` or `release`."""
+        frozen = tuple(parameter.frozen for parameter in self.buffers.parameters.values())
+        request = Request(x.shape, training, tuple(dict.fromkeys(ends)), tuple(kept), frozen)
+        with self.lock, self.backend.active():
+            if tape := next((idle for idle in list(self._tapes) if idle.request == request), None):
+                self._tapes.remove(tape)
+            tape = tape or Tape(self, request)
+            outputs = tape.forward(x, self.forwards)
+            self.forwards += training
+            return tape, outputs
+
+    def backward(self, tape: Tape, seeds: dict[int, Array]) -> dict[int, Array]:
+        with self.lock, self.backend.active():
+            gradients = tape.backward(seeds)
+            self.release(tape)
+            return gradients
+
+    def release(self, tape: Tape) -> None:
+        with self.lock:
+            self._tapes.append(tape)
 
     def train(
         self,
@@ -174,12 +203,12 @@ class Executor:
             self._compile(recorder, keep)()
             return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]
 
-    def inference(self, images: int) -> Inference:
-        inference = self._inferences.pop(images, None)
+    def inference(self, images: int, ends: Sequence[int] = ()) -> Inference:
+        inference = self._inferences.pop(key := (images, *ends), None)
         if inference is None:
             with self.backend.active():
-                inference = self._plan_inference(images)
-        self._inferences[images] = inference
+                inference = self._plan_inference(images, ends or self.graph.outputs)
+        self._inferences[key] = inference
         if len(self._inferences) > CACHED_INFERENCES:
             del self._inferences[next(iter(self._inferences))]
         return inference
@@ -188,8 +217,8 @@ class Executor:
         self, shape: Shape, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
     ) -> Training:
         """For images of this shape, which may have another size than the graph's."""
-        frozen = [parameter.frozen for parameter in self.buffers.parameters.values()]
-        key = shape, target_shape, rule, subdivisions, frozen
+        learning = [(p.frozen, p.rate) for p in self.buffers.parameters.values()]
+        key = shape, target_shape, rule, subdivisions, learning
         if self._training is None or self._training.key != key:
             self.backend.synchronize()
             self._training = None  # frees its arena before the next is made
@@ -197,11 +226,11 @@ class Executor:
                 self._training = Training(key, *self._plan_training(*key[:4]))
         return self._training
 
-    def _plan_inference(self, images: int) -> Inference:
-        x = self._input(images, self.graph.input_shape[1:])
+    def _plan_inference(self, images: int, ends: Sequence[int]) -> Inference:
+        x = self.input(images, self.graph.input_shape[1:])
         recorder = self._recorder(training=False)
         trace = Trace(self.graph, recorder, x)
-        outputs = [trace.outputs[number] for number in self.graph.outputs]
+        outputs = [trace.outputs[number] for number in ends]
         program = self._compile(recorder, outputs, steady=images <= STEADY_BATCH)
         return Inference(program, self.backend.feed(x.array), outputs)
 
@@ -225,17 +254,17 @@ class Executor:
             for number, part in enumerate(own)
         ]
         for kind in dict.fromkeys(kinds):
-            x = self._input(kind.images, shape[1:])
-            targets = self._input(kind.images, target_shape)
+            x = self.input(kind.images, shape[1:])
+            targets = self.input(kind.images, target_shape)
             recorder = recorders[kind] = self._recorder(True, kind.accumulates)
-            recorder.spares_frozen = True
+            recorder.continues = kind.accumulates
             if team and kind.shared:
                 recorder.sharing = Sharing(kind.shared, team.ranks.sums("statistics"))
             trace = Trace(self.graph, recorder, x)
             trace.record_backward(targets, Tensor.of(self.clock.scalars), 1 / batch)
             feeds[kind] = self.backend.feed(x.array), self.backend.feed(targets.array)
             input_bytes += x.nbytes
-        lists, arena_bytes = self._lay_out(list(recorders.values()), ())
+        lists, arena_bytes = self.lay_out(list(recorders.values()), ())
         programs = {}
         for kind, operations in zip(recorders, lists, strict=True):
             if team and kind.reduces:
@@ -259,27 +288,29 @@ class Executor:
         update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
         return passes, update
 
-    def _input(self, images: int, shape: Shape) -> Tensor:
+    def input(self, images: int, shape: Shape) -> Tensor:
         flat = self.backend.empty(images * math.prod(shape), self.dtype)
         return Tensor.of(flat.reshape(images, *shape))
 
     def _holding(self, array: Array) -> Tensor:
-        tensor = self._input(len(array), array.shape[1:])
+        tensor = self.input(len(array), array.shape[1:])
         assign(tensor.array, array)
         return tensor
 
     def _recorder(self, training: bool, accumulate: bool = False) -> Recorder:
-        return Recorder(Tensor.of(self.clock.counters), self.dtype, training, accumulate)
+        recorder = Recorder(Tensor.of(self.clock.counters), self.dtype, training, accumulate)
+        recorder.in_network = True
+        return recorder
 
     def _compile(
         self, recorder: Recorder, keep: Collection[Tensor], steady: bool = False
     ) -> Program:
-        (operations,), arena_bytes = self._lay_out([recorder], keep)
+        (operations,), arena_bytes = self.lay_out([recorder], keep)
         program = self.backend.bind(operations, steady)
         program.nbytes += arena_bytes
         return program
 
-    def _lay_out(
+    def lay_out(
         self, recorders: Sequence[Recorder], keep: Collection[Tensor]
     ) -> tuple[list[list[op.Operation]], int]:
         """Lists of operations that share an arena, and so must take turns; and its size."""

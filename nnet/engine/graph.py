@@ -1,11 +1,12 @@
 """A network's structure: layers, and which feed which."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nnet import random
 from nnet.errors import Error
 from nnet.layers.base import Head, Layer
 from nnet.layers.detector import Detector
@@ -38,6 +39,7 @@ class Graph:
         self.input_shape = (1, *input_shape)
         self.seed = seed
         self.nodes: list[Node] = []
+        self.returned: list[int] = []  # the outputs of a network built in Python, if several
 
     def add(self, layer: Layer, inputs: Sequence[int], section: int | None = None) -> int:
         """Adds a layer, creating its parameters if it has none yet, and returns its number."""
@@ -49,9 +51,12 @@ class Graph:
         shape = layer._checked_shape(*shapes)
         if not layer._built:
             layer._prepare(shapes, np.float32, self.seed, number)
+            for part, (_, member) in enumerate(list(layer._members())[1:]):
+                member._seed = member._seed or int(random.bits(self.seed, number, part)[0] >> 1)
             if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
-                layer(*(np.zeros(shape, np.float32) for shape in shapes))
+                with np.errstate(all="ignore"):
+                    layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"
         self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
         return number
@@ -69,8 +74,10 @@ class Graph:
 
     @property
     def normalization(self) -> Standardize | None:
-        first = self.nodes[0].layer
-        return first if isinstance(first, Standardize) else None
+        first = self.nodes[0]
+        return (
+            first.layer if isinstance(first.layer, Standardize) and first.section == INPUT else None
+        )
 
     @property
     def coarsest_stride(self) -> int:
@@ -82,11 +89,11 @@ class Graph:
     def classes(self) -> int:
         if self.detectors:
             return self.shape(self.detectors[-1])[-1] - 5
-        return math.prod(self.nodes[-1].shape)
+        return math.prod(self.shape(self.outputs[-1]))
 
     def ancestors(self, number: int) -> set[int]:
         """The nodes that one depends on."""
-        found = set(self.nodes[number].inputs)
+        found = set(self.nodes[number].inputs if number != INPUT else ())
         for earlier in reversed(range(number)):
             found.update(self.nodes[earlier].inputs if earlier in found else ())
         return found - {INPUT}
@@ -98,7 +105,8 @@ class Graph:
 
     @property
     def outputs(self) -> list[int]:
-        return sorted({*self.heads, len(self.nodes) - 1})
+        returned = self.returned or [len(self.nodes) - 1]
+        return [number for number in self.heads if number not in returned] + returned
 
     def parameters(self) -> dict[str, Parameter]:
         """Every parameter once, under its first owner's name."""
@@ -116,16 +124,23 @@ class Graph:
 class Trace:
     """A graph's forward operations, recorded, and the means to record its backward ones."""
 
-    def __init__(self, graph: Graph, recorder: Recorder, x: Tensor) -> None:
+    def __init__(
+        self, graph: Graph, recorder: Recorder, x: Tensor, ends: Collection[int] = ()
+    ) -> None:
+        """With `ends`, it records only the nodes that those need."""
         self.graph, self.recorder = graph, recorder
         self.outputs = {INPUT: x}
         self.gradients: dict[int, Tensor] = {}
-        self._backwards: list[Backward] = []
-        for number, node in enumerate(graph.nodes):
-            recorder.node = number
+        self._backwards: dict[int, Backward] = {}
+        needed = (
+            set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
+            if ends
+            else range(len(graph.nodes))
+        )
+        for number in sorted(needed):
+            recorder.node, node = number, graph.nodes[number]
             inputs = (self.outputs[source] for source in node.inputs)
-            self.outputs[number], backward = node.layer._record(recorder, *inputs)
-            self._backwards.append(backward)
+            self.outputs[number], self._backwards[number] = node.layer._record(recorder, *inputs)
 
     def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
         """Adds `weight` times every head's losses to the step's, and records all gradients."""
@@ -137,10 +152,20 @@ class Trace:
                 losses, dx = node.layer._record_loss(self.recorder, x, targets, weight)
                 self.recorder.emit(AddLoss(losses, scalars, reported))
                 self._contribute(node.inputs[0], dx)
-            if number in self.gradients:
-                dxs = self._backwards[number](self.gradients[number])
-                for source, dx in zip(node.inputs, dxs, strict=True):
-                    self._contribute(source, dx)
+            self._pass_back(number)
+
+    def record_gradients(self, seeds: Mapping[int, Tensor]) -> None:
+        """All gradients, from those of some nodes' outputs instead of from losses."""
+        self.gradients |= seeds
+        for number in reversed(self._backwards):
+            self.recorder.node, self.recorder.backward = number, True
+            self._pass_back(number)
+
+    def _pass_back(self, number: int) -> None:
+        if number in self.gradients:
+            dxs = self._backwards[number](self.gradients[number])
+            for source, dx in zip(self.graph.nodes[number].inputs, dxs, strict=True):
+                self._contribute(source, dx)
 
     def _contribute(self, number: int, gradient: Tensor) -> None:
         """Forks sum their gradients here, so that no layer has to know of them."""

@@ -14,6 +14,12 @@ from nnet.tensor import Array, Tensor
 ALIGNMENT = 16  # elements; whole vectors on every instruction set
 
 
+def segment_for(parameter: Parameter, rule: op.UpdateRule, start: int, stop: int) -> op.Segment:
+    # Darknet's Adam, like PyTorch's, decays biases and scales too.
+    decays = parameter.role == "weight" or rule.method == "adam"
+    return op.Segment(start, stop, rule.decay if decays else 0.0, rate=float(parameter.rate))
+
+
 class Buffers:
     """Holds every parameter in one array, so that an optimizer step is one loop."""
 
@@ -31,6 +37,7 @@ class Buffers:
         self.values, self.gradients, self.velocity, self.energy = (
             backend.zeros(size, dtype) for _ in range(4)
         )
+        self.shadow: Array | None = None  # see nnet.training.average
         for name, parameter in parameters.items():
             parameter._move(
                 self.part(self.values, name), self.part(self.gradients, name), self.lent
@@ -44,7 +51,12 @@ class Buffers:
     def state(self, rule: op.UpdateRule) -> dict[str, Array]:
         """Live views of what the optimizer remembers."""
         moments = {"velocity": self.velocity, "energy": self.energy}
-        return {
+        shadow = (
+            {f"{name}.shadow": self.part(self.shadow, name) for name in self.ranges}
+            if self.shadow is not None
+            else {}
+        )
+        return shadow | {
             f"{name}.{moment}": self.part(buffer, name)
             for moment, buffer in list(moments.items())[: 1 if rule.method == "sgd" else 2]
             for name, parameter in self.parameters.items()
@@ -67,9 +79,7 @@ class Buffers:
             if parameter.role == "statistic":
                 segment = op.Segment(start, stop, observations=contributions[parameter])
             else:
-                # Darknet's Adam, like PyTorch's, decays biases and scales too.
-                decays = parameter.role == "weight" or rule.method == "adam"
-                segment = op.Segment(start, stop, rule.decay if decays else 0.0)
+                segment = segment_for(parameter, rule, start, stop)
             if segments and segments[-1].stop == start and segments[-1][2:] == segment[2:]:
                 segment = segment._replace(start=segments.pop().start)
             segments.append(segment)
@@ -89,3 +99,4 @@ class Buffers:
     def forget_momenta(self) -> None:
         assign(self.velocity, 0)
         assign(self.energy, 0)
+        self.shadow = None

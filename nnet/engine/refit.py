@@ -6,13 +6,14 @@ import numpy as np
 
 from nnet.arrays import on_host
 from nnet.engine.graph import Graph
-from nnet.layers import Parameter
+from nnet.errors import Error
+from nnet.layers import Connected, Conv, Layer, Parameter
 from nnet.layers.detector import Detector
 from nnet.tensor import Array
 
 
 def scoring_parameters(graph: Graph) -> dict[Parameter, Array]:
-    """Those of the sections that score classes, and the class of each of their channels, or -1."""
+    """Those of the layers that score classes, and the class of each of their channels, or -1."""
     found: dict[Parameter, Array] = {}
     for head in graph.heads:
         if (scorer := graph.scorer(head)) is not None:
@@ -20,10 +21,28 @@ def scoring_parameters(graph: Graph) -> dict[Parameter, Array]:
             classes = np.arange(last.shape[-1])
             if isinstance(layer, Detector):
                 classes = layer._class_of_inputs(layer.classes)
-            for node in graph.nodes:
-                if node.section == last.section:
+            for number, node in enumerate(graph.nodes):
+                if number == scorer or (number > scorer and number in graph.ancestors(head)):
                     found |= dict.fromkeys(node.layer.parameters.values(), classes)
     return found
+
+
+def resized(graph: Graph, classes: int) -> Graph:
+    """A graph like this one, for other classes. It has its layers' settings, and fresh weights."""
+    changes: dict[int, dict[str, int]] = {}
+    for head in graph.heads:
+        layer, scorer = graph.nodes[head].layer, graph.scorer(head)
+        if scorer is None or not isinstance(last := graph.nodes[scorer].layer, Conv | Connected):
+            raise Error("to fit the classes, a Conv or a Connected must feed each head")
+        changes[head] = {"classes": classes} if isinstance(layer, Detector) else {}
+        width = len(layer._class_of_inputs(classes)) if isinstance(layer, Detector) else classes
+        changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
+    new, made = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
+    for number, node in enumerate(graph.nodes):
+        layer = type(node.layer)(**node.layer._settings() | changes.get(number, {}))
+        new.add(made.setdefault(id(node.layer), layer), node.inputs, node.section)
+    new.returned = graph.returned
+    return new
 
 
 def carry_over(old: Graph, new: Graph, known: Sequence[int]) -> None:
@@ -32,6 +51,7 @@ def carry_over(old: Graph, new: Graph, known: Sequence[int]) -> None:
     theirs, (old_scoring, new_scoring) = old.parameters(), map(scoring_parameters, (old, new))
     for name, parameter in new.parameters().items():
         values, fresh = on_host(theirs[name]._value), parameter._value
+        parameter.frozen, parameter.rate = theirs[name].frozen, theirs[name].rate
         if parameter not in new_scoring:
             fresh[...] = values
             continue

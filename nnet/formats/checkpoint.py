@@ -4,6 +4,7 @@ docs/formats.md gives the layout. A change to it needs a new VERSION, and a way 
 """
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ class Record:
     data: str | None = None
     images: int = 0  # in the training split
     best: float | None = None  # the run's best value of its metric
+    unimproved: int = 0  # validations since then
     fingerprints: dict[str, str] = field(default_factory=dict)  # of its "images" and "order"
     skipped: list[int] = field(default_factory=list)  # damaged training images
 
@@ -53,15 +55,28 @@ def is_checkpoint(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".safetensors"
 
 
+def is_nnets(path: PathLike) -> bool:
+    """Whether a safetensors file is a checkpoint. One that cannot be read counts as one."""
+    with suppress(OSError, SafetensorError), safe_open(path, framework="np") as file:
+        return METADATA_KEY in (file.metadata() or {})
+    return True
+
+
+def check_savable(graph: Graph) -> None:
+    for layer in (node.layer for node in graph.nodes):
+        if KINDS.get(layer.kind or "") is not type(layer):
+            raise Error(f"cannot save {type(layer).__name__}; name it with nnet.register")
+        json.dumps(layer._settings(), default=_plain)
+
+
 def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     parameters = checkpoint.graph.parameters()
     arrays = {name: parameter._value for name, parameter in parameters.items()}
     arrays |= {f"optimizer.{name}": array for name, array in checkpoint.optimizer.items()}
     names = {parameter: name for name, parameter in parameters.items()}
+    check_savable(checkpoint.graph)
     nodes = []
     for node in checkpoint.graph.nodes:
-        if KINDS.get(node.layer.kind or "") is not type(node.layer):
-            raise Error(f"cannot save {type(node.layer).__name__}; name it with nnet.register")
         nodes.append(
             {
                 "kind": node.layer.kind,
@@ -71,7 +86,10 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
                 "parameters": {name: names[p] for name, p in node.layer._named_parameters()},
             }
         )
-    graph = {"input": checkpoint.graph.input_shape[1:], "nodes": nodes}
+    graph: dict[str, object] = {"input": checkpoint.graph.input_shape[1:], "nodes": nodes}
+    graph |= {"returned": checkpoint.graph.returned}
+    graph |= {"frozen": [name for name, parameter in parameters.items() if parameter.frozen]}
+    graph |= {"rates": {name: p.rate for name, p in parameters.items() if p.rate != 1}}
     metadata = {"version": VERSION, "graph": graph, **asdict(checkpoint.record)}
     with replacing(path) as temporary:
         temporary.touch()  # safetensors would make a file that only its owner may read
@@ -98,7 +116,10 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
         try:
             with safe_open(path, framework="np") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
-                    raise Error("this safetensors file is not an nnet checkpoint")
+                    raise Error(
+                        "this safetensors file is not an nnet checkpoint; a ResNet from PyTorch "
+                        "goes with its cfg, as in: resnet18 --weights FILE"
+                    )
                 return _read(json.loads(file.metadata()[METADATA_KEY]), file)
         except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise Error(f"this checkpoint is damaged or cut short ({error})") from error
@@ -117,13 +138,15 @@ def _read(metadata: dict[str, Any], file: Any) -> Checkpoint:
             raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
         layer = KINDS[node["kind"]](**node["settings"])
         graph.add(layer, node["inputs"], node["section"])
-        for local_name, parameter in list(layer._named_parameters()):
-            name = node["parameters"][local_name]
-            if name in loaded:
-                layer.parameters[local_name] = loaded[name]
-            else:
-                parameter._assign(parameter._value, file.get_tensor(name))
-                loaded[name] = parameter
+        for prefix, member in layer._members():
+            for local_name, parameter in member.parameters.items():
+                name = node["parameters"][prefix + local_name]
+                member.parameters[local_name] = loaded.setdefault(name, parameter)
+    for name, parameter in loaded.items():
+        parameter._assign(parameter._value, file.get_tensor(name))
+        parameter.frozen = name in description.get("frozen", ())
+        parameter.rate = float(description.get("rates", {}).get(name, 1))
+    graph.returned = [range(len(graph.nodes))[n] for n in description.get("returned", ())]
     optimizer = {
         name.removeprefix("optimizer."): file.get_tensor(name)
         for name in file.keys()  # noqa: SIM118 (it is not a mapping)

@@ -91,8 +91,8 @@ def _misfit(path: PathLike, header: Header, graph: Graph, last: int | None) -> E
     fix = "use the cfg that the weights were made with, or fetch them again"
     if last is not None:
         fix = f"if it is meant to end after layer {last}, end its name in .conv.{last + 1}"
-    elif graph.heads:
-        fix += "; to train them on other classes, add --fit-classes"
+    elif (classes := classes_in(path, graph)) != graph.classes:
+        fix = f"they seem to be for {classes} classes, which `nnet train --fit-classes` can take"
     return Error(
         f"{printable(path)}: this network needs a file of {header.size + 4 * needed:,} bytes, but "
         f"it has {header.size + 4 * found:,.0f}; {fix}"

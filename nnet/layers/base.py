@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,6 +19,7 @@ from nnet.errors import Error
 from nnet.layers.alone import differentiate
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
+from nnet.layers.symbol import Symbol
 from nnet.tensor import Array, Shape, Tensor
 
 
@@ -28,6 +30,15 @@ class Context:
     xp: ModuleType
     training: bool
     rng: np.random.Generator | _Draws
+
+    @classmethod
+    def _at(cls, counters: Array, stream: int, training: bool) -> Context:
+        seed, step, position = counters.tolist()
+        rng, xp = (
+            random.generator(random.Stream.LAYER, seed, step, stream, position),
+            module_of(counters),
+        )
+        return cls(xp, training, rng if xp is np else _Draws(rng, counters))
 
 
 @dataclass(frozen=True)
@@ -58,9 +69,17 @@ class Layer:
     _backward_reads_output: ClassVar[bool] = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
+    def __init_subclass__(cls) -> None:
+        if cls._record is not Layer._record and vars(cls).keys() & {"forward", "backward"}:
+            raise Error(
+                f"{cls.__name__}.forward and backward would never run, since a built-in layer runs "
+                "as kernels; derive from nnet.Layer, and hold the built-in one as an attribute"
+            )
+
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         layer = super().__new__(cls)
         layer._arguments = arguments, keywords
+        Layer.__init__(layer)  # in case a user's constructor does not call it
         return layer
 
     def __init__(self, seed: int = 0) -> None:
@@ -86,8 +105,16 @@ class Layer:
         """Adds to the parameters' gradients, and returns that of each input."""
         raise NotImplementedError(f"{type(self).__name__} does not define backward")
 
-    def __call__(self, *inputs: ArrayLike) -> Array:
-        """The output, in inference mode."""
+    @overload
+    def __call__(self, x: Symbol, /, *others: Symbol) -> Symbol: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, *inputs: ArrayLike) -> Array: ...
+
+    def __call__(self, *inputs: Any) -> Array | Symbol:
+        """The output, in inference mode. Inside `nnet.build`, it adds the layer to the network."""
+        if inputs and all(isinstance(x, Symbol) for x in inputs):
+            return Symbol(self._checked_shape(*(x.shape for x in inputs)), self, inputs)
         return self.vjp(*inputs, training=False)[0]
 
     def vjp(
@@ -105,8 +132,14 @@ class Layer:
             parameter.zero_grad()
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self).__init__).parameters
-        changed = {k: v for k, v in self._settings().items() if v != defaults[k].default}
+        defaults = {
+            k: p.default for k, p in inspect.signature(type(self).__init__).parameters.items()
+        }
+        changed = {
+            k: v
+            for k, v in self._settings().items()
+            if k not in defaults or repr(v) != repr(defaults[k])
+        }
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
 
     @property
@@ -121,16 +154,24 @@ class Layer:
         arguments, keywords = self._arguments
         given = signature.bind(self, *arguments, **keywords)
         given.apply_defaults()
-        return {k: v for k, v in list(given.arguments.items())[1:] if k != "seed"}
+        settings = dict(list(given.arguments.items())[1:])
+        for name, argument in signature.parameters.items():
+            if argument.kind is argument.VAR_KEYWORD:
+                settings |= settings.pop(name)
+        return {k: v for k, v in settings.items() if k != "seed"}
 
     def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Its own, then those of the layers that it holds."""
-        yield from self.parameters.items()
+        for prefix, layer in self._members():
+            for name, parameter in layer.parameters.items():
+                yield prefix + name, parameter
+
+    def _members(self, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+        yield prefix, self
         for attribute, part in vars(self).items():
             if attribute != "_arguments":
                 for path, layer in _layers_in(attribute, part):
-                    for name, parameter in layer._named_parameters():
-                        yield f"{path}.{name}", parameter
+                    yield from layer._members(f"{prefix}{path}.")
 
     def _checked_shape(self, *shapes: Shape) -> Shape:
         """`output_shape`, after the checks that all layers share."""
@@ -139,7 +180,9 @@ class Layer:
                 raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
         try:
             inspect.signature(self.output_shape).bind(shapes[0], *shapes[1:])
-            inspect.signature(self._record).bind(None, *shapes)
+            inspect.signature(self.forward if self._is_array_code else self._record).bind(
+                None, *shapes
+            )
         except (TypeError, IndexError):
             raise Error(f"{type(self).__name__} cannot take {len(shapes)} inputs") from None
         return tuple(self.output_shape(*shapes))
@@ -155,30 +198,37 @@ class Layer:
         """Records the forward operations, and returns a function that records the backward ones."""
         training, stream, name = recorder.training, recorder.node, type(self).__name__
         state: list[Any] = []
+        statistics = [p for _, p in self._named_parameters() if p.role == "statistic"]
+        statistics *= recorder.in_network
+        totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
 
         def forward(counters: Array, *arrays: Array) -> None:
-            *xs, y = arrays
-            seed, step, position = counters.tolist()
-            rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
-            context = Context(module_of(y), training, rng if module_of(y) is np else _Draws(rng, y))
-            output, saved = self.forward(context, *(_read_only(x) for x in xs))
-            assign(y, _shaped(output, y.shape, f"{name}.forward"))
-            state[:] = context, saved
+            context = Context._at(counters, stream, training)
+            with _observed(statistics, totals):
+                found = self.forward(context, *map(read_only, arrays[: len(inputs)]))
+            if not isinstance(found, tuple) or len(found) != 2:
+                raise Error(f"{name}.forward must return its output, and whatever backward needs")
+            assign(y.array, checked_shape(found[0], y.shape, f"{name}.forward"))
+            state[:] = context, found[1]
 
-        shape = self.output_shape(*(x.shape for x in inputs))
-        y = recorder.call(forward, [recorder.counters, *inputs], shape)
+        y = recorder.tensor(tuple(self.output_shape(*(x.shape for x in inputs))))
+        recorder.emit(op.Call(forward, (recorder.counters, *inputs), (y, *(t for t, _ in totals))))
 
         def record_backward(dy: Tensor) -> tuple[Tensor, ...]:
-            gradients = [recorder.gradient(p) for _, p in self._named_parameters()]
+            gradients = [
+                recorder.gradient(p) for _, p in self._named_parameters() if p.role != "statistic"
+            ]
             dxs = tuple(recorder.tensor(x.shape) for x in inputs)
 
             def backward(*_: Array) -> None:
                 for gradient, accumulate in gradients:
                     if not accumulate:
                         gradient.array[...] = 0
-                found = self.backward(state[0], state[1], _read_only(dy.array))
+                found = self.backward(state[0], state[1], read_only(dy.array))
+                if len(dxs) > 1 and (not isinstance(found, tuple | list) or len(found) != len(dxs)):
+                    raise Error(f"{name}.backward must return a gradient for each of its inputs")
                 for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
-                    assign(dx.array, _shaped(array, dx.shape, f"{name}.backward"))
+                    assign(dx.array, checked_shape(array, dx.shape, f"{name}.backward"))
 
             # What forward saved may be a view of an input, which must therefore still be there.
             results = (*dxs, *(gradient for gradient, _ in gradients))
@@ -186,6 +236,21 @@ class Layer:
             return dxs
 
         return y, record_backward
+
+
+@contextmanager
+def _observed(statistics: list[Parameter], totals: list[tuple[Tensor, bool]]) -> Iterator[None]:
+    """A network moves running statistics once a step, alike on all ranks. So a change that array
+    code makes to one is taken back, and handed in as the observation that would cause it."""
+    before = [(parameter._value.copy(), parameter._grad.copy()) for parameter in statistics]
+    for parameter in statistics:
+        parameter.zero_grad()
+    yield
+    for number, (parameter, (value, total)) in enumerate(zip(statistics, before, strict=True)):
+        observation = value + (parameter._value - value) / op.UpdateRule.statistics_rate
+        parameter._value[...], parameter._grad[...] = value, total
+        for tensor, accumulate in totals[number : number + 1]:
+            tensor.array[...] = tensor.array + observation if accumulate else observation
 
 
 def _layers_in(path: str, part: object) -> Iterator[tuple[str, Layer]]:
@@ -196,7 +261,7 @@ def _layers_in(path: str, part: object) -> Iterator[tuple[str, Layer]]:
             yield from _layers_in(f"{path}.{key}", item)
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     if module_of(array) is not np:  # CuPy has no such flag
         return array
     view = array.view()
@@ -204,7 +269,7 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _shaped(array: Any, shape: Shape, source: str) -> Any:
+def checked_shape(array: Any, shape: Shape, source: str) -> Any:
     if np.shape(array) != shape:
         raise Error(f"{source} returned shape {np.shape(array)}, where {shape} was expected")
     return array
@@ -219,8 +284,8 @@ class Head(Layer):
         """The loss of each image, and `weight` times the gradient that trains x."""
         raise NotImplementedError
 
-    def _losses(self, outputs: Array, targets: Array) -> Array:
-        """The loss of each image, from the head's outputs."""
+    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """For validation: the outputs, and each image's loss. A user's head is given its input."""
         raise NotImplementedError
 
 

@@ -8,11 +8,36 @@ from numpy.typing import ArrayLike
 from nnet import random
 from nnet.arrays import on_host
 from nnet.errors import Error
-from nnet.layers.base import Layer
-from nnet.tensor import Array
+from nnet.layers.base import Context, Layer
+from nnet.layers.loss import Loss
+from nnet.tensor import Array, Shape
 
 STEP = 1e-6
 MOST_PROBES = 64  # elements of each array
+
+
+class _LossOf(Layer):
+    def __init__(self, head: Loss, targets: Array) -> None:
+        super().__init__()
+        self.head, self.targets = head, targets
+
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        self.head._prepare([shape], np.float64, 0)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return 1, 1
+
+    def forward(self, ctx: Context, x: Array) -> tuple[Array, Array]:
+        losses, dx = self.head._checked_loss(ctx, x, self.targets)
+        return np.reshape(np.sum(losses), (1, 1)), dx
+
+    def backward(self, ctx: Context, dx: Array, dy: Array) -> Array:
+        for _, parameter in self._named_parameters():
+            parameter.grad *= dy.item()
+        return dx * dy.item()
+
+    def __repr__(self) -> str:
+        return repr(self.head)
 
 
 def gradcheck(
@@ -20,11 +45,18 @@ def gradcheck(
 ) -> None:
     """Raises Error where backward disagrees with central differences, in float64.
 
+    For a Loss, the inputs are x and targets, and it checks the gradient that `loss` returns.
     It probes some elements of each input and parameter, on a copy of the layer on the host. At a
     kink, where the slopes on the two sides differ, any gradient between them passes.
     """
     xs = [np.array(on_host(x), np.float64) for x in inputs]
     layer = copy.deepcopy(layer)
+    if isinstance(layer, Loss):
+        if len(xs) != 2:
+            raise Error("to check a loss, give x and targets")
+        if layer.classifies and xs[1].ndim == 1:
+            xs[1] = np.eye(xs[0][0].size)[xs[1].astype(np.intp)]
+        layer = _LossOf(layer, xs.pop())
     for _, parameter in layer._named_parameters():
         parameter._place_like(np.zeros(0))
     rng = random.generator(0)

@@ -76,8 +76,9 @@ class Softmax(Head):
         recorder.emit(op.SoftmaxLoss(logits, targets, losses, dx, self.temperature, weight))
         return losses, self._ungrouped(recorder, dx, x.shape)
 
-    def _losses(self, outputs: Array, targets: Array) -> Array:
-        return -(targets * np.log(np.maximum(outputs, np.finfo(outputs.dtype).tiny))).sum(1)
+    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        p = np.maximum(outputs.reshape(targets.shape), np.finfo(outputs.dtype).tiny)
+        return outputs, -(targets * np.log(p)).sum(1)
 
 
 @register("cost")
@@ -112,8 +113,8 @@ class Cost(Head):
         recorder.emit(op.Call(compare, (x, targets), (losses, dx)))
         return losses, dx
 
-    def _losses(self, outputs: Array, targets: Array) -> Array:
-        return self._compare(outputs, targets)[0]
+    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        return outputs, self._compare(outputs, targets)[0]
 
     def _compare(self, x: Array, targets: Array) -> tuple[Array, Array]:
         targets = targets.reshape(x.shape)

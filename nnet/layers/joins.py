@@ -80,7 +80,7 @@ class Shortcut(Layer):
 
     def output_shape(self, shape: Shape, other: Shape, *others: Shape) -> Shape:
         for source in (other, *others):
-            _overlap(shape, source)
+            overlap(shape, source)
         if self.alpha != 1 and others and any(source != shape for source in (other, *others)):
             raise Error("alpha needs a single source, or sources of the input's shape")
         return shape
@@ -90,7 +90,7 @@ class Shortcut(Layer):
             """The part of v that meets a tensor of this shape, in that shape. Its own transpose."""
             if v.shape == shape:
                 return v
-            return recorder.call(partial(_paste, *_overlap(v.shape, shape)), [v], shape)
+            return recorder.call(partial(_paste, *overlap(v.shape, shape)), [v], shape)
 
         def weighted(v: Tensor) -> Tensor:
             if self.alpha == 1 or others[0].shape == x.shape:
@@ -108,7 +108,7 @@ class Shortcut(Layer):
         return y, backward
 
 
-def _overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
+def overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
     """The parts of two tensors that a shortcut pairs up."""
     if first == second:
         return (), ()

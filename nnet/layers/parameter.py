@@ -1,6 +1,6 @@
 """A layer's learned arrays."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,15 +18,17 @@ class Parameter:
 
     Weight decay applies to the role "weight" and not to "bias". A "statistic" is not trained but
     follows what its layer observes. A network leaves a `frozen` parameter as it is, and spends
-    no time on its gradient.
+    no time on its gradient. `rate` multiplies the learning rate.
     """
 
     def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
+        if role not in get_args(Role):
+            raise Error(f"role must be 'weight', 'bias' or 'statistic', not {role!r}")
         array = as_array(value)
         with device_context(array):
             self._value = array.astype(array.dtype if array.dtype.kind == "f" else "f4", order="C")
             self._grad = module_of(array).zeros(array.shape, self._value.dtype)
-        self.role, self.frozen = role, False
+        self.role, self.frozen, self.rate = role, False, 1.0
         self._lent: set[Parameter] | None = None  # where its network notes who took a value
 
     @property
@@ -53,6 +55,10 @@ class Parameter:
 
     def zero_grad(self) -> None:
         assign(self._grad, 0)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy belongs to no network."""
+        return vars(self) | {"_lent": None}
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self._value.dtype}, role={self.role!r})"

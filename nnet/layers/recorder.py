@@ -39,7 +39,8 @@ class Recorder:
         self.training = training
         self.accumulate = accumulate
         self.sharing: Sharing | None = None
-        self.spares_frozen = False
+        self.in_network = False
+        self.continues = False  # a step, whose earlier passes have observed statistics too
         self.node = 0  # the layer's number, which keeps its random numbers apart from others'
         self.backward = False
         self.operations: list[op.Operation] = []
@@ -59,11 +60,12 @@ class Recorder:
 
     def gradient(self, parameter: Parameter) -> tuple[Tensor, bool]:
         """Where a contribution to the gradient goes, and whether it must add to what is there."""
-        if parameter.frozen and self.spares_frozen:
+        if parameter.frozen and self.in_network:
             return self.tensor(parameter.shape), False  # nothing needs it, so the engine drops it
         earlier = self.contributions.get(parameter, 0)
         self.contributions[parameter] = earlier + 1
-        return Tensor.of(parameter._grad), self.accumulate or earlier > 0
+        is_new = parameter.role == "statistic" and not self.continues
+        return Tensor.of(parameter._grad), (self.accumulate and not is_new) or earlier > 0
 
     def pointwise(self, x: Tensor, stage: op.Stage) -> Tensor:
         y = self.tensor(x.shape)

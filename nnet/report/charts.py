@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
@@ -111,3 +111,40 @@ def scatter_chart(panels: Sequence[Panel], measure: str) -> str:
         x, y = WIDTH * (number % ACROSS), LEGEND_HEIGHT + HEIGHT * (number // ACROSS)
         parts += [f'<g transform="translate({x} {y})">', *_panel(panel, measure, colours), "</g>"]
     return "\n".join([*parts, "</svg>\n"])
+
+
+def line_chart(
+    title: str,
+    series: Mapping[str, Sequence[tuple[float, float]]],
+    is_log: bool = False,
+    from_zero: bool = False,
+) -> str:
+    """Curves over the steps of a run. One without a name stays out of the legend."""
+    curves = {
+        name: [(x, y) for x, y in points if math.isfinite(y) and (y > 0 or not is_log)]
+        for name, points in series.items()
+    }
+    xs, ys = ([point[axis] for points in curves.values() for point in points] for axis in (0, 1))
+    top, bottom = TOP + LEGEND_HEIGHT + 4, HEIGHT - 24
+    across = Scale(0, max(xs, default=0) + 1, LEFT, WIDTH - 12)
+    up = Scale.around(ys + [0] * from_zero or [1], bottom, top, is_log)
+    parts = [
+        f'<svg role="img" width="{WIDTH}" height="{HEIGHT}" font-size="11">',
+        _text(LEFT, 14, title, "start", 'font-weight="bold" font-size="13"'),
+        *(_text(across(x), bottom + 16, label) for x, label in across.ticks() if x % 1 == 0),
+    ]
+    for value, label in up.ticks():
+        parts.append(f'<path d="M{LEFT} {up(value)}H{WIDTH - 12}" stroke="#ddd"/>')
+        parts.append(_text(LEFT - 4, up(value) + 4, label, "end"))
+    left = LEFT
+    for (name, points), colour in zip(curves.items(), COLOURS, strict=False):
+        if points:
+            path = " ".join(f"{across(x)},{up(y)}" for x, y in [points[0], *points])
+            width = 5 if len(points) == 1 else 1.5
+            style = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-linecap="round"'
+            parts += [
+                f'<polyline points="{path}" {style}/>',
+                _text(left, 31, name, "start", f'fill="{colour}"'),
+            ]
+            left += 6 * len(name) + 14
+    return "\n".join([*parts, "</svg>"])

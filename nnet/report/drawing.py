@@ -1,12 +1,16 @@
 """Draws predictions and labels on images."""
 
 import colorsys
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from nnet.boxes import edges
 from nnet.errors import printable
 from nnet.files import PathLike, replacing
 from nnet.preprocess import full_scale
@@ -30,11 +34,41 @@ def colour_of(number: int) -> tuple[int, ...]:
     )
 
 
-def annotate(picture: Image.Image, predictions: Sequence[Prediction]) -> Image.Image:
-    """Labelled boxes, the best on top. Predictions without one are listed in the corner."""
+@cache
+def _font(height: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own has little beyond ASCII."""
+    with suppress(OSError):
+        return ImageFont.truetype("DejaVuSans.ttf", height)
+    return ImageFont.load_default(height)
+
+
+def _drawable(found: Prediction, font: ImageFont.FreeTypeFont | ImageFont.ImageFont) -> str:
+    """The name, without accents that the font lacks; if it lacks more, the class's number."""
+    name, absent = printable(found["name"]), bytes(font.getmask("\uffff"))
+    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    options = (
+        text
+        for text in (name, plain)
+        if all(c.isascii() or bytes(font.getmask(c)) != absent for c in text)
+    )
+    return next(options, f"class {found['class']}")
+
+
+def annotate(
+    picture: Image.Image,
+    predictions: Sequence[Prediction],
+    truths: Iterable[Array] = (),
+    captions: bool = True,
+) -> Image.Image:
+    """Labelled boxes, the best on top. Predictions without one are listed in the corner. `truths`,
+    which are rows of targets, are outlined in white."""
     side, canvas = max(picture.size), ImageDraw.Draw(picture)
-    height = max(10, side // 45)
-    font = ImageFont.load_default(height)
+    height = max(12, side // 45)
+    font = _font(height)
+    for row in truths:
+        canvas.rectangle(
+            (np.array(edges(row[1:])) * picture.size).ravel().tolist(), outline="white"
+        )
     for rank, found in reversed(list(enumerate(predictions))):
         colour, left, top = colour_of(found["class"]), 0.0, (rank + 1) * (height + 3.0)
         if "box" in found:
@@ -42,7 +76,9 @@ def annotate(picture: Image.Image, predictions: Sequence[Prediction]) -> Image.I
             ends = np.sort([[x, y], [x + w, y + h]], 0).clip(0, np.subtract(picture.size, 1))
             canvas.rectangle(ends.ravel().tolist(), outline=colour, width=max(1, side // 300))
             left, top = ends[0].tolist()
-        text = printable(found["name"]) + (f" {found['score']:.0%}" if "score" in found else "")
+        if not captions:
+            continue
+        text = _drawable(found, font) + (f" {found['score']:.0%}" if "score" in found else "")
         width = canvas.textlength(text, font) + 4
         left, top = max(0, min(left, picture.width - width)), max(0, top - height - 3)
         canvas.rectangle((left, top, left + width, top + height + 3), colour)

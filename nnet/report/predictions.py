@@ -7,6 +7,7 @@ and the video's frame that it belongs to, if any.
 import csv
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from nnet.data.sources.box_files import labels_found
+from nnet.data.sources.box_files import is_a_label, is_labelled
 from nnet.errors import Error, file_errors, printable, refuse
-from nnet.files import PathLike, replacing, write_text
+from nnet.files import PathLike, read_text, replacing, write_text
 from nnet.images import as_image
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.video import Frame, is_video, writing_frames
@@ -24,13 +25,13 @@ from nnet.video import Frame, is_video, writing_frames
 Record = dict[str, Any]
 Writer = Callable[[Record, Frame | None], None]
 
-FORMULA_STARTS = ("=", "+", "-", "@")
+# What a spreadsheet would run as a formula, or change into a number or a date, as it would 007.
+NOT_TEXT = re.compile(r"\s*[=+@-].*|(?!(0|[1-9][0-9]{0,14})$)[0-9][-+0-9 .,:/eE%]*")
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, were it not for an apostrophe."""
     cell = printable(cell)
-    return "'" * cell.lstrip().startswith(FORMULA_STARTS) + cell
+    return "'" * bool(NOT_TEXT.fullmatch(cell)) + cell
 
 
 @contextmanager
@@ -74,9 +75,9 @@ def label_lines(record: Record) -> str:
 def label_files(folder: PathLike, files: Sequence[str]) -> Iterator[Writer]:
     places = _destinations(folder, files, lambda path: ".txt")
     for file, place in places.items():
-        if place.exists() and any(map(place.samefile, labels_found(file, ".txt"))):
+        if (place.exists() or is_labelled(file)) and is_a_label(place):
             raise Error(
-                f"{printable(place)}: these are the labels that {printable(file)} has now; choose "
+                f"{printable(place)}: this would replace the labels that an image has now; choose "
                 "another folder, or remove them first"
             )
 
@@ -99,6 +100,7 @@ def coco_results(
     images, categories = (
         _coco_ids(files, Path(annotations)) if annotations else (_stems(files), None)
     )
+    check_holds_only_results(path)
     results = []
 
     def write(record: Record, frame: Frame | None) -> None:
@@ -116,6 +118,12 @@ def coco_results(
     with replacing(path) as temporary, temporary.open("w") as file:
         yield write
         file.write("[" + ",\n".join(results) + "]\n")
+
+
+def check_holds_only_results(path: PathLike) -> None:
+    """Earlier results, which are a list, may be replaced; annotations and other files may not."""
+    if Path(path).is_file() and not re.match(r"\s*(\[\s*[{\]]|$)", read_text(path)):
+        raise Error(f"{printable(path)}: it holds something else than results; choose another name")
 
 
 def _stems(files: Sequence[str]) -> Mapping[str, object]:
@@ -152,6 +160,11 @@ def pictures(folder: PathLike, files: Sequence[str], pixel_range: float | None) 
         return ".mp4" if is_video(path) else path.suffix if is_kept else f"{path.suffix}.png"
 
     places, add_frame = _destinations(folder, files, suffix_of), None
+    for place in places.values():
+        if place.exists() and is_labelled(str(place)):
+            raise Error(
+                f"{printable(place)}: this would overwrite a labelled image; choose another folder"
+            )
 
     def write(record: Record, frame: Frame | None) -> None:
         nonlocal add_frame

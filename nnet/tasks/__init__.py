@@ -3,18 +3,30 @@
 from nnet.engine.graph import Graph
 from nnet.errors import Error
 from nnet.formats.cfg.recipe import Recipe
-from nnet.layers import Softmax
+from nnet.layers import Cost, Softmax
 from nnet.layers.base import Head
+from nnet.layers.loss import Loss
 from nnet.tasks.base import Task
 from nnet.tasks.classify import Classify
 from nnet.tasks.detect import Detect
+from nnet.tasks.regress import Regress
+
+
+def classifies(graph: Graph) -> bool:
+    """Not if a user's loss says so, or if a [cost] compares whole maps."""
+    last = graph.nodes[graph.outputs[-1]]
+    if isinstance(last.layer, Loss):
+        return last.layer.classifies
+    return not (isinstance(last.layer, Cost) and graph.classes > last.shape[-1])
 
 
 def task_for(graph: Graph, recipe: Recipe) -> Task:
     if recipe.detect is None:
-        last = graph.nodes[-1].layer
-        head = last if isinstance(last, Head) else Softmax()
-        return Classify(graph.classes, recipe.label_smoothing, head)
+        last = graph.nodes[graph.outputs[-1]]
+        head = last.layer if isinstance(last.layer, Head) else Softmax()
+        judged = last.inputs[:1] if isinstance(head, Loss) else ()
+        kind = Classify if classifies(graph) else Regress
+        return kind(graph.classes, recipe.label_smoothing, head, judged)
     if graph.detectors != graph.heads:
         raise Error("a detector cannot have [softmax] or [cost] too, since they need other targets")
     heads = [graph.outputs.index(number) for number in graph.detectors]

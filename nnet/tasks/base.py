@@ -1,6 +1,6 @@
 """What differs between classifying and detecting: targets, scores, and the form of predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,6 +13,24 @@ from nnet.tensor import Array
 
 Prediction = dict[str, Any]
 
+MISTAKES = 12  # that scores remember
+
+
+class Mistake(NamedTuple):
+    """`boxes` are predictions, with boxes as fractions of the image."""
+
+    item: int  # of the source
+    caption: str
+    boxes: Sequence[Prediction] = ()
+
+
+class Details(NamedTuple):
+    """`confusion` counts pairs of a true class and a predicted one. The worst mistake is first."""
+
+    per_class: Sequence[dict[str, Any]] = ()
+    confusion: Mapping[tuple[int, int], int] | None = None
+    mistakes: Sequence[Mistake] = ()
+
 
 class Scores(Protocol):
     """Gathers validation metrics, a batch at a time."""
@@ -22,6 +40,8 @@ class Scores(Protocol):
     def merge(self, other: Self) -> None: ...
 
     def metrics(self, names: Sequence[str] | None) -> dict[str, Any]: ...
+
+    def details(self, names: Sequence[str] | None) -> Details: ...
 
 
 class Choice(NamedTuple):
@@ -33,6 +53,7 @@ class Choice(NamedTuple):
 
 class Task:
     classes: int
+    judged: Sequence[int] = ()  # the nodes that validation reads, if not the outputs
 
     def check_labels(self, source: Source, outputs: str, report: Report) -> None:
         """`outputs` says where the number of classes is set."""

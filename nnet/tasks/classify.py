@@ -1,5 +1,6 @@
 """Classification: targets, scores and predictions."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,7 @@ from nnet.data import Batch
 from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error, Report
 from nnet.layers.base import Head
-from nnet.tasks.base import Choice, Task, prediction
+from nnet.tasks.base import MISTAKES, Choice, Details, Mistake, Scores, Task, name_of, prediction
 from nnet.tensor import Array
 
 
@@ -65,38 +66,76 @@ def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: flo
 
 class ClassScores:
     def __init__(self, classes: int, head: Head, top: int = 5) -> None:
-        self._head, self._top = head, top
-        self._images, self._hits = np.zeros((2, classes), np.int64)
-        self._loss, self._among_top = 0.0, 0
+        self._head: Head | None = head
+        self._classes, self._top, self._loss, self._among_top = classes, top, 0.0, 0
+        self._pairs: Counter[tuple[int, int]] = Counter()  # true and predicted, or -1 for a NaN
+        self._worst: list[tuple[float, int, int, int, float]] = []  # -loss, index, pair, score
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Ranks send their scores to each other, and have the head already."""
+        return vars(self) | {"_head": None}
 
     def add(self, outputs: Array, batch: Batch) -> None:
-        targets = encode_targets(batch.targets, *outputs.shape)
-        labels, losses = targets.argmax(1), self._head._losses(outputs, targets)
+        assert self._head is not None
+        targets = encode_targets(batch.targets, len(outputs), self._classes)
+        outputs, losses = self._head._judge(outputs, targets)
+        outputs, labels = outputs.reshape(targets.shape), targets.argmax(1)
         true = outputs[np.arange(len(labels)), labels, None]
         # Ties go to the lower class, as in the predictions; a NaN is never a hit.
         ahead = (outputs > true) | (
-            (outputs == true) & (np.arange(outputs.shape[1]) < labels[:, None])
+            (outputs == true) & (np.arange(self._classes) < labels[:, None])
         )
         ranks = np.where(np.isnan(true[:, 0]), np.inf, ahead.sum(1))
-        np.add.at(self._images, labels, 1)
-        np.add.at(self._hits, labels, ranks < 1)
+        predicted = np.where(ranks < 1, labels, np.where(ranks < np.inf, outputs.argmax(1), -1))
+        self._pairs.update(zip(labels.tolist(), predicted.tolist(), strict=True))
         self._among_top += int((ranks < self._top).sum())
         self._loss += float(losses.sum(dtype=np.float64))
+        columns = -losses, batch.indices, labels, predicted, outputs.max(1)
+        wrong = (column[(ranks >= 1) & (predicted >= 0)].tolist() for column in columns)
+        self._worst = sorted([*self._worst, *zip(*wrong, strict=True)])[:MISTAKES]
 
     def merge(self, other: Self) -> None:
-        for name in ("_images", "_hits", "_loss", "_among_top"):
+        for name in ("_pairs", "_worst", "_loss", "_among_top"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def _counts(self) -> Array:
+        """Of each class: its images, those found, and the images taken for it."""
+        counts = np.zeros((3, self._classes + 1), np.int64)
+        for (true, predicted), count in self._pairs.items():
+            counts[:2, true] += count, count * (true == predicted)
+            counts[2, predicted] += count
+        return counts[:, :-1]
 
     def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
         """Balanced accuracy is the mean recall of the classes that occur."""
-        images, present = int(self._images.sum()), self._images > 0
+        each, hits, _ = self._counts()
+        images = int(each.sum())
         return {
             "images": images,
             "loss": self._loss / images,
-            "top1": int(self._hits.sum()) / images,
+            "top1": int(hits.sum()) / images,
             f"top{self._top}": self._among_top / images,
-            "balanced_accuracy": float(np.mean(self._hits[present] / self._images[present])),
+            "balanced_accuracy": float(np.mean(hits[each > 0] / each[each > 0])),
         }
+
+    def details(self, names: Sequence[str] | None) -> Details:
+        table = [
+            {"class": number, "name": name_of(number, names), "images": images}
+            | {
+                "recall": hits / images if images else None,
+                "precision": hits / taken if taken else None,
+            }
+            for number, (images, hits, taken) in enumerate(self._counts().T.tolist())
+        ]
+        mistakes = [
+            Mistake(
+                index, f"{name_of(true, names)}, taken for {name_of(found, names)} ({score:.2f})"
+            )
+            for _, index, true, found, score in sorted(self._worst)[:MISTAKES]
+        ]
+        return Details(
+            table, {pair: n for pair, n in self._pairs.items() if pair[1] >= 0}, mistakes
+        )
 
 
 @dataclass(frozen=True)
@@ -106,6 +145,7 @@ class Classify(Task):
     classes: int
     smoothing: float
     head: Head
+    judged: Sequence[int] = ()
 
     def check_labels(self, source: Source, outputs: str, report: Report) -> None:
         labels = labels_of(source)
@@ -123,16 +163,17 @@ class Classify(Task):
         return outputs[-1]
 
     def of_images(self, outputs: Array, frames: Array | None) -> Array:
-        return outputs.reshape(len(outputs), self.classes)
+        return outputs
 
     def ensemble(self, outputs: list[Array]) -> Array:
-        return np.mean(outputs, 0)
+        return np.mean([output.reshape(outputs[0].shape) for output in outputs], 0)
 
-    def scores(self, source: Source) -> ClassScores:
+    def scores(self, source: Source) -> Scores:
         return ClassScores(self.classes, self.head)
 
     def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
     ) -> dict[str, Any]:
+        output = output.ravel()
         likeliest = np.argsort(-output, kind="stable")[: choice.top].tolist()
         return {"predictions": [prediction(n, float(output[n]), names) for n in likeliest]}

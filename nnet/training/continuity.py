@@ -23,6 +23,7 @@ from nnet.ranks import Ranks
 LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
 FREE_KEYS = (
     *LOCAL_KEYS, "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged",
+    "tensorboard",
 )  # fmt: skip
 
 
@@ -76,9 +77,16 @@ def follow_leader(network: Network, ranks: Ranks) -> None:
         return
     buffers = network._executor.buffers
     network._record = ranks.gather(network._record)[0]
-    for buffer in (buffers.values, buffers.velocity, buffers.energy)[
-        : 2 if network._recipe.rule.method == "sgd" else 3
-    ]:
+    shared = [
+        buffers.values,
+        buffers.velocity,
+        *[buffers.energy] * (network._recipe.rule.method != "sgd"),
+    ]
+    if ranks.gather(buffers.shadow is not None)[0]:
+        with network._executor.backend.active():
+            buffers.shadow = buffers.values.copy() if buffers.shadow is None else buffers.shadow
+        shared.append(buffers.shadow)
+    for buffer in shared:
         ranks.broadcast(values := on_host(buffer))
         assign(buffer, values)
     network._executor.parameters_changed()

@@ -2,16 +2,20 @@
 
 import hashlib
 import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnet.data import Dataset, Loader
+from nnet.data.box_augment import random_size
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.samplers import SAMPLERS, Cycle, image_classes, read_order, read_weights
-from nnet.data.sources import Arrays, Source, Subset, check_is_source, whole
+from nnet.data.sources import Arrays, Source, Subset, as_source, whole
+from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
 from nnet.files import PathLike, beside
@@ -21,14 +25,17 @@ from nnet.training.validation import Validation, check_source, loader_for
 
 MOST_CLASSES = 1_000_000
 
-Data = PathLike | Dataset | Source | Loader
+Data = PathLike | Dataset | Source | Loader | tuple[Any, Any]
 
 
 class Inputs:
     """A run's loader and its validation, which share the cfg's cache. `epoch` counts draws."""
 
-    def __init__(self, network: Network, data: Data | None, ranks: Ranks = ALONE) -> None:
-        self.dataset = dataset = open_for_training(network, data)
+    def __init__(
+        self, network: Network, data: Data | None, ranks: Ranks = ALONE, held: Any = None
+    ) -> None:
+        """`held` replaces the data's own validation."""
+        self.dataset = dataset = open_for_training(network, data, held=held)
         check_source(network, dataset.train)
         train, valid = len(dataset.train), len(dataset.valid or ())
         cache_mb = network._recipe.data.cache_mb / (train + valid) / ranks.neighbours
@@ -42,7 +49,8 @@ class Inputs:
         sampler = self.loader.sampler
         self.epoch = sampler.epoch if isinstance(sampler, Cycle) else train
         self.validation = None
-        _warn_of_unscaled(dataset.train)
+        if len(network.input_shape) == 3 and not network._graph.normalization:
+            _warn_of_unscaled(dataset.train)
         if dataset.valid:
             self.validation = Validation([network], dataset.valid, ranks, cache_mb * valid)
             self.validation.read_through()  # so that a damaged image cannot cost a run its work
@@ -85,10 +93,20 @@ def _warn_of_unscaled(source: Source) -> None:
         warn(f"float pixels are taken as 0 to 1, but these reach {largest:g}; divide them")
 
 
-def open_for_training(network: Network, data: Data | None, report: Report = refuse) -> Dataset:
+def open_for_training(
+    network: Network, data: Data | None, report: Report = refuse, held: Any = None
+) -> Dataset:
     dataset = _open(network, data, report)
+    if held is not None:
+        everything = dataset.held_from or dataset.train
+        dataset = replace(
+            dataset, train=everything, valid=as_source(held), held_from=None, validation="given"
+        )
     if not len(dataset.train):
         raise Error(f"{printable(dataset.location or 'the data')}: it has no training images")
+    for split, source in (("training", dataset.train), ("validation", dataset.valid)):
+        if source and boxes_of(source) and not len(box_classes(source)):
+            warn(f"none of the {split} images has a box")
     if network._fits_classes:
         network.fit_classes(dataset.names or _count_classes(dataset))
     if dataset.names and len(dataset.names) < network._classes:
@@ -103,6 +121,10 @@ def _count_classes(dataset: Dataset) -> int:
     """Of data without names."""
     sources = [source for source in (dataset.train, dataset.valid, dataset.test) if source]
     largest = max(int(image_classes(source, "fit_classes")[1].max()) for source in sources)
+    if largest < 0:
+        raise Error(
+            f"{printable(dataset.location or 'the data')}: it has no boxes, and so no classes"
+        )
     if largest >= MOST_CLASSES:
         raise Error(
             f"label {largest:,} would need as many classes; number them from 0, without gaps"
@@ -122,17 +144,20 @@ def _open(network: Network, data: Data | None, report: Report) -> Dataset:
         return Dataset(data.source, validation="a Loader has no validation split")
     if isinstance(data, Dataset):
         return data
-    check_is_source(data)
     keys = network._recipe.data
-    return with_validation({"train": data}, keys.valid_fraction, keys.valid_group)
+    return with_validation({"train": as_source(data)}, keys.valid_fraction, keys.valid_group)
 
 
 def _open_by_name(network: Network, location: PathLike, report: Report) -> Dataset:
     """Classes that a trained network knows keep their numbers. Other classes replace its own."""
-    if network._names_are_given:
+    if network._names_are_given and not network._fits_classes:
         return network._open_data(location, network.names, report)
     dataset = network._open_data(location, None, report)
-    if network._fits_classes or not network.names or dataset.names in (None, network.names):
+    if network._names_are_given and not dataset.names:
+        return replace(dataset, names=network.names)
+    if not network.names or dataset.names in (None, network.names):
+        return dataset
+    if network._fits_classes and set(dataset.names or ()) != set(network.names):
         return dataset
     if set(dataset.names or ()) <= set(network.names):
         return network._open_data(location, network.names, report)
@@ -170,6 +195,17 @@ def training_loader(network: Network, dataset: Dataset, **options: Any) -> Loade
         return loader._with(**order)
 
 
+def vary_size(network: Network, loader: Loader) -> None:
+    """For a detector's `random`, once the run's length is known."""
+    keys, record, graph = network._recipe.detect, network._record, network._graph
+    if not keys or keys.random == 1:
+        return
+    size = network.input_shape[0], network.input_shape[1]
+    loader._size_at = partial(
+        random_size, size, keys.random, graph.coarsest_stride, record.seed, record.length
+    )
+
+
 def _cycle(path: Path, listed: int, kept: Any) -> Cycle:
     indices, epochs = read_order(path, listed)
     is_kept = np.isin(indices, kept)
@@ -193,6 +229,10 @@ def _adopted(network: Network, given: Loader) -> Loader:
         net.override("pixel_range", str(pixel_range), "the loader")
     if antialias != fit.antialias:
         net.override("antialias", str(int(antialias)), "the loader")
+    if given.bicubic and not fit.bicubic:
+        net.override("bicubic", "1", "the loader")
+    if given.crop_fraction not in (1, fit.crop_fraction):
+        net.override("crop_fraction", str(given.crop_fraction), "the loader")
     if given.letterbox and fit.resize == "stretch":
         net.override("letter_box", "1", "the loader")
     return given._with(
@@ -203,6 +243,8 @@ def _adopted(network: Network, given: Loader) -> Loader:
         classes=network._classes,
         pixel_range=pixel_range,
         antialias=antialias,
+        bicubic=given.bicubic or fit.bicubic,
+        crop_fraction=fit.crop_fraction if given.crop_fraction == 1 else given.crop_fraction,
         epochs=None,
     )
 

@@ -6,8 +6,11 @@ from nnet.data import Dataset
 from nnet.data.sources import Subset
 from nnet.errors import printable, warn
 from nnet.files import write_text
+from nnet.formats.cfg.outline import is_outline
 from nnet.layers import Standardize
 from nnet.network import Network
+from nnet.tasks import classifies
+from nnet.training.reporting import Reporter
 from nnet.training.run_folder import RunFolder
 
 UNWRITTEN_STEPS = 20  # at most
@@ -17,6 +20,11 @@ class Outputs:
     def __init__(self, network: Network, dataset: Dataset, folder: RunFolder) -> None:
         self._network, self._dataset, self.folder = network, dataset, folder
         self._unwritten: list[dict[str, Any]] = []
+        self.reporter = Reporter(network, dataset.valid, folder.path)
+
+    def close(self) -> None:
+        self.reporter.close()
+        self.folder.close()
 
     def begin(self) -> float:
         """Returns the seconds that the run has taken so far."""
@@ -25,10 +33,11 @@ class Outputs:
             files = getattr(valid.source, "files", None)
             names = (files[index] if files else str(index) for index in valid.indices)
             write_text(self.folder.held_out, "".join(f"{name}\n" for name in names))
-        return self.folder.rewind_metrics(self._network.step)
+        return self.reporter.begin(self.folder.rewind_metrics(self._network.step))
 
     def log(self, record: dict[str, Any]) -> None:
         self._unwritten.append(record)
+        self.reporter.add(record)
         if "images" in record or len(self._unwritten) >= UNWRITTEN_STEPS:
             self.flush()
 
@@ -39,23 +48,28 @@ class Outputs:
     def save_best(self) -> None:
         self._network.save(self.folder.best)
 
-    def save(self, final: bool) -> None:
+    def save(self, ending: str | None) -> None:
         """The last checkpoint goes last: a run that it calls finished has all its files."""
-        network, folder = self._network, self.folder
+        network, folder, final = self._network, self.folder, bool(ending)
         self.flush()
-        if final:
+        if final and not is_outline(network._cfg):
             self._export()
         if network._record.best is None and (final or not self._dataset.valid):
             self.save_best()
         if kept := network._recipe.keep_checkpoints:
             network.save(folder.numbered(network.step))
             folder.keep_newest(kept)
+        if final:
+            self.reporter.write(ending)
         network.save(folder.last)
 
     def _export(self) -> None:
         network, folder = self._network, self.folder.path
         names = network.names or []
-        names = [*names, *map(str, range(len(names), network._classes))]
+        names = [
+            *names,
+            *map(str, range(len(names), network._classes * classifies(network._graph))),
+        ]
         write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
         network.save(folder / "final.cfg")
         layers = [node.layer for node in network._graph.nodes]

@@ -28,7 +28,9 @@ from nnet.formats.cfg.syntax import Cfg, path_text
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.loading import find_cfg
 from nnet.network import Network
+from nnet.ranks import ALONE
 from nnet.report.profile import random_batch
+from nnet.training.checks import check_run
 from nnet.training.inputs import open_for_training, training_loader
 from nnet.training.trainer import intervals
 from nnet.training.validation import check_source
@@ -150,8 +152,8 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         epoch = loader.sampler.epoch
     network._fit_length(epoch)
     recipe, executor, steps = network._recipe, network._executor, network._record.length
-    if dataset and not steps:
-        raise Error(f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs=")
+    if dataset:
+        check_run(network, dataset, ALONE)
     passes = min(recipe.subdivisions, recipe.batch)
     images, valid = -(-recipe.batch // passes), len(dataset.valid or ()) if dataset else 0
     predicted = min(valid, network._predicted_at_once)

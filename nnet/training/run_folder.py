@@ -9,6 +9,7 @@ import math
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,22 +68,21 @@ class RunFolder:
     def close(self) -> None:
         os.close(self._lock)
 
-    def rewind_metrics(self, step: int) -> float:
-        """Drops the lines of later steps, which will be made again. Returns the seconds spent."""
+    def rewind_metrics(self, step: int) -> Iterator[dict[str, Any]]:
+        """Drops the lines of later steps, which will be made again, and gives the others."""
         with file_errors(self.metrics, "read it"):
             lines = self.metrics.read_bytes().splitlines() if step and self.metrics.exists() else []
-        kept, seconds = [], 0.0
+        kept = []
         for line in lines:
             try:
                 record = json.loads(line)
-                if record["step"] <= step:
+                if record["step"] <= step and record["seconds"] >= 0:
                     kept.append(line.decode() + "\n")
-                    seconds = float(record["seconds"])
             except (ValueError, LookupError, TypeError):
                 continue  # a line that a crash cut short
         if kept or self.metrics.exists():
             write_text(self.metrics, "".join(kept))
-        return seconds
+        return map(json.loads, kept)
 
     def log(self, records: list[dict[str, Any]]) -> None:
         with file_errors(self.metrics, "write it"), self.metrics.open("a") as file:

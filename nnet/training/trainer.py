@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from nnet.data import Batch
-from nnet.data.box_augment import random_size
 from nnet.engine.executor import Team
-from nnet.errors import Error, Interrupted, TrainingError, printable, warn
+from nnet.errors import Error, Interrupted, TrainingError, printable
 from nnet.files import PathLike
 from nnet.formats.cfg.recipe import Recipe
-from nnet.layers import Connected, Local
-from nnet.loading import Request
 from nnet.network import Network
 from nnet.ranks import world
 from nnet.training import continuity
-from nnet.training.inputs import Data, Inputs
+from nnet.training.average import Average
+from nnet.training.checks import check_run
+from nnet.training.inputs import Data, Inputs, vary_size
 from nnet.training.outputs import Outputs
 from nnet.training.run_folder import LAST, RunFolder
 from nnet.training.signals import deferred_signals, start_vote
@@ -35,19 +36,23 @@ LONGEST_UNSAVED = 1000  # steps, by default
 
 @dataclass(frozen=True)
 class Progress:
-    """The event after each step."""
+    """The event after each step, which callbacks get. `seconds` counts from the run's start."""
 
     step: int
     loss: float
     learning_rate: float
     seconds: float
     metrics: dict[str, Any] | None  # after a validation
-    waiting: Waiting
+    network: Network = field(repr=False)
+    _waiting: Waiting = field(repr=False)
 
-    def record(self) -> dict[str, Any]:
-        record = {k: v for k, v in vars(self).items() if k not in ("metrics", "waiting")}
+    def _record(self) -> dict[str, Any]:
+        record = {key: getattr(self, key) for key in ("step", "loss", "learning_rate", "seconds")}
         metrics = self.metrics or {}
         return record | {"valid_loss" if k == "loss" else k: v for k, v in metrics.items()}
+
+
+Callback = Callable[[Progress], object]
 
 
 def intervals(recipe: Recipe, length: int, epoch: int) -> tuple[int, int]:
@@ -61,7 +66,12 @@ class Trainer:
     """One run. Making it checks everything that can be checked before the first step."""
 
     def __init__(
-        self, network: Network, data: Data | None, out: PathLike | None, resume: bool = False
+        self,
+        network: Network,
+        data: Data | None,
+        out: PathLike | None,
+        resume: bool = False,
+        valid: Any = None,
     ) -> None:
         self.network, self.ranks = network, world()
         self._outputs: Outputs | None = None  # the leader's
@@ -71,7 +81,7 @@ class Trainer:
         with self.ranks.together(), ExitStack() as undo:
             # A run that is refused leaves the network's own state alone.
             undo.callback(setattr, network, "_record", replace(network._record))
-            self._prepare(data)
+            self._prepare(data, valid)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST
             continuity.follow_leader(network, self.ranks)
@@ -106,65 +116,48 @@ class Trainer:
             reducer = executor.backend.reducer(self.ranks)
             executor.join(Team(self.ranks, reducer, recipe.batch, recipe.sync_batchnorm))
 
-    def _prepare(self, data: Data | None) -> None:
+    def _prepare(self, data: Data | None, valid: Any) -> None:
         network = self.network
         network._check_trainable()
         share_host(network, self.ranks)
-        self.inputs = Inputs(network, data, self.ranks)
+        self.inputs = Inputs(network, data, self.ranks, valid)
         self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
         network._fit_length(self.inputs.epoch)
         self.recipe, self.length = network._recipe, network._record.length
-        if not self.length:
-            raise Error(
-                f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
-            )
-        self._vary_size()
-        if self.recipe.batch == 1:
-            warn(
-                f"{network._cfg.net.place}: batch=1 is how cfgs are saved for testing, and trains "
-                "badly; set batch=64, or whatever the cfg's comments have for training"
-            )
-        if (
-            all(parameter.frozen for parameter in network.parameters.values())
-            and not network._thaws
-        ):
-            raise Error(f"{network._cfg.name}: it has no weights that are not frozen; freeze fewer")
+        self.average = Average(network)
+        check_run(network, self.dataset, self.ranks)
+        vary_size(network, self.loader)
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
         continuity.check_ranks_agree(network, self.dataset, self.ranks)
-        if 1 < self.ranks.size > self.recipe.batch // self.recipe.subdivisions:
-            raise Error(
-                f"batch={self.recipe.batch} is for all ranks together, and too small for "
-                f"{self.ranks.size} with subdivisions={self.recipe.subdivisions}; raise it"
-            )
-
-    def _vary_size(self) -> None:
-        network, keys = self.network, self.recipe.detect
-        if not keys or keys.random == 1:
-            return
-        if fixed := [n for n in network._graph.nodes if isinstance(n.layer, Connected | Local)]:
-            place = network._cfg.layers[fixed[0].section].place
-            raise Error(f"{place}: this layer needs one size of input; set random=0 in the heads")
-        size, unit = network.input_shape[:2], network._graph.coarsest_stride
-        self.loader._size_at = partial(
-            random_size, (size[0], size[1]), keys.random, unit, network._record.seed, self.length
-        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.inputs.close()
+        self.average.show(True)
         if self._outputs:
-            self._outputs.folder.close()
+            self._outputs.close()
         self.network._executor.backend.synchronize()
         if self.network._executor.team:
             self.network._executor.join(None)
 
-    def steps(self) -> Generator[Progress, None, None]:
-        """Trains to the end. Raises Interrupted after a signal, once the run is saved."""
+    @property
+    def has_lost_patience(self) -> bool:
+        return 0 < self.recipe.patience <= self.network._record.unimproved
+
+    @property
+    def is_finished(self) -> bool:
+        return self.network.step >= self.length or self.has_lost_patience
+
+    def steps(self, callbacks: Sequence[Callback] = ()) -> Generator[Progress, None, None]:
+        """Trains to the end, or until a callback returns True. Raises Interrupted after a signal,
+        once the run is saved."""
         network, outputs = self.network, self._outputs
-        if network.step >= self.length:
+        if self.is_finished:
             return
+        self.pause_every = 1 if callbacks else self.pause_every
+        self.average.show(False)
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
         with (
             self.ranks.together(),
@@ -172,25 +165,36 @@ class Trainer:
             deferred_signals() as signals,
         ):
             started = time.perf_counter() - (outputs.begin() if outputs else 0)
-            updates = Updates(network, batches, self.ranks)
+            updates = Updates(network, batches, self.ranks, self.average)
             for (step, rate, batch, loss), signal in self._finished(updates, signals):
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss is {loss} at step {step}", batch)
-                finished = step == self.length
-                metrics = self._validate() if finished or step % self.valid_every == 0 else None
+                is_due = step == self.length or step % self.valid_every == 0
+                metrics = self._validate() if is_due else None
                 seconds = round(time.perf_counter() - started, 3)
-                progress = Progress(step, loss, rate, seconds, metrics, updates.waiting)
+                progress = Progress(step, loss, rate, seconds, metrics, network, updates.waiting)
                 if outputs:
-                    outputs.log(progress.record())
-                if finished or signal or step % self.save_every == 0:
-                    self._save(final=finished or bool(signal))
+                    outputs.log(progress._record())
+                is_last = step == self.length or self.has_lost_patience
+                is_last |= bool(callbacks) and self._asks_to_stop(callbacks, progress)
+                if is_last or signal or step % self.save_every == 0:
+                    early = "stopped early" * is_last or "interrupted" * bool(signal)
+                    self._save("finished" if step == self.length else early)
                 yield progress
+                if is_last:
+                    break
                 if signal:
                     raise Interrupted(
                         f"stopped after step {step} and saved {printable(self.last)}; "
                         "repeat the command with --resume to go on",
                         signal,
                     )
+        self.average.show(True)
+
+    def _asks_to_stop(self, callbacks: Sequence[Callback], progress: Progress) -> bool:
+        answers = [callback(progress) for callback in callbacks]
+        stops = any(isinstance(answer, bool | np.bool) and answer for answer in answers)
+        return any(self.ranks.gather(stops))
 
     def _finished(self, updates: Updates, signals: list[int]) -> Iterator[tuple[Update, int]]:
         """Each finished step, and the signal that stops the run after it, or 0. Where the weights
@@ -202,7 +206,7 @@ class Trainer:
             except Exception:  # such as a damaged image; once it is mended, the run can resume
                 if self.ranks.size == 1 and network.step:  # other ranks would be in their next step
                     yield from ((update, 0) for update in updates.finish())
-                    self._save(final=False)
+                    self._save(None)
                 raise
             agreed_signal = start_vote(signals, self.ranks)
             updates.start(batch)
@@ -217,17 +221,21 @@ class Trainer:
     def _validate(self) -> dict[str, Any] | None:
         if not self.inputs.validation:
             return None
-        (metrics,) = self.inputs.validation()
-        record, value = self.network._record, metrics[self.recipe.metric]
-        sign = -1 if self.recipe.metric == "loss" else 1
-        is_best = record.best is None or sign * (value - record.best) > 0
-        if is_best and math.isfinite(value + metrics.get("loss", 0)):
-            record.best = value
-            if self._outputs:
-                self._outputs.save_best()
+        with self.average.shown():
+            (metrics,) = self.inputs.validation()
+            record, value = self.network._record, metrics[self.recipe.metric]
+            sign = -1 if self.recipe.metric == "loss" else 1
+            is_best = record.best is None or sign * (value - record.best) > 0
+            record.unimproved += 1
+            if is_best and math.isfinite(value + metrics.get("loss", 0)):
+                record.best, record.unimproved = value, 0
+                if self._outputs:
+                    self._outputs.save_best()
+        if self._outputs:
+            self._outputs.reporter.scores = self.inputs.validation.scores[0]
         return metrics
 
-    def _save(self, final: bool) -> None:
+    def _save(self, ending: str | None) -> None:
         network = self.network
         if not network._executor.buffers.are_finite():
             raise self._diverged(f"the weights are not finite after step {network.step}")
@@ -235,49 +243,17 @@ class Trainer:
         pool_skipped(self.loader, self.ranks)
         network._record.skipped = sorted(self.loader.skipped)
         if self._outputs:
-            self._outputs.save(final)
+            with self.average.shown():
+                self._outputs.save(ending)
 
     def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:
         """Every rank comes here, since all have the same loss and weights."""
         if self._outputs:
             self._outputs.flush()
+            self._outputs.reporter.write(f"failed: {what}")
         own = suspects(self.network, self.loader.source, batch) if batch else (False, "")
         what += max(self.ranks.gather(own), key=lambda found: found[0])[1]
         kept = "nothing was saved"
         if self.ranks.gather(self.last.exists())[0]:
             kept = f"{printable(self.last)} holds the last good state"
         return TrainingError(f"{what}; {kept}. Try a lower learning_rate, burn_in= or clip_norm=")
-
-
-def train(
-    model: PathLike | Network,
-    data: Data | None = None,
-    out: PathLike | None = None,
-    *,
-    resume: bool = False,
-    fit_classes: bool = False,
-    freeze: int | str | None = None,
-    weights: PathLike | None = None,
-    device: str = "cpu",
-    seed: int = 0,
-    threads: int | None = None,
-    settings: Mapping[str, object] | None = None,
-) -> Network:
-    """Trains a cfg or a network as the train command does, and returns the network.
-
-    `data` is a name or a path, a Dataset, a source or a Loader; it defaults to the cfg's. With
-    `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
-    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only. Under an MPI launcher,
-    every rank must make this call, and all end with the same network.
-    """
-    if not isinstance(model, Network):
-        keys = {**(settings or {}), **({} if freeze is None else {"freeze": freeze})}
-        with world().together():
-            model = Request(model, weights, keys, seed, threads, device, None, fit_classes).load()
-    elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
-        raise Error("this network is loaded already; give its options to nnet.load")
-    model._fits_classes = fit_classes
-    with Trainer(model, data, out, resume) as trainer:
-        for _ in trainer.steps():
-            pass
-    return model

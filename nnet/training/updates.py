@@ -13,6 +13,7 @@ from nnet.data import Batch
 from nnet.data.sources import Source, describe
 from nnet.network import Network
 from nnet.ranks import Ranks
+from nnet.training.average import Average
 
 
 class Waiting(NamedTuple):
@@ -30,8 +31,10 @@ class Update(NamedTuple):
 
 
 class Updates:
-    def __init__(self, network: Network, batches: Iterator[Batch], ranks: Ranks) -> None:
-        self._network, self._batches = network, batches
+    def __init__(
+        self, network: Network, batches: Iterator[Batch], ranks: Ranks, average: Average
+    ) -> None:
+        self._network, self._batches, self._average = network, batches, average
         self._running: deque[tuple[int, float, Batch, Loss]] = deque()
         self._gradients = ranks.sums("gradients")
         self._gradients.waited = self._loading = self._working = 0.0
@@ -49,7 +52,10 @@ class Updates:
     def start(self, batch: Batch) -> None:
         start, network = time.perf_counter(), self._network
         rate = network._next_rate()
-        read = network._start_step(batch.images, batch.targets, chained=bool(self._running))
+        read = network._start_step(
+            network._from_loader(batch.images), batch.targets, chained=bool(self._running)
+        )
+        self._average.update()
         self._running.append((network.step, rate, batch, read))
         self._working += time.perf_counter() - start
 
@@ -66,7 +72,9 @@ class Updates:
 
 def suspects(network: Network, source: Source, batch: Batch) -> tuple[bool, str]:
     """Whether this batch shows a value that is not finite, and a clause that says where."""
-    outputs = network._executor.inspect(batch.images[: network._predicted_at_once], None)
+    outputs = network._executor.inspect(
+        network._from_loader(batch.images[: network._predicted_at_once]), None
+    )
     nodes = zip(network._graph.nodes, outputs, strict=True)
     first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
     bad = batch.indices[~np.isfinite(batch.images).all((1, 2, 3))]

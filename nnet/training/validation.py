@@ -1,17 +1,24 @@
 """Scores networks on a source, counting each image once."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
-from nnet.data import Loader
+import numpy as np
+
+from nnet.data import Batch, Loader
 from nnet.data.loader import MOST_WORKERS
 from nnet.data.sources import Source
 from nnet.errors import Error, Report, refuse
 from nnet.network import Network
 from nnet.ranks import Ranks
 from nnet.tasks.base import Scores
+from nnet.tasks.regress import Regress
+from nnet.tensor import Array
 from nnet.threads import REQUESTED
+
+CROPPED = 0.875  # of each side, unless the cfg has a crop_fraction
 
 
 def check_source(network: Network, source: Source, report: Report = refuse) -> None:
@@ -32,24 +39,42 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
         "classes": network._classes,
         "pixel_range": fit.pixel_range,
         "antialias": fit.antialias,
+        "bicubic": fit.bicubic,
+        "crop_fraction": fit.crop_fraction,
+        "size": (fit.height, fit.width),
         "damaged": keys.damaged,
         "max_damaged": keys.max_damaged,
         "cache_mb": 0,
         "workers": workers if keys.workers is None else keys.workers,
     }
-    return Loader(source, batch, (fit.height, fit.width), **(settings | options))
+    return Loader(source, batch, **(settings | options))
 
 
 class Validation:
-    """It can be run again and again, on images that it decodes once if they fit `cache_mb`."""
+    """It can be run again and again, on images that it decodes once if they fit `cache_mb`.
+
+    `flips` and `crops` average each network over mirror images, and over five crops.
+    """
 
     def __init__(
-        self, networks: Sequence[Network], source: Source, ranks: Ranks, cache_mb: float = 0
+        self,
+        networks: Sequence[Network],
+        source: Source,
+        ranks: Ranks,
+        cache_mb: float = 0,
+        flips: bool = False,
+        crops: bool = False,
     ) -> None:
         self._networks, self._classes, self._ranks = networks, networks[0]._classes, ranks
         for network in networks:
-            if type(network._task) is not type(networks[0]._task):
-                raise Error("a classifier and a detector cannot be scored together")
+            if _kind(network) != _kind(networks[0]):
+                raise Error(
+                    "only models of one task, and with one kind of loss, can be scored together"
+                )
+            if (crops and network._recipe.detect) or (
+                (crops or flips) and isinstance(network._task, Regress)
+            ):
+                raise Error("--crops is for classifiers, and --flips for classifiers and detectors")
             if network._classes != self._classes:
                 raise Error(
                     f"{network._cfg.name} has {network._classes} classes, and the first model "
@@ -60,7 +85,14 @@ class Validation:
         options = {"sampler": "sequential", "epochs": 1, "shard": (ranks.rank, ranks.size)}
         options |= {"cache_mb": cache_mb}
         options |= {"damaged": keys.damaged, "max_damaged": keys.max_damaged}
-        self._loaders = [loader_for(n, source, size * ranks.size, **options) for n in networks]
+        self._loaders = [
+            loader_for(
+                n, source, size * ranks.size, **options, **(_around_crops(n) if crops else {})
+            )
+            for n in networks
+        ]
+        self._flips = flips
+        self.scores: list[Scores] = []  # of the latest run
         for loader in self._loaders:
             loader.skipped = self._loaders[0].skipped
 
@@ -84,20 +116,50 @@ class Validation:
                 if not len(batches[0].images):
                     continue
                 outputs = [
-                    network._task.of_images(network.predict(batch.images), batch._frames)
+                    self._output(network, batch)
                     for network, batch in zip(networks, batches, strict=True)
                 ]
                 outputs += [tasks[0].ensemble(outputs)] if len(networks) > 1 else []
                 for score, output in zip(scores, outputs, strict=True):
                     score.add(output, batches[0])
-        scores, *others = self._ranks.gather(scores)
+        self.scores, *others = self._ranks.gather(scores)
         for theirs in others:
-            for score, other in zip(scores, theirs, strict=True):
+            for score, other in zip(self.scores, theirs, strict=True):
                 score.merge(other)
         pool_skipped(self._loaders[0], self._ranks)
-        results = [score.metrics(networks[0].names) for score in scores]
+        results = [score.metrics(networks[0].names) for score in self.scores]
         skipped = len(self._loaders[0].source) - results[0]["images"]
         return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
+
+    def _output(self, network: Network, batch: Batch) -> Array:
+        task, fit, outputs = network._task, network._preprocess, []
+        down, across = np.subtract(batch.images.shape[1:3], (fit.height, fit.width)).tolist()
+        corners = [(down // 2, across // 2), (0, 0), (0, across), (down, 0), (down, across)]
+        for (top, left), mirrored in itertools.product(
+            dict.fromkeys(corners), range(1 + self._flips)
+        ):
+            images, frames = (
+                batch.images[:, top : top + fit.height, left : left + fit.width],
+                batch._frames,
+            )
+            if mirrored:
+                images = images[:, :, ::-1]
+                frames = None if frames is None else frames * (-1, 1, -1, 1) + (1, 0, 0, 0)
+            found = network._outputs(network._from_loader(images), task.judged)
+            outputs.append(task.of_images(task.joined(found), frames))
+        return task.ensemble(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _kind(network: Network) -> object:
+    task = network._task
+    return type(task), type(network._graph.nodes[-1].layer) if task.judged else None
+
+
+def _around_crops(network: Network) -> dict[str, Any]:
+    """A loader's settings for the larger image that crops are cut from."""
+    fit = network._preprocess
+    share = fit.crop_fraction if fit.crop_fraction < 1 else CROPPED
+    return {"size": (int(fit.height / share), int(fit.width / share)), "crop_fraction": 1.0}
 
 
 def pool_skipped(loader: Loader, ranks: Ranks) -> None:

@@ -51,7 +51,7 @@ def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) ->
     with Trainer(network, order.data, order.out) as trainer:
         print(json.dumps({"started": True}), file=reports, flush=True)
         for progress in trainer.steps():
-            if progress.metrics and progress.step < trainer.length:
+            if progress.metrics and not trainer.is_finished:
                 percent = round(100 * progress.step / trainer.length)
                 report = {"percent": percent, "value": progress.metrics[trainer.recipe.metric]}
                 print(json.dumps(report), file=reports, flush=True)

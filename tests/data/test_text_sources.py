@@ -206,7 +206,8 @@ def test_numbered_classes_are_matched_to_a_models_by_name():
     assert open_data("a.npz", ["0", "10", "2", "1"]).unsplit.labels.tolist() == [0, 3, 2] * 2
     write("a.names", NAMES)
     assert open_data("a.npz", NAMES[::-1]).unsplit.labels.tolist() == [2, 1, 0] * 2
-    assert open_data("a.npz", ["x", "y", "z"]).unsplit.labels.tolist() == [0, 1, 2] * 2
+    with pytest.warns(nnet.InputWarning, match="matched by their numbers"):
+        assert open_data("a.npz", ["x", "y", "z"]).unsplit.labels.tolist() == [0, 1, 2] * 2
 
 
 def test_labels_written_as_floats_keep_their_numbers():

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from PIL import Image
 import nnet
 from nnet.images import size_of
 from nnet.video import Frame, read_frames, writing_frames
-from tests.detect.shapes import in_pixels, picture, write_cfg, write_images
+from tests.detect.shapes import coco_of, in_pixels, picture, write_cfg, write_coco, write_images
 from tests.helpers import make_classes
 
 NUMBER = r"-?\d+\.\d{6}"
@@ -28,7 +29,7 @@ def records(output):
 def test_predict_writes_every_form(trained, run):
     write_images("in/a", [601, 602], False), write_images("in/b", [601], False)
     Image.new("RGB", (33, 21)).save("in/b/-dark.bmp")
-    Path("odd.names").write_text("=1+1\n@grün, or\n-x")
+    Path("odd.names").write_text("=1+1\n@grün, or\n007")
     outputs = "--csv", "t.csv", "--labels", "labels", "--draw", "drawn", "--coco", "c.json"
     found = records(
         run(
@@ -66,6 +67,26 @@ def test_predict_overwrites_no_input(trained, make_cfg, run):
     assert "overwrite an input" in run("predict", model, "images", "--draw", "images", status=2).err
     assert "has now" in run("predict", model, "images", "--labels", "labels", status=2).err
     assert Path("labels/001.txt").read_text() == before
+    (
+        write_images("new", [1], False),
+        write_images("beside", [1]),
+        write_coco("truth.json", coco_of([1])),
+    )
+    for option, place in (("--labels", "labels"), ("--draw", "beside"), ("--coco", "truth.json")):
+        assert "choose another" in run("predict", model, "new", option, place, status=2).err
+    for _ in range(2):
+        output = run(
+            "predict",
+            model,
+            "new",
+            "--draw",
+            "new/drawn",
+            "--labels",
+            "found",
+            "--coco",
+            "found.json",
+        )
+        assert output.out.count("\n") == 1
     Image.new("RGB", (9, 9)).save("images/001.jpg")
     assert "would both be" in run("predict", model, "images", "--labels", "new", status=2).err
     assert "no detector" in run("predict", make_cfg(), "images", "--coco", "c.json", status=2).err
@@ -146,7 +167,14 @@ def test_detector_test_and_detect(detector, run, monkeypatch):
 
     Path("cfg").mkdir(), Path("cfg/coco.data").write_text("train=/absent\nnames=coco.names")
     Path("coco.names").write_text("a\nb\nc")
-    assert re.search(r"\n[abc]: \d+%\n", run("detect", *detector[1:], "601.png").out)
+    assert re.search(
+        r"\n[abc]: \d+%\n",
+        run("detect", *detector[1:2], shutil.copy(detector[2], "a.weights"), "601.png").out,
+    )
+    Path("coco.names").write_text("a\nb")
+    assert "has 3 classes" in run("detect", detector[1], "a.weights", "601.png", status=2).err
+    words = "detector", "test", *detector, "601.png", "-i", -1, "-out", "cfg/coco.data"
+    assert "something else than results" in run(*words, status=2).err
 
 
 def test_detector_map(detector, run):

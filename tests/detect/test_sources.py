@@ -11,6 +11,7 @@ from tests.detect.shapes import (
     NAMES,
     coco_of,
     picture,
+    write_cfg,
     write_coco,
     write_images,
     write_shapes,
@@ -95,6 +96,31 @@ def voc_beside_without_sizes():
     return "d"
 
 
+def several_folders_and_no_test():
+    write_images("d/a", TRAIN[:2]), write_images("d/b", TRAIN[2:]), write_images("d/c", VALID)
+    Path("d/mine.yaml").write_text(f"train: [a, b]\nval: c\ntest: null\nnames: {NAMES}")
+    return "d"
+
+
+def loose_images_beside_val():
+    write_images("d", TRAIN), write_images("d/val", VALID)
+    Path("d/_darknet.labels").write_text("\n".join(NAMES))
+    return "d"
+
+
+def cvat():
+    for split, seeds in SPLITS.items():
+        write_images(f"d/obj_{split}_data", seeds)
+        Path(f"d/{split}.txt").write_text(
+            "".join(f"data/obj_{split}_data/{s:03}.png\n" for s in seeds)
+        )
+    Path("d/obj.names").write_text("\n".join(NAMES))
+    Path("d/obj.data").write_text(
+        "train = data/train.txt\nvalid = data/val.txt\nnames = data/obj.names"
+    )
+    return "d"
+
+
 @pytest.mark.parametrize(
     "layout",
     [
@@ -108,6 +134,9 @@ def voc_beside_without_sizes():
         coco_beside,
         voc,
         voc_beside_without_sizes,
+        several_folders_and_no_test,
+        loose_images_beside_val,
+        cvat,
     ],
 )
 def test_layouts(layout):
@@ -224,3 +253,26 @@ def test_captions_beside_a_classifiers_images_are_no_boxes():
         write_images(f"d/{name}", range(3), False)
         Path(f"d/{name}/000.txt").write_text("3 boxes on a table")
     assert open_data("d").layout == "class folders"
+
+
+def test_names_that_disagree_with_a_models():
+    data = darknet()
+    with pytest.raises(nnet.Error, match="class 0 is 'red' in the data, and 'blue' in the model"):
+        open_data(data, ["blue", "red", "purple"])
+    with pytest.warns(nnet.InputWarning, match="'red' in the data, and 'rot' .* by their numbers"):
+        open_data(data, ["rot", "grün", "blau"])
+
+
+def test_two_formats_in_one_folder():
+    write_images("d", [0]), write_images("d", [1], False), write_voc("d", [1])
+    with pytest.raises(nnet.Error, match=r"001.xml: other images have their boxes as .txt"):
+        open_data("d")
+
+
+def test_check_compares_stated_sizes_and_takes_a_split_without_boxes(run):
+    voc_beside_without_sizes(), write_voc("d/train", [1], (80, 80))
+    for label in Path("d/val").glob("*.xml"):
+        label.write_text("<annotation/>")
+    output = run("check", write_cfg(data="d", batch=1), status=2)
+    assert "001.png: its labels are for a 80x80 image" in output.out
+    assert "none of the validation images has a box" in output.err and "batch=1" in output.err

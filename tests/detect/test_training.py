@@ -106,8 +106,7 @@ def test_fit_classes_keeps_all_but_the_new_classes(trained, weights, stated):
     assert new.names == ["blue", "new", "red", "newer"]
     assert_close(after[..., :5], before[..., :5])
     assert (after[..., [6, 8]] == 0.5).all()
-    if weights == "last.safetensors":  # which knows its classes' names
-        assert_close(after[..., [5, 7]], before[..., [7, 5]])
+    assert_close(after[..., [5, 7]], before[..., [7, 5]])
     again = nnet.train(
         cfg, out="run", weights=trained / weights, fit_classes=True, freeze=10, resume=True
     )
@@ -117,7 +116,8 @@ def test_fit_classes_keeps_all_but_the_new_classes(trained, weights, stated):
 def test_fit_classes_on_a_classifier(make_cfg, run):
     nnet.load(make_cfg(), settings={"3.output": 7}).save("seven.weights")
     assert (
-        "add --fit-classes" in run("train", make_cfg(), "--weights", "seven.weights", status=2).err
+        "seem to be for 7 classes"
+        in run("train", make_cfg(), "--weights", "seven.weights", status=2).err
     )
     run(
         "train",
@@ -186,6 +186,7 @@ def test_warnings_and_refusals(shapes, run):
     assert "005.txt:1: 5 is more than 1" in output and "all boxes" in output
 
 
+@pytest.mark.filterwarnings("ignore:none of the .* has a box")
 def test_background_alone_has_a_finite_loss(shapes):
     for label in Path("shapes/labels").iterdir():
         label.write_text("")

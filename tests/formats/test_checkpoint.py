@@ -40,10 +40,10 @@ def test_as_weights_a_checkpoint_starts_a_new_run(make_cfg):
     network.save("a.safetensors")
     fresh = nnet.load(make_cfg(), "a.safetensors", seed=9)
     assert (fresh.step, digest(fresh)) == (0, digest(network))
-    with pytest.raises(
-        nnet.Error, match=r"a.safetensors: .*3.connected.weight.*\(288, 3\).*\(288, 5\)"
-    ):
+    with pytest.raises(nnet.Error, match=r"a.safetensors: .*3 classes and not 5.*--fit-classes"):
         nnet.load(make_cfg(), "a.safetensors", settings={"connected.output": 5})
+    with pytest.raises(nnet.Error, match=r"0.convolutional.weight.*1, 8\).*1, 4\)"):
+        nnet.load(make_cfg(), "a.safetensors", settings={"0.filters": 4})
 
 
 def test_files_that_are_not_whole_checkpoints_are_named(make_cfg):

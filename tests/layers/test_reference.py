@@ -6,6 +6,7 @@ from scipy import ndimage, signal, special
 
 import nnet
 from nnet import layers
+from nnet.arrays import on_host
 from nnet.backends.activations import ACROSS_CHANNELS, ACTIVATIONS
 from nnet.layers.base import KINDS
 from tests.helpers import assert_close, normal
@@ -78,6 +79,29 @@ def test_gradients_match_finite_differences(layer, shapes, training):
     for number, parameter in enumerate(layer.parameters.values()):
         parameter.value = 0.5 + np.abs(doubles(number, *parameter.shape))
     nnet.gradcheck(layer, *xs, training=training)
+
+
+def assert_alone_as_the_reference(layer, shapes, moved=np.asarray):
+    """In float32, on reversed and strided views of what `moved` makes of an array."""
+
+    def view(array):
+        return moved(np.repeat(array[::-1], 2, -1).astype(np.float32))[::-1, ..., ::2]
+
+    ours, reference = (type(layer)(**layer._settings()) for _ in range(2))
+    xs = [normal(number, *shape).astype(np.float64) for number, shape in enumerate(shapes)]
+    (y, back), (expected, reference_back) = ours.vjp(*map(view, xs)), reference.vjp(*xs)
+    dy = doubles(9, *y.shape)
+    dxs, wanted = back(view(dy)), reference_back(dy)
+    assert y.dtype == np.float32 and type(y) is type(view(dy))
+    pairs = [(y, expected), *(zip(dxs, wanted, strict=True) if xs[1:] else [(dxs, wanted)])]
+    pairs += [(p.grad, reference.parameters[name].grad) for name, p in ours.parameters.items()]
+    for found, right in pairs:
+        assert_close(on_host(found), right, 1e-4)
+
+
+@pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)
+def test_alone_on_any_strides(layer, shapes):
+    assert_alone_as_the_reference(layer, shapes)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def last_bytes(folder):
 def test_a_run_learns_and_leaves_its_files(make_cfg):
     network = nnet.train(make_cfg(checkpoint_every=5, keep_checkpoints=2), out="run")
     names = "best.safetensors final.cfg final.names final.weights last.safetensors metrics.jsonl"
-    numbered = ["step-00000020.safetensors", "step-00000024.safetensors"]
+    numbered = ["report.html", "step-00000020.safetensors", "step-00000024.safetensors"]
     assert sorted(path.name for path in Path("run").iterdir()) == names.split() + numbered
     records = metrics("run")
     assert [record["step"] for record in records] == list(range(1, 25))

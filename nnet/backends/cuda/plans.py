@@ -145,6 +145,7 @@ def _update(o: op.Update) -> Plan:
             energy_rest=1 - rule.energy_momentum,
             epsilon=rule.epsilon,
             clip_norm=rule.clip_norm,
+            rate=segment.rate,
         )
         buffers = o.values, o.gradients, o.velocity, o.energy
         arguments = *buffers, *bounds, struct, squares, o.counters, o.scalars

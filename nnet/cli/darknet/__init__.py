@@ -31,8 +31,9 @@ def _parser(name: str, *positional: str) -> ArgumentParser:
 
 def _add_common(parser: ArgumentParser) -> None:
     parser.add_argument("-gpus", "-i", metavar="N", help="compute on this GPU")
-    for idle in ("-dont_show", "-nogpu"):
-        parser.add_argument(idle, action="store_true", help="the default")
+    parser.add_argument("-nogpu", action="store_true", help="compute on the CPU, as by default")
+    parser.add_argument("-dont_show", action="store_true", help="there never is a window")
+    parser.add_argument("-mjpeg_port", metavar="N", help="without effect; see report.html")
     parser.add_argument("--threads", type=int, metavar="N")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--set", action="append", dest="settings", metavar="KEY=VALUE")

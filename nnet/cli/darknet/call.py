@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from nnet.cli import options
-from nnet.data.sources.darknet import read_settings
+from nnet.data.sources.darknet import read_settings, written_in
 from nnet.errors import Error, printable, refuse, warn
-from nnet.files import beside, find, read_names
+from nnet.files import read_names
 from nnet.loading import Request
 from nnet.network import Network
 
@@ -26,32 +26,38 @@ class Call(Namespace):
         """Of the .data file."""
         return self._keys.get(name, (default,))[0]
 
-    def names(self) -> list[str] | None:
+    def _names(self, classes: int) -> list[str] | None:
         """Without the lists of images, which a user who only predicts seldom has."""
-        if name := self.key("names", self.key("labels", "")):
-            data = Path(self.data or "")
-            # Darknet's own files lie in cfg/, and count from the folder above.
-            path = Path(
-                find(name, [str(data.parent), "", str(data.parent.parent)]) or beside(name, data)
+        name = self.key("names", self.key("labels", ""))
+        if not name or (path := written_in(Path(self.data or ""), name)).is_dir():
+            warn("there are no class names, since there is no .data file with names=")
+            return None
+        if len(names := read_names(path)) != classes:
+            raise Error(
+                f"{printable(path)}: it has {len(names)} names, but {printable(self.cfg)} has "
+                f"{classes} classes"
             )
-            return None if path.is_dir() else read_names(path)
-        warn("there are no class names, since there is no .data file with names=")
-        return None
+        return names
 
-    def network(self, defaults: dict[str, object] | None = None, trains: bool = False) -> Network:
-        if self.gpus and not self.gpus.isdecimal():
+    def _device(self) -> str:
+        if self.nogpu or self.gpus in (None, "-1"):
+            return "cpu"
+        if not self.gpus.isdecimal():
             raise Error(
                 f"-gpus {printable(self.gpus)}: for several GPUs, start nnet train with mpiexec "
                 "and --device cuda"
             )
-        device = f"cuda:{self.gpus}" if self.gpus else "cpu"
+        return f"cuda:{self.gpus}"
+
+    def network(self, defaults: dict[str, object] | None = None, trains: bool = False) -> Network:
         keys = (defaults or {}) | options.pairs_of(self.settings)
         keys |= {"letter_box": 1} if self.detects and self.letter_box else {}
-        common = self.cfg, self.weights, keys, self.seed, self.threads, device
+        common = self.cfg, self.weights, keys, self.seed, self.threads, self._device()
         network = Request(*common, any_backbone=trains).load()
         if self.detects != (network._recipe.detect is not None):
             other = "classifier" if self.detects else "detector"
             raise Error(f"{printable(self.cfg)}: this is a {other}; use nnet {other}")
         if not trains:
             options.warn_if_untrained(network, self.weights)
+            network.names = network.names or self._names(network._classes)
         return network

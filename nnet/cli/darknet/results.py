@@ -10,14 +10,14 @@ from typing import Any
 
 from nnet.cli.darknet.call import Call
 from nnet.data.sources import Source
-from nnet.data.sources.box_files import labels_found
+from nnet.data.sources.box_files import is_labelled
 from nnet.errors import DamagedImage, Error, printable, warn
 from nnet.files import write_text
 from nnet.images import as_image
 from nnet.network import Network
 from nnet.ranks import ALONE
 from nnet.report.drawing import annotate, as_picture, save_picture
-from nnet.report.predictions import Record, label_lines
+from nnet.report.predictions import Record, check_holds_only_results, label_lines
 from nnet.tasks.base import Scores
 from nnet.tasks.classify import Classify, ClassScores
 from nnet.tasks.detect.scores import DarknetScores
@@ -39,7 +39,7 @@ def _paths(call: Call) -> Iterator[str]:
 
 def _predicted(call: Call, network: Network, **choice: Any) -> Iterator[Record]:
     """A bad path among many costs the others nothing, but still fails the command."""
-    network.names, faults = call.names(), []
+    faults = []
     for path in _paths(call):
         start = time.perf_counter()
         try:
@@ -74,14 +74,15 @@ def classify(call: Call) -> None:
 
 def test(call: Call) -> None:
     network, frames = call.network(), list[Record]()
+    check_holds_only_results(call.out or "")
     try:
         for record in _predicted(call, network, threshold=call.thresh):
             _print_boxes(record, call.ext_output)
             picture = as_picture(as_image(record["file"]), network._recipe.data.pixel_range)
             save_picture(annotate(picture, record["predictions"]), PICTURE)
             frames.append(_frame(len(frames) + 1, record))
-            if call.save_labels and (labels := labels_found(record["file"], ".txt")):
-                warn(f"{printable(labels[0])} is kept; to have it replaced, remove it first")
+            if call.save_labels and is_labelled(record["file"]):
+                warn(f"{printable(record['file'])} keeps the labels that it has")
             elif call.save_labels:
                 write_text(Path(record["file"]).with_suffix(".txt"), label_lines(record))
     finally:
@@ -115,8 +116,9 @@ def _frame(number: int, record: Record) -> Record:
 
 
 def _validated(call: Call, network: Network, scoring: Callable[[Source], Scores]) -> dict[str, Any]:
-    dataset = network._open_data(call.data or "", None)
-    network.names, source = dataset.names, dataset.unsplit or dataset.valid or dataset.train
+    split, keys = "valid" if call.key("valid", "") else "train", network._recipe.data
+    dataset = keys.open(call.data or "", network.names, network.input_shape, _lists=[split])
+    source = dataset.unsplit or dataset.valid or dataset.train
     return Validation([network], source, ALONE)(scoring)[0]
 
 

@@ -1,6 +1,7 @@
 """detector train, and classifier train."""
 
 import math
+import shutil
 import time
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from nnet.cli.console import say, scores
 from nnet.cli.darknet.call import Call
 from nnet.cli.darknet.results import map_line
-from nnet.cli.train import introduce, layer_table
+from nnet.cli.train import introduce
 from nnet.errors import Error, InputWarning, file_errors, printable, warn
 from nnet.formats.cfg.heads import detector_sections
 from nnet.formats.cfg.syntax import Cfg, integer
@@ -29,6 +30,7 @@ def _darknets_defaults(call: Call) -> dict[str, object]:
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # it is read again
         cfg = Cfg.read(find_cfg(call.cfg))
     defaults: dict[str, object] = {"flip": 1}
+    defaults |= {} if call.key("valid", "") else {"valid_fraction": 0}
     if heads := detector_sections(cfg):
         defaults |= {} if "jitter" in heads[-1].entries else {f"{heads[-1].kind}.jitter": 0.2}
     elif "crop_area" not in cfg.net.entries:
@@ -59,12 +61,16 @@ def train(call: Call) -> None:
     def save(ending: object) -> None:
         if leads:
             say(f"Saving weights to {printable(path := backup / f'{stem}_{ending}.weights')}")
-            network.save(path)
+            with trainer.average.shown():
+                network.save(path)
 
     with Trainer(network, call.data, out) as trainer:
         network._record.step, network._record.seen = first, seen
         trainer.pause_every = LAST_EVERY
-        say(layer_table(network))
+        if leads and (best := backup / f"{stem}_best.weights").exists():
+            with file_errors(best, "keep a copy"):
+                say(f"the earlier best is kept as {printable(shutil.copy(best, trainer.path))}")
+        say(str(network))
         introduce(trainer)
         log = _Log(trainer, call.detects)
         for progress in trainer.steps():

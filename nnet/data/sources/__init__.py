@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
+from nnet.arrays import as_array, on_host
 from nnet.errors import DamagedImage, Error, located, printable
 from nnet.files import find
 from nnet.images import decode, read_image
@@ -42,7 +43,7 @@ class Stored:
         raise NotImplementedError
 
     def target(self, index: int) -> Any:
-        return int(self.labels[index])
+        return self.labels[index].item() if self.labels.ndim == 1 else self.labels[index]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self):,} images>"
@@ -154,6 +155,35 @@ def numbered(
     if None not in numbers and not as_names and not (codes and codes.keys() <= set(known)):
         return {"labels": np.array(numbers, np.int64)[labels], "classes": None}
     return {"labels": labels, "classes": list(codes)}
+
+
+def as_source(data: Any) -> Source:
+    """A source as it is, or one of a pair of arrays: images or flat rows, and their targets."""
+    if not (
+        isinstance(data, tuple | list)
+        and len(data) == 2
+        and isinstance(on_host(data[0]), np.ndarray)
+    ):
+        check_is_source(data)
+        return cast(Source, data)
+    images, targets = map(on_host, data)
+    if (
+        images.ndim not in (2, 3, 4)
+        or not hasattr(targets, "__len__")
+        or not 0 < len(images) == len(targets)
+    ):
+        raise Error(
+            "expected images of shape (N, height, width, channels) and N targets, not shape "
+            f"{images.shape} and {np.shape(targets)[:1]}"
+        )
+    images = images[:, None, None] if images.ndim == 2 else images.reshape(*images.shape[:3], -1)
+    if (np.ndim(targets[0]) == 2 and np.shape(targets[0])[1] == 5) or np.size(
+        targets[0]
+    ) == 0:  # boxes
+        return list(zip(images, targets, strict=True))
+    if (labels := as_array(targets)).dtype.kind not in "fiub":
+        raise Error(f"targets must be numbers, not {labels.dtype}; number the classes from 0")
+    return Arrays(images, "the arrays", labels=labels)
 
 
 def check_is_source(source: Any) -> None:

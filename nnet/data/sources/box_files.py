@@ -9,10 +9,19 @@ from xml.etree import ElementTree
 
 from nnet.boxes import SLACK
 from nnet.data.sources import Files, as_whole_number
-from nnet.data.sources.boxes import DIFFICULT, PLAIN, Box, Boxed, Collector, from_corners, some_of
-from nnet.errors import DamagedImage, Error, Report, file_errors, located, printable, warn
-from nnet.files import filled_lines
-from nnet.images import size_of
+from nnet.data.sources.boxes import (
+    DIFFICULT,
+    PLAIN,
+    Box,
+    Boxed,
+    Collector,
+    NoBoxes,
+    from_corners,
+    some_of,
+)
+from nnet.errors import DamagedImage, Error, Report, located, printable, warn
+from nnet.files import filled_lines, read_text
+from nnet.images import IMAGE_SUFFIXES, size_of
 
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_FOLDERS = {".txt": ("labels", "Labels"), ".xml": ("Annotations", "annotations", "labels")}
@@ -35,6 +44,23 @@ def label_places(image: str, suffix: str, folder: Path | None = None) -> list[st
 
 def labels_found(image: str, suffix: str, folder: Path | None = None) -> list[str]:
     return list(filter(os.path.isfile, label_places(image, suffix, folder)))
+
+
+def is_labelled(image: str) -> bool:
+    return any(labels_found(image, suffix) for suffix in LABEL_FOLDERS)
+
+
+def is_a_label(path: Path) -> bool:
+    """Whether some image would take this text file for its boxes."""
+    parts = path.absolute().parent.parts
+    homes = [path.parent] + [
+        Path(*parts[:number], images, *parts[number + 1 :])
+        for number, part in enumerate(parts)
+        if part in LABEL_FOLDERS[".txt"]
+        for images in ("images", "JPEGImages")
+    ]
+    suffixes = (*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
+    return any((home / f"{path.stem}{suffix}").is_file() for home in homes for suffix in suffixes)
 
 
 def has_boxes(image: str) -> bool:
@@ -64,6 +90,11 @@ def with_label_files(images: Files, report: Report, folder: Path | None = None) 
         label, *others = (labels_found(path, suffix, folder) if path else []) or [""]
         collector.start_image(label + (":" if suffix == ".txt" else ": object "))
         try:
+            if not label and path and (xml := labels_found(path, ".xml", folder)):
+                raise Error(
+                    f"{printable(xml[0])}: other images have their boxes as .txt; use one format "
+                    "for all"
+                )
             if not label:
                 missing += [printable(path)] * bool(path)
             elif any(list(filled_lines(label)) != list(filled_lines(other)) for other in others):
@@ -82,10 +113,6 @@ def with_label_files(images: Files, report: Report, folder: Path | None = None) 
             "and count as background; an empty file says so without this warning"
         )
     return Boxed(**vars(images), boxes=collector.finish(as_names=suffix == ".xml"))
-
-
-class NoBoxes(Error):
-    """Images of which none has labels."""
 
 
 def _path(images: Files, index: int) -> str:
@@ -142,9 +169,8 @@ def _numbers(texts: Sequence[str | None]) -> Box:
 
 def _read_xml(label: str, image: str, collector: Collector) -> None:
     try:
-        with file_errors(label, "read it"):
-            root = ElementTree.parse(label).getroot()
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        root = ElementTree.fromstring(read_text(label).lstrip())
+    except ElementTree.ParseError as error:
         raise Error(f"{printable(label)}: this is not XML as Pascal VOC has it: {error}") from None
     if root.tag != "annotation":
         raise Error(
@@ -154,6 +180,7 @@ def _read_xml(label: str, image: str, collector: Collector) -> None:
         as_whole_number(root.findtext(f"size/{side}", "").strip()) or 0
         for side in ("height", "width")
     ]
+    collector.sizes[-1] = size
     for number, item in enumerate(root.findall("object"), 1):
         try:
             with located(collector.place(number)):

@@ -19,6 +19,10 @@ MOST_NAMED = 3  # places in one warning
 Box = tuple[float, float, float, float]
 
 
+class NoBoxes(Error):
+    """Images of which none has labels."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Boxes(Stored):
     """All boxes of a split as the items of a source, so that their classes are numbered and checked
@@ -29,6 +33,11 @@ class Boxes(Stored):
     starts: Array  # each image's first box, and the end
     origins: Sequence[str]  # for each image, what a box's line or number is appended to
     lines: Array
+    sizes: Array  # each image's height and width, where its labels state them; else zeros
+
+    def __bool__(self) -> bool:
+        """Also when all images are background."""
+        return True
 
     def describe(self, index: int) -> str:
         image = int(np.searchsorted(self.starts, index, "right")) - 1
@@ -92,6 +101,7 @@ class Collector:
     """Gathers a split's boxes, an image at a time."""
 
     report: Report
+    sizes: list[Sequence[float]] = field(default_factory=list)
     _labels: list[str] = field(default_factory=list)
     _numbers: "array[float]" = field(default_factory=lambda: array("d"))
     _starts: list[int] = field(default_factory=list)
@@ -99,6 +109,7 @@ class Collector:
     _flat: list[str] = field(default_factory=list)
 
     def start_image(self, origin: str) -> None:
+        self.sizes.append((0, 0))
         self._starts.append(len(self._labels))
         self._origins.append(origin)
 
@@ -129,6 +140,7 @@ class Collector:
             kinds=numbers[:, 4].astype(np.uint8),
             starts=np.array([*self._starts, len(numbers)]),
             origins=self._origins,
+            sizes=np.reshape(self.sizes, (-1, 2)),
             lines=numbers[:, 5].astype(np.int64),
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, from_corners
+from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, NoBoxes, from_corners
 from nnet.errors import Error, Report, printable
 from nnet.files import find, read_text
 from nnet.images import size_of
@@ -23,6 +23,8 @@ def open_coco(path: Path, report: Report) -> tuple[Boxed, dict[str, Any]]:
     try:
         return _open(path, content, report)
     except KeyError as error:
+        if error.args == ("annotations",):
+            raise NoBoxes(f"{printable(path)}: it has no annotations") from None
         raise Error(f"{printable(path)}: {error} is missing; {EXPECTED}") from None
     except (TypeError, ValueError, AttributeError) as error:
         raise Error(f"{printable(path)}: {EXPECTED} ({error})") from None
@@ -35,6 +37,12 @@ def _image_folders(path: Path) -> list[str]:
     return [
         str(base / name) for base in (home, home.parent) for name in inner if (base / name).is_dir()
     ]
+
+
+def _located(name: str, folders: list[str]) -> str:
+    """Some tools keep the path on their own server."""
+    bare = name.replace("\\", "/").rpartition("/")[2]
+    return bare if bare != name and not find(name, folders) and find(bare, folders) else name
 
 
 def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, Any]]:
@@ -53,7 +61,10 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
         else:
             annotations[annotation["image_id"]].append((number, annotation))
 
-    collector, files = Collector(report), [str(image["file_name"]) for image in images]
+    collector, files = (
+        Collector(report),
+        [_located(str(image["file_name"]), folders) for image in images],
+    )
     for image, file in zip(images, files, strict=True):
         collector.start_image(origin)
         for number, annotation in annotations[image["id"]]:
@@ -62,6 +73,7 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
                 if np.shape(annotation.get("bbox")) != (4,):
                     raise Error("expected a 'bbox' of left, top, width and height")
                 left, top, width, height = map(float, annotation["bbox"])
+                collector.sizes[-1] = size
                 size = size if min(size) > 0 else size_of(find(file, folders) or file)
                 box = from_corners(left, top, left + width, top + height, size)
             except Error as error:

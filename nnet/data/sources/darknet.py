@@ -1,6 +1,7 @@
 """Darknet's .data files, which name the lists of each split and of the classes."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from nnet.data.sources import Stored
 from nnet.data.sources.lists import open_list
 from nnet.errors import Error, Report, printable, refuse, suggest, warn
-from nnet.files import beside, filled_lines, read_names
+from nnet.files import filled_lines, find, read_names
 
 SPLITS = ("train", "valid", "test")
 KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")
@@ -32,6 +33,16 @@ def read_settings(path: Path, report: Report, warn: Report) -> dict[str, tuple[s
     return settings
 
 
+def written_in(data_file: Path, name: str) -> Path:
+    """Darknet's own files lie in cfg/, and count from the folder above; CVAT's start with data/."""
+    home = data_file.absolute().parent
+    return Path(
+        find(name, [str(data_file.parent), "", str(home.parent)])
+        or find(name.removeprefix("data/"), [str(home)])
+        or name
+    )
+
+
 @dataclass(frozen=True)
 class DataFile:
     lists: dict[str, Path]  # by split
@@ -40,12 +51,14 @@ class DataFile:
     label_folder: Path | None  # of a detector's boxes
 
 
-def read_data_file(path: Path, report: Report, quiet: bool = False) -> DataFile:
+def read_data_file(
+    path: Path, report: Report, wanted: Collection[str] = SPLITS, quiet: bool = False
+) -> DataFile:
     """`labels` is a file of classes or a folder of boxes. It and `names` default to each other."""
     settings, files, folder = read_settings(path, report, report if quiet else warn), {}, None
-    for key in (key for key in settings if key in (*SPLITS, "labels", "names")):
+    for key in (key for key in settings if key in (*wanted, "labels", "names")):
         value, place = settings[key]
-        if (file := beside(value, path)).is_file():
+        if (file := written_in(path, value)).is_file():
             files[key] = file
         elif key == "labels" and file.is_dir():
             folder = file
@@ -55,7 +68,7 @@ def read_data_file(path: Path, report: Report, quiet: bool = False) -> DataFile:
                 "working directory"
             )
     if not files.keys() & SPLITS:
-        raise Error(f"{printable(path)}: it needs a list of images; add train=")
+        raise Error(f"{printable(path)}: it needs a list of images; add {next(iter(wanted))}=")
     lists = {key: read_names(files[key]) for key in ("labels", "names") if key in files}
     classes = lists.get("labels", lists.get("names"))
     counts = {f"{printable(files[key])} has": len(names) for key, names in lists.items()}
@@ -71,9 +84,11 @@ def read_data_file(path: Path, report: Report, quiet: bool = False) -> DataFile:
     return DataFile(splits, lists.get("names", classes), classes, folder)
 
 
-def open_darknet(path: Path, report: Report) -> tuple[dict[str, Stored], list[str] | None]:
+def open_darknet(
+    path: Path, report: Report, wanted: Collection[str]
+) -> tuple[dict[str, Stored], list[str] | None]:
     """A classifier's splits, and the names to show."""
-    data = read_data_file(path, report)
+    data = read_data_file(path, report, wanted)
     classes, splits = data.classes, dict[str, Stored]()
     for split, listing in data.lists.items():
         try:

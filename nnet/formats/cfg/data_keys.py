@@ -8,7 +8,7 @@ from nnet.data.augment import Augment, Augmentation
 from nnet.data.box_augment import BoxAugment
 from nnet.data.dataset import Dataset, open_data
 from nnet.data.loader import CACHE_MB, DAMAGED
-from nnet.errors import Report, refuse
+from nnet.errors import Error, Report, refuse
 from nnet.files import PathLike
 from nnet.formats.cfg.heads import detector_sections
 from nnet.formats.cfg.syntax import Cfg, flag, integer, number, one_of, path_text, within
@@ -27,13 +27,20 @@ class DataKeys:
     augment: Augmentation
     pixel_range: float | None
     antialias: bool
+    bicubic: bool
+    crop_fraction: float
     damaged: str
     max_damaged: int | None
     cache_mb: float
     workers: int | None
 
     def open(
-        self, location: PathLike, names: Sequence[str] | None, shape: Shape, report: Report = refuse
+        self,
+        location: PathLike,
+        names: Sequence[str] | None,
+        shape: Shape,
+        report: Report = refuse,
+        **options: Any,
     ) -> Dataset:
         return open_data(
             location,
@@ -44,6 +51,7 @@ class DataKeys:
             shape=shape,
             boxes=self.boxes,
             _report=report,
+            **options,
         )
 
 
@@ -54,9 +62,10 @@ def read_data_keys(cfg: Cfg) -> DataKeys:
         return net.get(key, parse, None)
 
     count, augment = within(integer, 0), _augment(cfg)
+    bicubic, boxes = net.get("bicubic", flag, False), isinstance(augment, BoxAugment)
     return DataKeys(
         location=optional("data", path_text) or None,
-        boxes=isinstance(augment, BoxAugment),
+        boxes=boxes,
         first_label=net.get("first_label", count, 0),
         valid_fraction=optional("valid_fraction", within(number, 0, 1)),
         valid_group=optional("valid_group", path_text),
@@ -64,12 +73,20 @@ def read_data_keys(cfg: Cfg) -> DataKeys:
         sample_weights=optional("sample_weights", path_text),
         augment=augment,
         pixel_range=optional("pixel_range", within(number, 1)),
-        antialias=net.get("antialias", flag, augment.antialiases),
+        antialias=net.get("antialias", flag, augment.antialiases) or bicubic,
+        bicubic=bicubic,
+        crop_fraction=1.0 if boxes else net.get("crop_fraction", _share, 1.0),
         damaged=net.get("damaged", one_of(DAMAGED), DAMAGED[0]),
         max_damaged=optional("max_damaged", count),
         cache_mb=net.get("cache_mb", within(number, 0), float(CACHE_MB)),
         workers=optional("workers", within(integer, 0, 1024)),
     )
+
+
+def _share(text: str) -> float:
+    if not 0.1 <= (value := number(text)) <= 1:
+        raise Error("must be from 0.1 to 1")
+    return value
 
 
 def _augment(cfg: Cfg) -> Augmentation:

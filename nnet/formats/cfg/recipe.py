@@ -56,6 +56,9 @@ class Recipe:
     data: DataKeys
     detect: DetectKeys | None
     metric: str
+    patience: int
+    ema_alpha: float
+    tensorboard: bool
     valid_every: int
     checkpoint_every: int
     keep_checkpoints: int
@@ -69,9 +72,9 @@ def _steps(epochs: float, max_batches: int, images: int, batch: int) -> int:
     return max_batches or math.ceil(epochs * images / batch)
 
 
-def read_recipe(cfg: Cfg) -> Recipe:
+def read_recipe(cfg: Cfg, classifies: bool = True) -> Recipe:
     net, detect = cfg.net, read_detect_keys(cfg)
-    metrics = BOX_METRICS if detect else CLASS_METRICS
+    metrics = BOX_METRICS if detect else CLASS_METRICS if classifies else ("loss",)
     _settle_length(net)
     recipe = Recipe(
         batch=net.get("batch", positive, 1),
@@ -85,6 +88,9 @@ def read_recipe(cfg: Cfg) -> Recipe:
         data=read_data_keys(cfg),
         detect=detect,
         metric=net.get("metric", one_of(metrics), metrics[0]),
+        patience=net.get("patience", count, 0),
+        ema_alpha=net.get("ema_alpha", fraction, 0.0),
+        tensorboard=net.get("tensorboard", flag, False),
         valid_every=net.get("valid_every", count, 0),
         checkpoint_every=net.get("checkpoint_every", count, 0),
         keep_checkpoints=net.get("keep_checkpoints", count, 0),

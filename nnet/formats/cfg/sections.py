@@ -1,6 +1,7 @@
 """Builds a graph from a cfg's layer sections. Darknet's defaults and quirks end here."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -8,6 +9,7 @@ from nnet import layers
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, printable, suggest
 from nnet.formats.cfg import heads
+from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.syntax import (
     PARSERS,
     Cfg,
@@ -38,18 +40,32 @@ positive = within(integer, 1)
 
 
 def build_graph(cfg: Cfg, seed: int) -> Graph:
+    if is_outline(cfg):
+        raise Error(f"{cfg.name}: this only outlines a network built in Python; use its checkpoint")
     for section in cfg.layers:
         _check_supported(section)
-    builder = _Builder(Graph(_input_shape(cfg.net), seed), cfg.net)
+    builder = _Builder(start_graph(cfg, seed), cfg.net)
     heads.check_widths(cfg)
     if not cfg.layers:
         raise Error(f"{cfg.name}: there are no layers after [net]")
-    with cfg.net.blamed():
-        builder.normalization(cfg.net)
     for section in cfg.layers:
         with section.blamed():
             builder.add(section)
     return builder.graph
+
+
+def start_graph(cfg: Cfg, seed: int) -> Graph:
+    """The input and its normalisation, which takes no layer number from Darknet's."""
+    net, graph = cfg.net, Graph(_input_shape(cfg.net), seed)
+    mean: tuple[float, ...] = net.get("mean", list_of(number), ())
+    std: tuple[float, ...] = net.get("std", list_of(number), ())
+    default = "dataset" if mean or std else "none"
+    kind = net.get("normalize", one_of(("none", "dataset", "image")), default)
+    if kind != "none":
+        with net.blamed():
+            layer = layers.Standardize(*((mean, std) if kind == "dataset" else ((), (), True)))
+            graph.add(layer, [INPUT], INPUT)
+    return graph
 
 
 def _check_supported(section: Section) -> None:
@@ -71,11 +87,28 @@ def _input_shape(net: Section) -> Shape:
     return tuple(shape.values())
 
 
+def _parser_for(argument: inspect.Parameter) -> Callable[[str], object]:
+    """By an argument's annotation, or else its default."""
+    default, hint = argument.default, argument.annotation
+    is_list = isinstance(default, tuple | list)
+    example = default[0] if is_list and default else default
+    hint = type(example) if hint is argument.empty else hint
+    words = re.findall(r"\w+", hint if isinstance(hint, str) else inspect.formatannotation(hint))
+    parse = next(
+        (PARSERS[name] for name in ("float", "int", "bool", "str") if name in words), _number
+    )
+    return list_of(parse) if is_list or {"tuple", "list", "Sequence"} & set(words) else parse
+
+
+def _number(text: str) -> float:
+    return integer(text) if text.lstrip("+-").isdecimal() else number(text)
+
+
 class _Builder:
     def __init__(self, graph: Graph, net: Section) -> None:
         self.graph, self.net = graph, net
         self.ends: list[int] = []  # each section's last node
-        self.last = INPUT
+        self.last = len(graph.nodes) + INPUT
 
     def add(self, section: Section) -> None:
         special = {
@@ -97,19 +130,15 @@ class _Builder:
         if section.kind not in KINDS:
             if section.kind == "net":
                 raise Error("may stand only once, at the top")
-            raise Error(f"is not a known section; {suggest(section.kind, KINDS)}")
-        special.get(section.kind, self.declared)(section)
+            raise Error(
+                f"is not a known section, and no module named with --import registers it; "
+                f"{suggest(section.kind, KINDS)}"
+            )
+        if KINDS[section.kind]._record is Layer._record:
+            self.users(section)
+        else:
+            special.get(section.kind, self.declared)(section)
         self.ends.append(self.last)
-
-    def normalization(self, net: Section) -> None:
-        """It comes before the first section, and so takes no layer number from Darknet's."""
-        mean: tuple[float, ...] = net.get("mean", list_of(number), ())
-        std: tuple[float, ...] = net.get("std", list_of(number), ())
-        default = "dataset" if mean or std else "none"
-        kind = net.get("normalize", one_of(("none", "dataset", "image")), default)
-        if kind != "none":
-            layer = layers.Standardize(*((mean, std) if kind == "dataset" else ((), (), True)))
-            self.last = self.graph.add(layer, [INPUT], INPUT)
 
     def node(self, layer: Layer, *inputs: int) -> None:
         self.last = self.graph.add(layer, inputs or [self.last], len(self.ends))
@@ -125,14 +154,20 @@ class _Builder:
         """A layer whose keys are its constructor's arguments."""
         settings = {}
         for name, argument in inspect.signature(KINDS[section.kind].__init__).parameters.items():
-            if name in ("self", "seed"):
+            if name in ("self", "seed") or argument.kind in (
+                argument.VAR_POSITIONAL,
+                argument.VAR_KEYWORD,
+            ):
                 continue
-            declared = getattr(argument.annotation, "__name__", argument.annotation)
-            parse = PARSERS.get(declared) or PARSERS.get(type(argument.default).__name__, number)
-            settings[name] = section.get(name, parse, argument.default)
+            settings[name] = section.get(name, _parser_for(argument), argument.default)
             if settings[name] is argument.empty:
                 raise Error(f"needs a value for '{printable(name)}'")
         self.node(KINDS[section.kind](**settings), *inputs)
+
+    def users(self, section: Section) -> None:
+        """`from` gives a user's layer more inputs, as it does a shortcut."""
+        others = self.sources(section, "from") if "from" in section.entries else []
+        self.declared(section, self.last, *others)
 
     def activate(self, section: Section, default: str) -> None:
         name = section.get("activation", word, default)

@@ -11,7 +11,7 @@ from nnet.data.sources import Source, describe, whole
 from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
 from nnet.errors import Error
 from nnet.formats.cfg.heads import DetectKeys
-from nnet.tasks.base import name_of
+from nnet.tasks.base import MISTAKES, Details, Mistake, name_of, prediction
 from nnet.tasks.detect.selection import Found, select
 from nnet.tensor import Array
 
@@ -37,6 +37,7 @@ class BoxScores:
         self._keys, self._source = keys, source
         self._truths = np.zeros(classes, np.int64)
         self._judged: dict[int, Judged] = {}
+        self._worst: list[tuple[int, int, int, Found]] = []  # -errors, index, boxes not found
 
     def __getstate__(self) -> dict[str, Any]:
         """Ranks send their scores to each other, and have the source already."""
@@ -56,6 +57,11 @@ class BoxScores:
             found = select(output, self.least_score, self._keys, self.most)
             verdicts = self._judge(found, classes, rows[:, 1:], kinds)
             self._judged[index] = Judged(found.classes.astype(np.int32), found.scores, verdicts)
+            is_sure = found.scores > self._keys.threshold
+            missed = int((kinds == PLAIN).sum() - (verdicts[is_sure, 0] == HIT).sum())
+            if errors := missed + int((verdicts[is_sure, 0] == MISS).sum()):
+                sure = Found(*(part[is_sure] for part in found))
+                self._worst = sorted([*self._worst, (-errors, index, missed, sure)])[:MISTAKES]
 
     def _labelled(self, batch: Batch, number: int) -> tuple[Array, Array]:
         """As labelled, where the source can tell; a batch's boxes are cut at the image's edge."""
@@ -69,6 +75,21 @@ class BoxScores:
     def merge(self, other: Self) -> None:
         self._truths += other._truths
         self._judged |= other._judged
+        self._worst = sorted(self._worst + other._worst)[:MISTAKES]
+
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def details(self, names: Sequence[str] | None) -> Details:
+        mistakes = []
+        for errors, index, missed, found in self._worst:
+            shown = [
+                prediction(int(number), float(score), names)
+                | {"box": [*boxes.edges(box)[0], *box[2:]]}
+                for box, number, score in zip(*found, strict=True)
+            ]
+            mistakes.append(Mistake(index, f"{missed} missed, {-errors - missed} false", shown))
+        return Details(self.metrics(names)["per_class"], None, mistakes)
 
     def _ranked(self) -> Iterator[tuple[Array, Array]]:
         """Each class's scores and verdicts, best first. Ties keep the images' order."""

@@ -70,7 +70,7 @@ struct Product {
 // As nnet.operations.UpdateRule. The rests are one minus the momenta.
 struct Rule {
     int adam, decoupled, nesterov;
-    float decay, momentum, rest, energy_rest, epsilon, clip_norm;
+    float decay, momentum, rest, energy_rest, epsilon, clip_norm, rate;
 };
 
 // Places in a program's counters and scalars, as in nnet.operations.

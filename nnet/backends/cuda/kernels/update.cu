@@ -49,7 +49,7 @@ __global__ void update(float *values, const float *gradients, float *velocities,
                        long long start, long long stop, Rule rule, const double *squares,
                        const long long *counters, const double *scalars) {
     if (!is_finite(scalars[LOSS])) return;
-    float rate = scalars[RATE], steps = counters[STEP] + 1;
+    float rate = rule.rate * scalars[RATE], steps = counters[STEP] + 1;
     float clipping = squares ? rule.clip_norm / fmaxf(rule.clip_norm, sqrt(*squares)) : 1;
     // Adam's averages start at zero, and have so far gathered only these shares of their weight.
     float share = -expm1f(steps * log1pf(-rule.rest));

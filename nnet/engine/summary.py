@@ -1,10 +1,8 @@
-"""The layer table, and the statistics of each layer's signals. A row is a section of the cfg."""
+"""The layer table. A row is a section of the cfg."""
 
 import math
 from dataclasses import dataclass
 from itertools import groupby
-
-import numpy as np
 
 from nnet import layers
 from nnet.engine.graph import INPUT, Graph, Node
@@ -12,7 +10,7 @@ from nnet.layers.checks import dimensions
 from nnet.layers.convolution import Filtering
 from nnet.layers.detector import Detector
 from nnet.layers.pooling import WindowPool
-from nnet.tensor import Array
+from nnet.text import table
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
         rows.append(
             LayerRow(
                 "" if section == INPUT else section,
-                str(nodes[0].layer.kind),
+                nodes[0].layer.kind or type(nodes[0].layer).__name__,
                 " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
                 dimensions(nodes[-1].shape),
                 sum(p._value.size for p in own if p.role != "statistic"),
@@ -83,9 +81,15 @@ def _details(graph: Graph, node: Node, leads: bool) -> str:
     return "" if leads else str(layer.kind)
 
 
-def moments(array: Array | None) -> tuple[float, float] | None:
-    """Mean and variance."""
-    if array is None:
-        return None
-    with np.errstate(all="ignore"):
-        return float(array.mean(dtype=np.float64)), float(array.var(dtype=np.float64))
+def layer_table(graph: Graph) -> str:
+    rows = layer_rows(graph)
+    cells = [
+        ("", "input", "", dimensions(graph.input_shape), "", ""),
+        *((r.number, r.kind, r.details, r.output, *_sizes(r.parameters, r.flops)) for r in rows),
+        ("", "total", "", "", *_sizes(sum(r.parameters for r in rows), sum(r.flops for r in rows))),
+    ]
+    return table("><<>>>", ("", "layer", "", "output", "parameters", "MFLOP"), cells)
+
+
+def _sizes(parameters: int, flops: int) -> tuple[str, str]:
+    return f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.2f}" if flops else ""

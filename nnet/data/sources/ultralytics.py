@@ -1,0 +1,45 @@
+"""The .yaml files in which Ultralytics and Roboflow describe a data set."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nnet.data.sources.splits import SPLITS
+from nnet.errors import Error, printable
+from nnet.files import beside, find, read_text
+
+NOTHING = ("", "~", "null", "None")
+
+
+def read_yaml(path: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
+    """Each split's folders or lists, and the classes' names."""
+    try:
+        keys: Any = yaml.load(read_text(path), yaml.BaseLoader)  # so that a class "no" stays text
+        folders = [str(beside(keys.get("path") or ".", path)), str(path.parent), ""]
+        names = keys.get("names")
+        if isinstance(names, dict):
+            names = [names[str(number)] for number in range(len(names))]
+        places = {
+            SPLITS[key]: [
+                _place(item, folders) for item in (value if isinstance(value, list) else [value])
+            ]
+            for key, value in keys.items()
+            if key in SPLITS and value and value not in NOTHING
+        }
+        if not places or isinstance(names, str):
+            raise KeyError
+        return places, names and [name.strip() for name in names]
+    except yaml.YAMLError as error:
+        raise Error(
+            f"{printable(path)}: this is not YAML: {printable(' '.join(str(error).split()))}"
+        ) from None
+    except (AttributeError, KeyError, TypeError, RecursionError):
+        raise Error(
+            f"{printable(path)}: expected paths after train: and val:, and a list after names:"
+        ) from None
+
+
+def _place(text: str, folders: list[str]) -> Path:
+    """Roboflow starts its paths with a ../ that is not meant."""
+    return Path(find(text.removeprefix("../"), folders) or find(text, folders) or text)

@@ -1,0 +1,139 @@
+"""ResNets saved from PyTorch, as safetensors with timm's and torchvision's names."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from nnet.arrays import assign
+from nnet.engine.graph import Graph
+from nnet.errors import Error, file_errors, import_extra, printable, warn
+from nnet.files import PathLike, read_text
+from nnet.formats.cfg.syntax import Section
+from nnet.formats.checkpoint import is_checkpoint, is_nnets
+from nnet.layers import Parameter
+from nnet.tensor import Array
+
+HUB = "hf:"
+FIRST = "conv1.weight"
+IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
+THEIR_NAMES = {"scale": "weight", "mean": "running_mean", "variance": "running_var"}
+
+
+@dataclass(frozen=True)
+class ResNet:
+    name: str
+    arrays: dict[str, Array]
+    keys: dict[str, str]  # of a cfg, for the preprocessing that its makers state
+
+    @property
+    def classes(self) -> int:
+        return len(self.arrays.get("fc.weight", ()))
+
+    def set_preprocessing(self, net: Section) -> None:
+        """What is set by hand goes first; then the weights' own, the cfg's, and ImageNet's."""
+        usual = {} if net.entries.keys() & {"normalize", "mean", "std"} else IMAGENET
+        for key, value in (usual | self.keys).items():
+            if not net.is_overridden(key):
+                net.override(key, value, self.name)
+
+    def fill(self, graph: Graph) -> None:
+        """A block's layers come in the graph before its projection. All fit, or none is changed."""
+        ours = [node for node in graph.nodes if node.layer.parameters]
+        theirs, pairs = list(self._modules()), list[tuple[Parameter, Array]]()
+        if len(ours) != len(theirs) + (not self.classes):
+            raise self._misfit(
+                f"it has {len(theirs)} layers with weights, and the network {len(ours)}"
+            )
+        for node, module in zip(ours, theirs, strict=False):
+            for key, parameter in node.layer.parameters.items():
+                array = self.arrays.get(
+                    name := f"{module}.{THEIR_NAMES.get(key, key)}", np.zeros(0)
+                )
+                array = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
+                if array.shape not in (parameter.shape, parameter.shape[2:] * (module == "fc")):
+                    raise self._misfit(
+                        f"its {name} is {array.shape}, and {node.name}.{key} is {parameter.shape}",
+                        module == "fc",
+                    )
+                pairs.append((parameter, array))
+        for parameter, array in pairs:
+            assign(parameter._value, array.astype(np.float32))
+        if not self.classes:
+            warn(f"{printable(self.name)}: it has no last layer, so that starts afresh")
+
+    def _modules(self) -> Iterator[str]:
+        def order(module: str) -> tuple[object, ...]:
+            """As they run: conv1 before bn1, and a block's downsample last."""
+            numbers = [int(number) for number in re.findall(r"[0-9]+", module)]
+            stage = module.startswith("layer") + 2 * (module == "fc")
+            return stage, numbers[:2], "downsample" in module, numbers, "bn" in module
+
+        yield from sorted({name.rpartition(".")[0] for name in self.arrays}, key=order)
+
+    def _misfit(self, why: str, is_last: bool = False) -> Error:
+        fix = (
+            "add --fit-classes"
+            if is_last
+            else "use the cfg of its depth, such as resnet18 or resnet50"
+        )
+        return Error(f"{printable(self.name)}: {printable(why)}; {fix}")
+
+
+def is_resnet(weights: PathLike) -> bool:
+    return os.fspath(weights).startswith(HUB) or (is_checkpoint(weights) and not is_nnets(weights))
+
+
+def open_resnet(weights: PathLike) -> ResNet:
+    name = os.fspath(weights)
+    path = _download(name) if name.startswith(HUB) else Path(name)
+    try:
+        with file_errors(path, "read it"):
+            arrays = load_file(path)
+    except (SafetensorError, TypeError, AttributeError) as error:
+        raise Error(f"{printable(name)}: cannot read it ({error}); save it as float32") from None
+    # Wrappers such as DataParallel put their own name in front.
+    prefix = min(
+        (key.removesuffix(FIRST) for key in arrays if key.endswith(FIRST)), key=len, default=None
+    )
+    if prefix is None or f"{prefix}layer1.0.{FIRST}" not in arrays:
+        raise Error(
+            f"{printable(name)}: this is no nnet checkpoint, and no ResNet with timm's or "
+            "torchvision's names"
+        )
+    own = {
+        key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)
+    }
+    return ResNet(name, own, _stated_keys(path.with_name("config.json")))
+
+
+def _download(name: str) -> Path:
+    hub = import_extra("huggingface_hub", "hub", name)
+    try:
+        path = Path(hub.hf_hub_download(name.removeprefix(HUB), "model.safetensors"))
+        hub.hf_hub_download(name.removeprefix(HUB), "config.json", revision=path.parent.name)
+    except Exception as error:  # its HTTP library's errors have no common base
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise Error(f"{printable(name)}: cannot download it: {printable(reason)}") from error
+    return path
+
+
+def _stated_keys(config: Path) -> dict[str, str]:
+    """From timm's file beside the weights."""
+    if not config.is_file():
+        return {}
+    try:
+        stated: Any = json.loads(read_text(config)).get("pretrained_cfg", {})
+        keys = {key: ",".join(map(str, stated[key])) for key in IMAGENET if key in stated}
+        if "interpolation" in stated:
+            keys |= {"antialias": "1", "bicubic": str(int(stated["interpolation"] == "bicubic"))}
+        return keys | ({"crop_fraction": str(stated["crop_pct"])} if "crop_pct" in stated else {})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise Error(f"{printable(config)}: this is not timm's config ({error})") from None

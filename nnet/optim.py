@@ -1,0 +1,177 @@
+"""Optimizers for a training loop of one's own. They make the same steps as a cfg's."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from nnet import operations as op
+from nnet.arrays import device_context, device_of, module_of, placed_like
+from nnet.backends import Backend, Reference, backend_for
+from nnet.backends.base import Clock, Program
+from nnet.engine.optim import ALIGNMENT, segment_for
+from nnet.errors import Error
+from nnet.layers import Layer, Parameter
+from nnet.network import Network
+from nnet.tensor import Array, Tensor
+
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+
+Trainable = Network | Layer | Parameter | Iterable[Any]
+
+
+class Optimizer:
+    """Updates a network, a layer, a parameter, or any collection of them.
+
+    `learning_rate` may be changed between steps. `decay` is weight decay, and `clip_norm` the most
+    that the whole gradient's length may be. Each parameter's `frozen` and `rate` are obeyed.
+    """
+
+    def __init__(
+        self, model: Trainable, learning_rate: float, rule: op.UpdateRule, clip_norm: float
+    ) -> None:
+        settings = {"learning_rate": learning_rate, "clip_norm": clip_norm, "decay": rule.decay}
+        shares = {"momentum": rule.momentum, "energy_momentum": rule.energy_momentum}
+        for name, value in (settings | shares).items():
+            limit = 1 if name in shares else math.inf
+            if not isinstance(value, int | float | np.number) or not 0 <= float(value) < limit:
+                raise Error(f"{name} must be at least 0 and below {limit}, not {value!r}")
+        self.learning_rate, self.steps = learning_rate, 0
+        self._owners, self._rule, self._clip_norm = list(_owners(model)), rule, clip_norm
+        self._moments: dict[Parameter, tuple[Array, Array]] = {}
+        self._plan: tuple[object, Backend, Clock, list[Program]] | None = None
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters():
+            parameter.zero_grad()
+
+    def step(self) -> None:
+        """Moves each parameter by its `grad`."""
+        parameters = [p for p in self._parameters() if not p.frozen]
+        if not parameters:
+            raise Error(
+                "there is nothing to update; a layer has no parameters until its first call"
+            )
+        key = [(id(p.value), p.rate) for p in parameters]  # taking a value tells its network
+        if self._plan is None or self._plan[0] != key:
+            self._plan = key, *self._bind(parameters)
+        _, backend, clock, programs = self._plan
+        with backend.active():
+            if self._clip_norm:
+                _clip([parameter.grad for parameter in parameters], self._clip_norm)
+            clock.start_step(self.steps, float(self.learning_rate), False)
+            for program in programs:
+                program()
+        self.steps += 1
+
+    def _parameters(self) -> list[Parameter]:
+        found: list[Parameter] = []
+        for owner in self._owners:
+            if isinstance(owner, Network):
+                found += owner._executor.buffers.parameters.values()
+            else:
+                found += (
+                    [p for _, p in owner._named_parameters()]
+                    if isinstance(owner, Layer)
+                    else [owner]
+                )
+        return [parameter for parameter in dict.fromkeys(found) if parameter.role != "statistic"]
+
+    def _bind(self, parameters: list[Parameter]) -> tuple[Backend, Clock, list[Program]]:
+        device, *others = {device_of(parameter.value) for parameter in parameters}
+        if others:
+            raise Error(
+                f"these parameters lie on {device} and {others[0]}; use an optimizer for each"
+            )
+        networks = (owner._executor.backend for owner in self._owners if isinstance(owner, Network))
+        backend = next(networks, None) or backend_for(device)
+        compiled, plain = list[op.Operation](), list[op.Operation]()
+        with backend.active():
+            clock = backend.clock(0)
+            for parameter in parameters:
+                value, xp = parameter.value, module_of(parameter.value)
+                moments = self._moments.get(parameter) or (
+                    xp.zeros(value.size, value.dtype) for _ in "ve"
+                )
+                velocity, energy = self._moments[parameter] = tuple(
+                    placed_like(m, value) for m in moments
+                )  # type: ignore[assignment]
+                arrays = value.reshape(-1), parameter.grad.reshape(-1), velocity, energy
+                values, gradients, velocities, energies, counters, scalars = map(
+                    Tensor.of, (*arrays, clock.counters, clock.scalars)
+                )
+                segments = (segment_for(parameter, self._rule, 0, value.size),)
+                update = op.Update(
+                    values, gradients, velocities, energies, segments, self._rule, counters, scalars
+                )
+                # The kernels take whole vectors.
+                (
+                    compiled if value.dtype == np.float32 and not value.size % ALIGNMENT else plain
+                ).append(update)
+            return backend, clock, [backend.bind(compiled), Reference().bind(plain)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plan": None}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: learning_rate={self.learning_rate:g}, step {self.steps}>"
+
+
+def _owners(model: Trainable) -> Iterator[Network | Layer | Parameter]:
+    if isinstance(model, Network | Layer | Parameter):
+        yield model
+    elif isinstance(model, Iterable) and not isinstance(model, str | np.ndarray):
+        for item in model.values() if isinstance(model, Mapping) else model:
+            yield from _owners(item)
+    else:
+        raise Error(f"expected a network, layers or parameters, not a {type(model).__name__}")
+
+
+def _clip(gradients: list[Array], limit: float) -> None:
+    with device_context(gradients[0]):
+        length = math.sqrt(sum(float(np.einsum("i,i", *[g.reshape(-1)] * 2)) for g in gradients))
+        for gradient in gradients if length > limit else ():
+            gradient *= limit / length
+
+
+class SGD(Optimizer):
+    """velocity = momentum * velocity + gradient, and value -= learning_rate * velocity.
+    `decay` spares biases and batch-norm scales."""
+
+    def __init__(
+        self,
+        model: Trainable,
+        learning_rate: float = 0.01,
+        momentum: float = 0.9,
+        decay: float = 0.0,
+        nesterov: bool = False,
+        clip_norm: float = 0.0,
+    ) -> None:
+        rule = op.UpdateRule("sgd", decay, momentum, bool(nesterov))
+        super().__init__(model, learning_rate, rule, clip_norm)
+
+
+class Adam(Optimizer):
+    """`momentum` and `energy_momentum` are β1 and β2. `decay` is added to every gradient."""
+
+    _method: ClassVar[Literal["adam", "adamw"]] = "adam"
+
+    def __init__(
+        self,
+        model: Trainable,
+        learning_rate: float = 0.001,
+        momentum: float = 0.9,
+        energy_momentum: float = 0.999,
+        epsilon: float = 1e-8,
+        decay: float = 0.0,
+        clip_norm: float = 0.0,
+    ) -> None:
+        rule = op.UpdateRule(self._method, decay, momentum, False, energy_momentum, epsilon)
+        super().__init__(model, learning_rate, rule, clip_norm)
+
+
+class AdamW(Adam):
+    """Adam whose `decay` shrinks the weights directly, and spares biases and batch-norm scales."""
+
+    _method = "adamw"

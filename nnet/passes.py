@@ -1,0 +1,90 @@
+"""A network's forward pass in a loop of one's own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnet.arrays import as_array, device_context
+from nnet.engine.tape import Tape
+from nnet.errors import Error
+from nnet.tensor import Array
+
+if TYPE_CHECKING:
+    from nnet.core import Core, LayerName
+
+
+class Pass:
+    """What `Network.forward` returns.
+
+    `output` is an array, or a tuple if the pass went to several layers. `outputs` has that of each
+    layer in `keep` and, after `backward`, `gradients` has its gradient.
+    """
+
+    def __init__(
+        self,
+        network: Core,
+        images: Array,
+        training: bool,
+        ends: Sequence[int],
+        form: str,
+        kept: Mapping[LayerName, int],
+    ) -> None:
+        self._network, self._executor = network, network._executor
+        self._ends, self._form, self._kept = ends, form, kept
+        self._tape: Tape | None
+        self._tape, found = self._executor.forward(images, training, ends, list(kept.values()))
+        parts = [found[number] for number in ends]
+        self._shapes = [part.shape for part in parts]
+        with device_context(images):
+            self.output: Any = (
+                tuple(parts)
+                if form == "tuple"
+                else np.concatenate(parts, 1)
+                if form == "boxes"
+                else parts[0]
+            )
+        self.outputs: dict[LayerName, Array] = {name: found[n] for name, n in kept.items()}
+        self.gradients: dict[LayerName, Array] = {}
+
+    def backward(self, gradient: ArrayLike | Sequence[ArrayLike]) -> None:
+        """From the gradient of `output`, adds into each parameter's `grad`. It can run once."""
+        if self._tape is None:
+            raise Error("this pass has gone backward already; call forward again")
+        seeds: dict[int, Array] = {}
+        for number, part in zip(self._ends, self._parts(gradient), strict=True):
+            seeds[number] = seeds[number] + part if number in seeds else part
+        tape, self._tape = self._tape, None
+        found = self._executor.backward(tape, seeds)
+        self.gradients = {name: found[number] for name, number in self._kept.items()}
+
+    def _parts(self, gradient: Any) -> list[Array]:
+        is_tuple, shapes = self._form == "tuple", self._shapes
+        if is_tuple and not (isinstance(gradient, tuple | list) and len(gradient) == len(shapes)):
+            raise Error(f"expected a gradient for each of the {len(shapes)} outputs")
+        parts = [
+            as_array(self._network._reachable(g)) for g in (gradient if is_tuple else [gradient])
+        ]
+        bounds = [0, *itertools.accumulate(shape[1] for shape in shapes)]
+        expected = [(shapes[0][0], bounds[-1], *shapes[0][2:])] if self._form == "boxes" else shapes
+        for part, shape in zip(parts, expected, strict=True):
+            if part.shape != shape or part.dtype.kind not in "fiub":
+                raise Error(
+                    f"expected a gradient of real numbers in the output's shape {shape}, not "
+                    f"{part.dtype} of shape {part.shape}"
+                )
+        if self._form == "boxes":
+            return [parts[0][:, start:stop] for start, stop in itertools.pairwise(bounds)]
+        return parts
+
+    def __del__(self) -> None:
+        if tape := getattr(self, "_tape", None):
+            self._executor.release(tape)
+
+    def __repr__(self) -> str:
+        state = "waiting for its gradient" if self._tape else "finished"
+        return f"<Pass to {', '.join(map(str, self._shapes))}, {state}>"

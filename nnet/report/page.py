@@ -1,0 +1,189 @@
+"""report.html: one page with no scripts, which fetches nothing."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from html import escape
+
+import numpy as np
+from PIL import Image
+
+from nnet.data.sources import Source, describe
+from nnet.errors import Error, printable
+from nnet.images import as_image
+from nnet.network import Network
+from nnet.report.charts import line_chart
+from nnet.report.drawing import annotate, as_picture
+from nnet.report.history import VALIDATED, History
+from nnet.tasks.base import Details, Mistake, name_of
+from nnet.text import TITLES, figure
+
+REFRESH_SECONDS = 10
+MOST_IN_MATRIX, MOST_ROWS = 30, 100  # classes
+THUMBNAIL, BOXED_THUMBNAIL = 128, 256  # pixels
+
+STYLE = """
+body { font: 14px/1.4 system-ui, sans-serif; color: #222 }
+body { max-width: 1320px; margin: 24px auto; padding: 0 16px }
+h1 { margin: 0; font-size: 22px; overflow-wrap: anywhere }
+h2 { margin: 24px 0 8px; font-size: 16px }
+p { margin: 4px 0 16px; color: #555; overflow-wrap: anywhere }
+dl, .row { display: flex; flex-wrap: wrap; gap: 8px; margin: 0 }
+.apart { gap: 0 40px } .apart > section:last-child { flex: 1 1 420px }
+dl div { background: #f2f5f8; padding: 8px 16px; border-radius: 6px }
+dt { color: #555 } dd { margin: 0; font-size: 20px }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 3px 8px; text-align: right; font-weight: normal; white-space: nowrap }
+th { color: #555; max-width: 160px; overflow: hidden; text-overflow: ellipsis }
+.matrix td { min-width: 20px; text-align: center; border: 1px solid white }
+.matrix thead th { writing-mode: sideways-lr; text-align: left; max-height: 120px }
+figure { margin: 0; width: min-content; min-width: 128px; font-size: 12px; overflow-wrap: anywhere }
+figure img { display: block; border-radius: 4px } small { display: block; color: #777 }
+pre { background: #f2f5f8; padding: 12px; overflow: auto; border-radius: 6px }
+summary { margin-top: 24px; font-weight: bold; font-size: 16px; cursor: pointer }
+"""
+
+
+def _text(words: object) -> str:
+    return escape(printable(str(words)))
+
+
+@dataclass(frozen=True)
+class Page:
+    """`ending` says how the run ended, once it has. `details` are of the images in `valid`."""
+
+    network: Network
+    history: History
+    details: Details
+    valid: Source | None
+    ending: str | None
+
+    def html(self) -> str:
+        name, cfg = _text(self.network._file.name), self.network._cfg.text()
+        refresh = f'<meta http-equiv="refresh" content="{REFRESH_SECONDS}">' * (not self.ending)
+        parts = [
+            '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
+            '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
+            "img-src data:; style-src 'unsafe-inline'\">",
+            f'<meta name="viewport" content="width=device-width">{refresh}',
+            f"<title>{name}</title><style>{STYLE}</style></head><body><h1>{name}</h1>",
+            *self._summary(),
+            '<h2>Curves</h2><div class="row">',
+            *self._charts(),
+            '</div><div class="row apart">',
+            *self._classes(),
+            *self._mistakes(),
+            f"</div><details><summary>Layers</summary><pre>{escape(str(self.network))}</pre></details>",
+            f"<details><summary>Cfg</summary><pre>{escape(cfg)}</pre></details></body></html>\n",
+        ]
+        return "\n".join(parts)
+
+    def _summary(self) -> Iterator[str]:
+        record, latest, metric = (
+            self.network._record,
+            self.history.latest,
+            self.network._recipe.metric,
+        )
+        data = f" of {_text(record.data)}" * bool(record.data)
+        yield (
+            f"<p>Step {latest['step']:,} of {record.length:,} after "
+            f"{timedelta(seconds=round(latest['seconds']))}, on {record.images:,} images{data}; "
+            f"{_text(self.ending or 'running')}.</p><dl>"
+        )
+        figures = {TITLES[key]: latest[key] for key in VALIDATED if key in latest}
+        figures |= {f"best {TITLES[metric]}": record.best} if record.best is not None else {}
+        for title, value in figures.items():
+            yield f"<div><dt>{title}</dt><dd>{figure(value)}</dd></div>"
+        yield "</dl>"
+
+    def _charts(self) -> Iterator[str]:
+        points = {key: curve.points for key, curve in self.history.curves.items()}
+        batch, losses = self.network._recipe.batch, [y for _, y in points.get("loss", ())]
+        is_steep = bool(losses) and max(losses) > 50 * min(losses) > 0
+        yield line_chart(
+            "loss",
+            {"training": points.get("loss", []), "validation": points.get("valid_loss", [])},
+            is_steep,
+        )
+        if scores := {TITLES[key]: points[key] for key in VALIDATED[1:] if key in points}:
+            yield line_chart("validation", scores)
+        yield line_chart("learning rate", {"": points.get("learning_rate", [])})
+        speeds = [
+            (step, batch / seconds) for step, seconds in points.get("seconds", ()) if seconds > 0
+        ]
+        yield line_chart("images a second", {"": speeds}, from_zero=True)
+
+    def _classes(self) -> Iterator[str]:
+        confusion, rows, names = self.details.confusion, self.details.per_class, self.network.names
+        if confusion and self.network._classes <= MOST_IN_MATRIX:
+            yield "<section><h2>Confusion: true classes down, predicted ones across</h2>"
+            yield from _matrix(confusion, [name_of(n, names) for n in range(self.network._classes)])
+        elif confusion:
+            wrong = sorted(((-n, *pair) for pair, n in confusion.items() if pair[0] != pair[1]))
+            cells = [
+                (name_of(a, names), name_of(b, names), -n) for n, a, b in wrong[:MOST_IN_MATRIX]
+            ]
+            yield "<section><h2>Commonest confusions</h2>"
+            yield from _table(("true", "predicted", "images"), cells)
+        elif rows:
+            weakest = sorted(rows, key=lambda row: (row["ap"] is None, row["ap"]))[:MOST_ROWS]
+            yield "<section><h2>Classes, weakest first</h2>"
+            yield from _table(
+                ("", "boxes", "AP50", "AP50:95"),
+                [(r["name"], r["boxes"], figure(r["ap50"]), figure(r["ap"])) for r in weakest],
+            )
+        yield "</section>" * bool(confusion or rows)
+
+    def _mistakes(self) -> Iterator[str]:
+        if self.valid is None or not self.details.mistakes or len(self.network.input_shape) != 3:
+            return
+        yield '<section><h2>Worst mistakes</h2><div class="row">'
+        for mistake in self.details.mistakes:
+            with suppress(Error, OSError):  # a picture is not worth the run
+                place = describe(self.valid, mistake.item)
+                yield (
+                    f'<figure title="{_text(place)}">'
+                    f'<img alt="" src="{self._thumbnail(self.valid, mistake)}">'
+                    f"<figcaption>{_text(mistake.caption)}<small>{_text(place.rpartition('/')[2])}</small>"
+                    "</figcaption></figure>"
+                )
+        yield "</div></section>"
+
+    def _thumbnail(self, source: Source, mistake: Mistake) -> str:
+        (image, target), recipe = source[mistake.item], self.network._recipe
+        picture = as_picture(as_image(image), recipe.data.pixel_range)
+        factor = (BOXED_THUMBNAIL if recipe.detect else THUMBNAIL) / max(picture.size)
+        width, height = (max(1, round(side * factor)) for side in picture.size)
+        picture = picture.resize((width, height), Image.Resampling.NEAREST if factor > 2 else None)
+        if recipe.detect:
+            shown = [p | {"box": np.multiply(p["box"], (width, height) * 2)} for p in mistake.boxes]
+            annotate(picture, shown, truths=np.reshape(target, (-1, 5)), captions=len(shown) <= 5)
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
+        return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    yield "<table><tr>" + "".join(f"<th>{title}</th>" for title in header) + "</tr>"
+    for row in rows:
+        yield "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>"
+    yield "</table>"
+
+
+def _matrix(counts: Mapping[tuple[int, int], int], names: list[str]) -> Iterator[str]:
+    titles = [f'<th title="{_text(name)}">{_text(name)}</th>' for name in names]
+    yield f'<table class="matrix"><thead><tr><th></th>{"".join(titles)}</tr></thead>'
+    for true, title in enumerate(titles):
+        row, cells = [counts.get((true, predicted), 0) for predicted in range(len(names))], []
+        for predicted, count in enumerate(row):
+            colour, share = (
+                "0,114,178" if predicted == true else "213,94,0",
+                count / max(1, sum(row)),
+            )
+            cells.append(
+                f'<td style="background:rgba({colour},{0.6 * share**0.5:.2f})">{count or ""}</td>'
+            )
+        yield f"<tr>{title}{''.join(cells)}</tr>"
+    yield "</table>"

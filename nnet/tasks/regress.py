@@ -1,0 +1,78 @@
+"""Targets that are no classes, of which only the loss tells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnet.arrays import as_array
+from nnet.data import Batch
+from nnet.data.sources import Source
+from nnet.errors import Error, Report
+from nnet.layers import Cost
+from nnet.tasks.base import Choice, Details
+from nnet.tasks.classify import Classify
+from nnet.tensor import Array
+
+
+@dataclass(frozen=True)
+class Regress(Classify):
+    """`classes` counts the output's numbers."""
+
+    def check_labels(self, source: Source, outputs: str, report: Report) -> None:
+        pass
+
+    def encode(self, targets: ArrayLike, images: int) -> Array:
+        given, needed = as_array(targets), self.classes if isinstance(self.head, Cost) else 0
+        if (
+            given.shape[:1] != (images,)
+            or given.dtype.kind not in "fiub"
+            or needed * images not in (0, given.size)
+        ):
+            each = f" of {needed} numbers" * bool(needed)
+            raise Error(
+                f"expected {images} targets{each}, not {given.dtype} of shape {given.shape}"
+            )
+        if needed and given.dtype.kind == "u":  # pixels, as for an autoencoder
+            return given / np.float32(np.iinfo(given.dtype).max)
+        return given.astype(np.float32, copy=False)
+
+    def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
+        return rng.random((images, self.classes))
+
+    def scores(self, source: Source) -> "LossScores":
+        return LossScores(self)
+
+    def record(
+        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    ) -> dict[str, Any]:
+        return {"predictions": [], "output": output.tolist()}
+
+
+@dataclass
+class LossScores:
+    task: Regress | None = field(repr=False)
+    images: int = 0
+    loss: float = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"task": None}
+
+    def add(self, outputs: Array, batch: Batch) -> None:
+        assert self.task is not None
+        _, losses = self.task.head._judge(outputs, self.task.encode(batch.targets, len(outputs)))
+        self.images, self.loss = (
+            self.images + len(outputs),
+            self.loss + float(np.sum(losses, dtype=float)),
+        )
+
+    def merge(self, other: Self) -> None:
+        self.images, self.loss = self.images + other.images, self.loss + other.loss
+
+    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
+        return {"images": self.images, "loss": self.loss / self.images}
+
+    def details(self, names: Sequence[str] | None) -> Details:
+        return Details()

@@ -1,0 +1,36 @@
+"""Refuses a run that could not work, or could not be saved, before its first step."""
+
+from nnet.data import Dataset
+from nnet.errors import Error, warn
+from nnet.formats.checkpoint import check_savable
+from nnet.layers import Connected, Local
+from nnet.network import Network
+from nnet.ranks import Ranks
+from nnet.training.reporting import import_tensorboard
+
+
+def check_run(network: Network, dataset: Dataset, ranks: Ranks) -> None:
+    recipe, place = network._recipe, network._cfg.net.place
+    check_savable(network._graph)
+    if not network._record.length:
+        raise Error(f"{place}: [net] needs a length; add max_batches= or epochs=")
+    if all(parameter.frozen for parameter in network.parameters.values()) and not network._thaws:
+        raise Error(f"{network._cfg.name}: it has no weights that are not frozen; freeze fewer")
+    if recipe.patience and not dataset.valid:
+        raise Error(f"{place}: patience needs images to validate on ({dataset.validation})")
+    fixed = [node for node in network._graph.nodes if isinstance(node.layer, Connected | Local)]
+    if fixed and recipe.detect and recipe.detect.random != 1:
+        place = network._cfg.layers[fixed[0].section].place
+        raise Error(f"{place}: this layer needs one size of input; set random=0 in the heads")
+    if recipe.tensorboard:
+        import_tensorboard()
+    if 1 < ranks.size > recipe.batch // recipe.subdivisions:
+        raise Error(
+            f"batch={recipe.batch} is for all ranks together, and too small for {ranks.size} with "
+            f"subdivisions={recipe.subdivisions}; raise it"
+        )
+    if recipe.batch == 1:
+        warn(
+            f"{place}: batch=1 is how cfgs are saved for testing, and trains badly; set batch=64, "
+            "or whatever the cfg's comments have for training"
+        )

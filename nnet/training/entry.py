@@ -1,0 +1,50 @@
+"""nnet.train"""
+
+from collections.abc import Iterable, Mapping
+
+from nnet.errors import Error
+from nnet.files import PathLike
+from nnet.loading import Request
+from nnet.network import Network
+from nnet.ranks import world
+from nnet.training.inputs import Data
+from nnet.training.trainer import Callback, Trainer
+
+
+def train(
+    model: PathLike | Network,
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    valid: Data | None = None,
+    callbacks: Iterable[Callback] = (),
+    resume: bool = False,
+    fit_classes: bool = False,
+    freeze: int | str | None = None,
+    weights: PathLike | None = None,
+    device: str = "cpu",
+    seed: int = 0,
+    threads: int | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Network:
+    """Trains a cfg or a network as the train command does, and returns the network.
+
+    `data` is a name or a path, a pair of arrays (images, targets), a Dataset, a source or a Loader;
+    it defaults to the cfg's. `valid` is arrays or a source to validate on. Each callback gets the
+    Progress after every step, and stops the run by returning True. With `fit_classes`, the network
+    takes on the data's classes. `freeze` is a number of layers, or "backbone". It and `nnet.load`'s
+    arguments after it apply to a cfg only. Under an MPI launcher, every rank must make this call,
+    and all end with the same network.
+    """
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    if not isinstance(model, Network):
+        keys = {**(settings or {}), **({} if freeze is None else {"freeze": freeze})}
+        with world().together():
+            model = Request(model, weights, keys, seed, threads, device, None, fit_classes).load()
+    elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
+        raise Error("this network is made already; give its options to nnet.load or nnet.build")
+    model._fits_classes = fit_classes
+    with Trainer(model, data, out, resume, valid) as trainer:
+        for _ in trainer.steps(callbacks):
+            pass
+    return model

@@ -1,0 +1,53 @@
+"""NetClassifier among scikit-learn's tools."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import nnet
+from nnet import layers
+from tests.helpers import digest, stripes
+
+pytest.importorskip("sklearn")
+
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+IMAGES, NUMBERS = stripes(60, 0)
+LABELS = np.array(["rows", "columns", "plain"])[NUMBERS]
+
+
+@parametrize_with_checks([nnet.NetClassifier(settings={"max_batches": 60})])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_search_over_a_pipeline():
+    x, y = load_digits(return_X_y=True)
+    pipeline = make_pipeline(MinMaxScaler(), nnet.NetClassifier(image_shape=(8, 8, 1), epochs=4))
+    rates = {"netclassifier__learning_rate": [1e-6, 3e-3]}
+    search = GridSearchCV(pipeline, rates, cv=2).fit(x, y)
+    assert search.best_params_ == {"netclassifier__learning_rate": 3e-3}
+    assert search.best_score_ > 0.85
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (12, 12, 1), (144,)])
+def test_a_cfg_takes_images_or_rows_and_any_labels(make_cfg, tmp_path, shape):
+    x, cfg = IMAGES.reshape(-1, *shape), make_cfg()
+    before = set(tmp_path.iterdir())
+    model = nnet.NetClassifier(cfg).fit(x[NUMBERS > 0], LABELS[NUMBERS > 0])
+    assert model.classes_.tolist() == model.network_.names == ["columns", "plain"]
+    assert pickle.loads(pickle.dumps(model)).score(x[NUMBERS > 0], LABELS[NUMBERS > 0]) == 1
+    assert set(tmp_path.iterdir()) == before and len(model.loss_curve_) == 24
+
+
+def test_fitting_leaves_the_given_layers_alone_and_repeats():
+    stack = [layers.Conv(4, 3), layers.Connected(9), layers.Softmax()]
+    model = nnet.NetClassifier(stack, epochs=2)
+    first = digest(model.fit(IMAGES, LABELS).network_)
+    assert digest(model.fit(IMAGES, LABELS).network_) == first and not stack[0].parameters
+    assert digest(model.set_params(random_state=1).fit(IMAGES, LABELS).network_) != first

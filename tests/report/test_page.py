@@ -1,0 +1,106 @@
+"""report.html, and TensorBoard's log."""
+
+import base64
+import io
+import re
+from collections import Counter
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nnet
+from nnet.report.history import MOST_POINTS, Curve
+from nnet.training import reporting
+from tests.helpers import stripes
+from tests.ranks.launch import metrics
+
+NAMES = ["<img src=x onerror=alert(1)>", '"&amp;<b>', "é 猫"]
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(Path(folder, "report.html").read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts += [text] * bool(text.strip())
+
+    @property
+    def refreshes(self):
+        return any(attributes.get("http-equiv") == "refresh" for _, attributes in self.tags)
+
+
+def test_it_is_whole_and_names_stay_text(make_cfg):
+    images, labels = stripes(60, 0)
+    labels[:15] = labels[1:16]  # for mistakes to show
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        Path("photos", NAMES[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path("photos", NAMES[label], f'{number}"><i>.png'))
+    cfg = make_cfg(name="<u>.cfg", data="photos", valid_fraction=0.5)
+    Path(cfg).write_text(Path(cfg).read_text() + "# </pre><script>\n")
+    nnet.train(cfg, out="run")
+
+    page = Page("run")
+    counts, text = Counter(tag for tag, _ in page.tags), "\n".join(page.texts)
+    assert not counts.keys() & {"script", "b", "i", "u", "link", "a"} and not page.refreshes
+    assert counts["svg"] == 4 and counts["img"] == counts["figure"] > 0
+    assert all(page.texts.count(name) == 2 for name in NAMES) and '"><i>.png' in text
+    assert "[convolutional]" in text and "finished" in text
+    for source in (attributes["src"] for _, attributes in page.tags if "src" in attributes):
+        encoded = source.removeprefix("data:image/jpeg;base64,")
+        assert Image.open(io.BytesIO(base64.b64decode(encoded))).size == (128, 128)
+
+    cells = re.findall(r"<td style=[^>]*>([0-9]*)</td>", Path("run/report.html").read_text("utf-8"))
+    confusion, last = np.reshape([int(cell or 0) for cell in cells], (3, 3)), metrics("run")[-1]
+    assert confusion.sum() == last["images"]
+    assert np.trace(confusion) / confusion.sum() == pytest.approx(last["top1"])
+
+
+def test_it_is_refreshed_during_the_run_and_keeps_its_past(make_cfg, monkeypatch):
+    monkeypatch.setattr(reporting, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(reporting, "MOST_SHARE", 1e9)
+    pages, cfg = [], make_cfg()
+    nnet.train(cfg, out="run", callbacks=[lambda at: pages.append(Page("run")) or at.step == 8])
+    assert pages[4].refreshes and any(text.startswith("Step 5 of 24") for text in pages[4].texts)
+    nnet.train(cfg, out="run", resume=True)
+    losses = next(attributes for tag, attributes in Page("run").tags if tag == "polyline")
+    assert len(set(losses["points"].split())) == 24
+
+
+def test_a_detectors_has_each_class(trained):
+    assert {"AP50", "mAP50", "red", "green", "blue"} <= set(Page(trained).texts)
+
+
+def test_a_failed_run_says_so(make_cfg):
+    with pytest.raises(nnet.TrainingError):
+        nnet.train(make_cfg(learning_rate=1e30), out="run")
+    assert "failed: the loss is" in "".join(Page("run").texts) and not Page("run").refreshes
+
+
+def test_a_long_curve_keeps_its_shape_in_few_points():
+    curve = Curve()
+    for step in range(50_000):
+        curve.add(step, 2 * step)
+    xs, ys = np.transpose(curve.points)
+    assert len(xs) <= MOST_POINTS and (ys == 2 * xs).all() and xs[0] < 200 and xs[-1] > 49_800
+
+
+def test_tensorboard_gets_every_step(make_cfg):
+    events = pytest.importorskip("tensorboardX.proto.event_pb2")
+    nnet.train(make_cfg(tensorboard=1), out="run")
+    (file,), scalars = Path("run/tensorboard").iterdir(), {}
+    rest = file.read_bytes()
+    while rest:
+        length = int.from_bytes(rest[:8], "little")
+        event, rest = events.Event.FromString(rest[12 : 12 + length]), rest[16 + length :]
+        scalars |= {(v.tag, event.step): v.simple_value for v in event.summary.value}
+    for record in metrics("run"):
+        assert scalars["train/loss", record["step"]] == pytest.approx(record["loss"])
+    assert scalars["valid/top1", 24] == pytest.approx(record["top1"])
