@@ -14,7 +14,9 @@ from bench.gpu import gpu
 from bench.imbalance import imbalance
 from bench.inference import inference, startup
 from bench.layers import layers
+from bench.library import conv, loop
 from bench.links import links
+from bench.pretrained import finetune, pretrained
 from bench.racing import ONLY_AVX2
 from bench.ranks import agreement, ranks
 from bench.training import training
@@ -28,6 +30,10 @@ COMMANDS = (
     startup,
     darknet,
     opencv,
+    conv,
+    loop,
+    pretrained,
+    finetune,
     cores,
     gpu,
     fashion,

@@ -94,6 +94,26 @@ def training_step(folder: str, threads: int, mode: str) -> Callable[[], object]:
     return lambda: trainer.step(x, labels)
 
 
+def lone_conv(file: str, threads: int) -> Callable[[], object]:
+    """The file has the input, the output's gradient, the filters, and then nnet's results."""
+    configure(threads)
+    x, dy, weight, *expected = map(torch.from_numpy, np.load(file).values())
+    x, dy = x.movedim(-1, 1).requires_grad_(), dy.movedim(-1, 1)
+    layer = torch.nn.Conv2d(x.shape[1], x.shape[1], 3, padding=1)
+    layer.load_state_dict({"weight": weight.permute(3, 2, 0, 1), "bias": 0 * layer.bias})
+    layer.to(memory_format=torch.channels_last)
+
+    def both_passes() -> tuple[torch.Tensor, ...]:
+        y = layer(x)
+        dx, dweight, _ = torch.autograd.grad(y, (x, layer.weight, layer.bias), dy)
+        return y.movedim(1, -1), dx.movedim(1, -1), dweight.permute(2, 3, 1, 0)
+
+    for ours, theirs in zip(expected, both_passes(), strict=True):
+        if not (ours - theirs).abs().max() <= 1e-4 * theirs.abs().max():
+            raise SystemExit("nnet's results are not PyTorch's")
+    return both_passes
+
+
 def distributed_seconds(folder: str, steps: int) -> float:
     """The median step of DistributedDataParallel, on the ranks that mpiexec has started."""
     configure(1)
