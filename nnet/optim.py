@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from nnet import operations as op
-from nnet.arrays import device_context, device_of, module_of, placed_like
+from nnet.arrays import device_context, device_of, placed_like
 from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Clock, Program
 from nnet.engine.optim import ALIGNMENT, segment_for
@@ -39,7 +39,7 @@ class Optimizer:
                 raise Error(f"{name} must be at least 0 and below {limit}, not {value!r}")
         self.learning_rate, self.steps = learning_rate, 0
         self._owners, self._rule, self._clip_norm = list(_owners(model)), rule, clip_norm
-        self._moments: dict[Parameter, tuple[Array, Array]] = {}
+        self._moments: dict[Parameter, list[Array]] = {}
         self._plan: tuple[object, Backend, Clock, list[Program]] | None = None
 
     def zero_grad(self) -> None:
@@ -70,12 +70,10 @@ class Optimizer:
         for owner in self._owners:
             if isinstance(owner, Network):
                 found += owner._executor.buffers.parameters.values()
+            elif isinstance(owner, Layer):
+                found += [parameter for _, parameter in owner._named_parameters()]
             else:
-                found += (
-                    [p for _, p in owner._named_parameters()]
-                    if isinstance(owner, Layer)
-                    else [owner]
-                )
+                found.append(owner)
         return [parameter for parameter in dict.fromkeys(found) if parameter.role != "statistic"]
 
     def _bind(self, parameters: list[Parameter]) -> tuple[Backend, Clock, list[Program]]:
@@ -84,32 +82,29 @@ class Optimizer:
             raise Error(
                 f"these parameters lie on {device} and {others[0]}; use an optimizer for each"
             )
-        networks = (owner._executor.backend for owner in self._owners if isinstance(owner, Network))
-        backend = next(networks, None) or backend_for(device)
+        executors = [owner._executor for owner in self._owners if isinstance(owner, Network)]
+        backend = executors[0].backend if executors else backend_for(device)
+        flat = {p: (p.value.reshape(-1), p.grad.reshape(-1)) for p in parameters}
+        for executor in executors:
+            flat |= executor.buffers.padded()
         compiled, plain = list[op.Operation](), list[op.Operation]()
         with backend.active():
             clock = backend.clock(0)
             for parameter in parameters:
-                value, xp = parameter.value, module_of(parameter.value)
-                moments = self._moments.get(parameter) or (
-                    xp.zeros(value.size, value.dtype) for _ in "ve"
-                )
-                velocity, energy = self._moments[parameter] = tuple(
-                    placed_like(m, value) for m in moments
-                )  # type: ignore[assignment]
-                arrays = value.reshape(-1), parameter.grad.reshape(-1), velocity, energy
-                values, gradients, velocities, energies, counters, scalars = map(
-                    Tensor.of, (*arrays, clock.counters, clock.scalars)
-                )
-                segments = (segment_for(parameter, self._rule, 0, value.size),)
-                update = op.Update(
-                    values, gradients, velocities, energies, segments, self._rule, counters, scalars
-                )
-                # The kernels take whole vectors.
-                (
-                    compiled if value.dtype == np.float32 and not value.size % ALIGNMENT else plain
-                ).append(update)
+                update = self._update(parameter, *flat[parameter], clock)
+                values = flat[parameter][0]
+                fits_kernel = values.dtype == np.float32 and not values.size % ALIGNMENT
+                (compiled if fits_kernel else plain).append(update)
             return backend, clock, [backend.bind(compiled), Reference().bind(plain)]
+
+    def _update(self, parameter: Parameter, value: Array, grad: Array, clock: Clock) -> op.Update:
+        fresh = [np.zeros(value.size, value.dtype) for _ in range(2)]
+        moments = [placed_like(moment, value) for moment in self._moments.get(parameter, fresh)]
+        self._moments[parameter] = moments
+        values, gradients, velocity, energy = map(Tensor.of, (value, grad, *moments))
+        segments = (segment_for(parameter, self._rule, 0, value.size),)
+        times = Tensor.of(clock.counters), Tensor.of(clock.scalars)
+        return op.Update(values, gradients, velocity, energy, segments, self._rule, *times)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plan": None}

@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ def allowed_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+@cache
 def cgroup_quotas(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> list[float]:

@@ -26,7 +26,7 @@ def test_quotas_are_read_from_either_kind_of_cgroup(membership, files, quotas):
     for name, text in {"membership": membership, **files}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    assert threads.cgroup_quotas(Path("membership"), Path()) == quotas
+    assert threads.cgroup_quotas(Path("membership").resolve(), Path()) == quotas
 
 
 def test_the_budget_is_the_least_limit(monkeypatch):

@@ -32,13 +32,13 @@ from nnet.data.assembly import (
 from nnet.data.augment import Augment
 from nnet.data.box_augment import BoxAssembler, BoxAugment
 from nnet.data.cache import Cache
-from nnet.data.recycling import Recycler
 from nnet.data.samplers import Order, Sampler, order_of
-from nnet.data.sources import Encoded, Source, Stored, check_is_source, labels_of, whole
+from nnet.data.sources import Encoded, Source, Stored, as_source, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
 from nnet.data.workers import Workers
 from nnet.errors import DamagedImage, Error, warn, whole_number
 from nnet.preprocess import Preprocess, Resize
+from nnet.recycling import Recycler
 from nnet.tensor import Array
 from nnet.threads import cpu_budget
 
@@ -70,7 +70,7 @@ class Loader:
 
     def __init__(
         self,
-        source: Source,
+        source: Source | tuple[Any, Any],
         batch: int = 64,
         size: tuple[int, int] | None = None,
         augment: Mapping[str, float] | AugmentFunction | None = None,
@@ -93,7 +93,7 @@ class Loader:
         cache_mb: float = CACHE_MB,
         workers: int | None = None,
     ) -> None:
-        check_is_source(source)
+        source = as_source(source)
         if size is not None and np.shape(size) != (2,):
             raise Error(f"size must be (height, width), not {size!r}")
         counts = {"batch": batch, "channels": channels, "classes": classes}

@@ -48,14 +48,19 @@ class Buffers:
         start, value = self.ranges[name][0], self.parameters[name]._value
         return buffer[start : start + value.size].reshape(value.shape)
 
+    def padded(self) -> dict[Parameter, tuple[Array, Array]]:
+        """Each parameter's values and gradients, as whole vectors."""
+        return {
+            self.parameters[name]: (self.values[start:stop], self.gradients[start:stop])
+            for name, (start, stop) in self.ranges.items()
+        }
+
     def state(self, rule: op.UpdateRule) -> dict[str, Array]:
         """Live views of what the optimizer remembers."""
         moments = {"velocity": self.velocity, "energy": self.energy}
-        shadow = (
-            {f"{name}.shadow": self.part(self.shadow, name) for name in self.ranges}
-            if self.shadow is not None
-            else {}
-        )
+        shadow = {}
+        if self.shadow is not None:
+            shadow = {f"{name}.shadow": self.part(self.shadow, name) for name in self.ranges}
         return shadow | {
             f"{name}.{moment}": self.part(buffer, name)
             for moment, buffer in list(moments.items())[: 1 if rule.method == "sgd" else 2]

@@ -14,10 +14,15 @@ from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Program
 from nnet.errors import Error
 from nnet.layers.recorder import Recorder
+from nnet.recycling import Recycler
 from nnet.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from nnet.layers.base import Layer
+
+# Below these, malloc reuses memory by itself. The upper bound keeps what lies idle to 128 MB.
+RECYCLED_SIZES = range(2**15, 2**22 + 1)
+_RESULTS = Recycler(8)
 
 
 def differentiate(
@@ -109,6 +114,12 @@ def _run(recorder: Recorder, backend: Backend, bind: Callable[[Any], Program]) -
     written = [tensor.root for operation in operations for tensor in operation.writes()]
     for tensor in written:
         if tensor.memory is None:
-            tensor.memory = backend.empty(tensor.size, tensor.dtype).reshape(tensor.shape)
+            tensor.memory = _memory_for(tensor, backend)
     bind(operations)()
     return written
+
+
+def _memory_for(tensor: Tensor, backend: Backend) -> Array:
+    if backend.device == "cpu" and tensor.dtype == np.float32 and tensor.size in RECYCLED_SIZES:
+        return _RESULTS.take(tensor.shape)
+    return backend.empty(tensor.size, tensor.dtype).reshape(tensor.shape)

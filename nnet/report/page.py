@@ -102,7 +102,7 @@ class Page:
     def _charts(self) -> Iterator[str]:
         points = {key: curve.points for key, curve in self.history.curves.items()}
         batch, losses = self.network._recipe.batch, [y for _, y in points.get("loss", ())]
-        is_steep = bool(losses) and max(losses) > 50 * min(losses) > 0
+        is_steep = bool(losses) and max(losses) > 20 * min(losses) > 0
         yield line_chart(
             "loss",
             {"training": points.get("loss", []), "validation": points.get("valid_loss", [])},
@@ -140,7 +140,8 @@ class Page:
     def _mistakes(self) -> Iterator[str]:
         if self.valid is None or not self.details.mistakes or len(self.network.input_shape) != 3:
             return
-        yield '<section><h2>Worst mistakes</h2><div class="row">'
+        legend = ", with the labelled boxes in white" * bool(self.network._recipe.detect)
+        yield f'<section><h2>Worst mistakes{legend}</h2><div class="row">'
         for mistake in self.details.mistakes:
             with suppress(Error, OSError):  # a picture is not worth the run
                 place = describe(self.valid, mistake.item)

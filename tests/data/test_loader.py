@@ -127,7 +127,7 @@ def test_bad_options(options, message):
         next(iter(Loader(arrays(), **options)))
 
 
-@pytest.mark.parametrize("source", ["photos", 3, stripes(6, 0), []])
+@pytest.mark.parametrize("source", ["photos", 3, stripes(6, 0)[0], []])
 def test_what_is_not_a_source_is_refused(source):
     with pytest.raises(nnet.Error, match="source"):
         Loader(source)

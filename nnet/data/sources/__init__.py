@@ -159,34 +159,26 @@ def numbered(
 
 def as_source(data: Any) -> Source:
     """A source as it is, or one of a pair of arrays: images or flat rows, and their targets."""
-    if not (
-        isinstance(data, tuple | list)
-        and len(data) == 2
-        and isinstance(on_host(data[0]), np.ndarray)
-    ):
-        check_is_source(data)
+    is_pair = isinstance(data, tuple | list) and len(data) == 2
+    if not (is_pair and isinstance(on_host(data[0]), np.ndarray)):
+        _check_is_source(data)
         return cast(Source, data)
     images, targets = map(on_host, data)
-    if (
-        images.ndim not in (2, 3, 4)
-        or not hasattr(targets, "__len__")
-        or not 0 < len(images) == len(targets)
-    ):
+    count = len(targets) if hasattr(targets, "__len__") else 0
+    if images.ndim not in (2, 3, 4) or not 0 < len(images) == count:
         raise Error(
             "expected images of shape (N, height, width, channels) and N targets, not shape "
-            f"{images.shape} and {np.shape(targets)[:1]}"
+            f"{images.shape} and {count} targets"
         )
     images = images[:, None, None] if images.ndim == 2 else images.reshape(*images.shape[:3], -1)
-    if (np.ndim(targets[0]) == 2 and np.shape(targets[0])[1] == 5) or np.size(
-        targets[0]
-    ) == 0:  # boxes
+    if np.shape(targets[0])[1:] == (5,) or not np.size(targets[0]):  # boxes
         return list(zip(images, targets, strict=True))
     if (labels := as_array(targets)).dtype.kind not in "fiub":
         raise Error(f"targets must be numbers, not {labels.dtype}; number the classes from 0")
     return Arrays(images, "the arrays", labels=labels)
 
 
-def check_is_source(source: Any) -> None:
+def _check_is_source(source: Any) -> None:
     sized = hasattr(source, "__len__") and hasattr(source, "__getitem__")
     if not sized or isinstance(source, str | bytes | dict):
         raise Error(
@@ -201,9 +193,7 @@ def check_is_source(source: Any) -> None:
 
 def as_pair(item: Any, what: str) -> tuple[Any, Any]:
     if not isinstance(item, tuple | list) or len(item) != 2:
-        raise Error(
-            f"{what} must be (image, target); for two arrays, use list(zip(images, targets))"
-        )
+        raise Error(f"{what} must be (image, target)")
     return item[0], item[1]
 
 
