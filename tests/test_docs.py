@@ -11,12 +11,35 @@ from nnet.layers.base import KINDS
 from tests.helpers import ROOT
 
 
-def test_the_python_examples_run(monkeypatch):
-    monkeypatch.setitem(KINDS, "gain", type("Placeholder", (), {}))  # restored afterwards
+def run_snippets(page):
     names = {"__name__": "examples"}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
         exec(code, names)
-    assert names["probabilities"].shape == (8, 10) and names["y"].shape == (2, 4, 4, 32)
+    return names
+
+
+def test_the_python_page_runs():
+    pytest.importorskip("sklearn")
+    names = run_snippets("python.md")
+    assert names["probabilities"].shape == (8, 10) and names["net"].step == 5
+    assert min(names["accuracies"]) > 0.8
+
+
+def test_the_research_page_runs(monkeypatch):
+    for kind in ("gain", "hinge"):
+        monkeypatch.setitem(KINDS, kind, type("Placeholder", (), {}))  # restored afterwards
+    names = run_snippets("research.md")
+    assert names["y"].shape == (2, 4, 4, 32) and names["optimizer"].steps == 3
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w-]", "", t.replace(" ", "-")) for t in titles]
 
 
 @pytest.mark.filterwarnings("ignore:.*does not use 'pad'")
