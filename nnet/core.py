@@ -21,7 +21,7 @@ from nnet.data.survey import channel_moments
 from nnet.engine.executor import Executor
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, Report, located, printable, refuse
-from nnet.files import PathLike
+from nnet.files import PathLike, class_name
 from nnet.formats.cfg.learning import frozen_until, own_rates
 from nnet.formats.cfg.recipe import read_recipe, rescale_schedule
 from nnet.formats.cfg.syntax import Cfg
@@ -79,7 +79,7 @@ class Core:
 
     @names.setter
     def names(self, names: Iterable[str] | None) -> None:
-        self._record.names = None if names is None else [str(name) for name in names]
+        self._record.names = None if names is None else [class_name(str(n)) for n in names]
         self._names_are_given = names is not None
 
     @property

@@ -32,9 +32,15 @@ def filled_lines(path: PathLike) -> Iterator[tuple[int, str]]:
     return filter(itemgetter(1), enumerate(map(str.strip, read_lines(path)), 1))
 
 
+def class_name(text: str) -> str:
+    """One spelling for names that look the same. macOS takes accents apart, and text that is pasted
+    brings no-break spaces."""
+    return normalize("NFC", text).replace("\xa0", " ").strip()
+
+
 def read_names(path: PathLike) -> list[str]:
     """Class names, one on each line."""
-    names = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    names = [class_name(line) for line in read_text(path).rstrip().split("\n")]
     if names == [""]:
         raise Error(f"{printable(path)}: it is empty; write one class name on each line")
     if "" in names:

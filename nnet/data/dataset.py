@@ -15,7 +15,7 @@ from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of
 from nnet.data.sources.boxes import Boxed, Boxes
 from nnet.data.sources.splits import SPLITS
 from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
-from nnet.files import PathLike, beside
+from nnet.files import PathLike, beside, class_name
 from nnet.tensor import Shape
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def open_data(
     labelled = replace(
         found, splits={k: source.boxes for k, source in boxed.items()} or found.splits
     )
-    splits, names = _numbered(labelled, list(names or ()), first_label, _report)
+    splits, names = _numbered(labelled, _spelled(names), first_label, _report)
     splits |= {
         split: source.with_boxes(cast(Boxes, splits[split])) for split, source in boxed.items()
     }
@@ -112,18 +112,22 @@ def _find(data: PathLike, location: str) -> Path:
     return Path(data)
 
 
+def _spelled(names: Sequence[str] | None) -> list[str]:
+    return [class_name(str(name)) for name in names or ()]
+
+
 def _numbered(
     found: "Found", given: list[str], first_label: int, report: Report
 ) -> tuple[dict[str, Stored], list[str]]:
     """Numbers all splits alike, by name wherever names allow."""
     lead = found.splits.get("train") or next(iter(found.splits.values()))
-    own = found.names or sorted(lead.classes or ())
+    own = _spelled(found.names) or sorted(set(_spelled(lead.classes)))
     names = given or own
     places = {name: number for number, name in reversed(list(enumerate(names)))}
     splits = {}
     for split, source in found.splits.items():
-        labels, classes = source.labels, source.classes
-        if classes is None:
+        labels, classes = source.labels, _spelled(source.classes)
+        if source.classes is None:
             labels = labels - first_label
             values, codes = np.unique_inverse(labels)
             texts = [own[n] if 0 <= n < len(own) else str(n + first_label) for n in values]

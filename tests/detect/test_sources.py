@@ -1,5 +1,8 @@
 """Every layout of boxes gives the same data, and every fault its file and line."""
 
+import itertools
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -224,6 +227,7 @@ def test_empty_missing_flat_and_conflicting_labels():
     [
         (lambda c: c.pop("images"), "'images' is missing"),
         (lambda c: c.update(categories=3), "expected COCO's"),
+        (lambda c: c["categories"][1].update(name=None), "with id 3 has no name"),
         (lambda c: c["images"][1].update(id=0), "an id of its own"),
         (lambda c: c["annotations"][1].update(image_id=-1), "annotation 2: no image has the id -1"),
         (lambda c: c["annotations"][1].update(category_id=8), "annotation 2: no category"),
@@ -236,6 +240,32 @@ def test_bad_coco(change, message):
     write_coco("a.json", content)
     with pytest.raises(nnet.Error, match=f"a.json: .*{message}"):
         open_data("a.json")
+
+
+def test_coco_with_its_numbers_as_text():
+    write_images(".", TRAIN, False)
+    write_coco("a.json", coco_of(TRAIN))
+    write_coco("b.json", json.loads(Path("a.json").read_text(), parse_int=str, parse_float=str))
+    plain, quoted = (open_data(file, valid_fraction=0).train for file in ("a.json", "b.json"))
+    assert [item[1].tolist() for item in quoted] == [item[1].tolist() for item in plain]
+
+
+def test_names_that_look_the_same_are_one_class():
+    voc()
+    spellings = itertools.cycle(["caf\xe9 noir", "cafe\u0301 noir", "caf\xe9\xa0noir"])
+    for file in Path("d").rglob("*.xml"):
+        text = re.sub("(?<=<name>)[^<]*", next(spellings), file.read_text())
+        file.write_text(text, encoding="utf-8")
+    assert open_data("d").names == ["caf\xe9 noir"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [("names: [a, '']", "is empty"), ("nc: 3\nnames: [a, b]", "nc: 3, but 2")]
+)
+def test_a_yaml_file_that_lacks_a_name(keys, message):
+    Path("d.yaml").write_text(f"train: images\n{keys}")
+    with pytest.raises(nnet.Error, match=f"d.yaml: .*{message}"):
+        open_data("d.yaml")
 
 
 def test_difficult_and_damaged_voc():

@@ -20,7 +20,7 @@ from nnet.data.sources.boxes import (
     some_of,
 )
 from nnet.errors import DamagedImage, Error, Report, located, printable, warn
-from nnet.files import filled_lines, read_text
+from nnet.files import class_name, filled_lines, read_text
 from nnet.images import IMAGE_SUFFIXES, size_of
 
 IMAGE_FOLDERS = ("images", "jpegimages")
@@ -184,7 +184,7 @@ def _read_xml(label: str, image: str, collector: Collector) -> None:
     for number, item in enumerate(root.findall("object"), 1):
         try:
             with located(collector.place(number)):
-                if not (name := item.findtext("name", "").strip()):
+                if not (name := class_name(item.findtext("name", ""))):
                     raise Error("it has no <name>")
                 sides = [
                     item.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")

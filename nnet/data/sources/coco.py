@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nnet.data.sources import as_whole_number
 from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, NoBoxes, from_corners
 from nnet.errors import Error, Report, printable
-from nnet.files import find, read_text
+from nnet.files import class_name, find, read_text
 from nnet.images import size_of
 
 EXPECTED = "expected COCO's 'images', 'categories' and 'annotations'"
@@ -45,9 +46,26 @@ def _located(name: str, folders: list[str]) -> str:
     return bare if bare != name and not find(name, folders) and find(bare, folders) else name
 
 
+def _by_id(item: Any) -> tuple[int, Any]:
+    """Numbers sort as numbers, also where they are written as text."""
+    number = as_whole_number(str(item["id"]))
+    return (0, number) if number is not None else (1, str(item["id"]))
+
+
+def _class_names(path: Path, categories: Any) -> dict[Any, str]:
+    names = {}
+    for category in sorted(categories, key=_by_id):
+        names[category["id"]] = (
+            "" if category["name"] is None else class_name(str(category["name"]))
+        )
+        if not names[category["id"]]:
+            raise Error(f"{printable(path)}: the category with id {category['id']!r} has no name")
+    return names
+
+
 def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, Any]]:
-    names = {c["id"]: str(c["name"]) for c in sorted(content["categories"], key=lambda c: c["id"])}
-    images = sorted(content["images"], key=lambda image: image["id"])
+    names = _class_names(path, content["categories"])
+    images = sorted(content["images"], key=_by_id)
     annotations: dict[Any, list[tuple[int, Any]]] = {image["id"]: [] for image in images}
     if len(annotations) < len(images) or not images:
         raise Error(f"{printable(path)}: it needs some images, each with an id of its own")
@@ -61,10 +79,8 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
         else:
             annotations[annotation["image_id"]].append((number, annotation))
 
-    collector, files = (
-        Collector(report),
-        [_located(str(image["file_name"]), folders) for image in images],
-    )
+    collector = Collector(report)
+    files = [_located(str(image["file_name"]), folders) for image in images]
     for image, file in zip(images, files, strict=True):
         collector.start_image(origin)
         for number, annotation in annotations[image["id"]]:
@@ -79,7 +95,7 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
             except Error as error:
                 report(f"{collector.place(number)}: {error}")
             else:
-                kind = CROWD if annotation.get("iscrowd") else PLAIN
+                kind = CROWD if int(annotation.get("iscrowd") or 0) else PLAIN
                 collector.add(number, names[annotation["category_id"]], box, kind)
     source = Boxed(
         files,

@@ -29,7 +29,14 @@ def read_yaml(path: Path) -> tuple[dict[str, list[Path]], list[str] | None]:
         }
         if not places or isinstance(names, str):
             raise KeyError
-        return places, names and [name.strip() for name in names]
+        if names and not all(name.strip() for name in names):
+            raise Error(f"{printable(path)}: one of its names: is empty")
+        if names and keys.get("nc", "") not in ("", str(len(names))):
+            raise Error(
+                f"{printable(path)}: it has nc: {printable(str(keys['nc']))}, but {len(names)} "
+                "names; make them agree"
+            )
+        return places, names or None
     except yaml.YAMLError as error:
         raise Error(
             f"{printable(path)}: this is not YAML: {printable(' '.join(str(error).split()))}"
