@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from nnet import random
-from nnet.backends import backend_for
+from nnet.backends import Backend, backend_for
 from nnet.engine.graph import INPUT
 from nnet.errors import Error, whole_number
 from nnet.formats.cfg.outline import outline, settle
@@ -36,7 +36,21 @@ def build(
     A layer that is called twice shares its parameters. The network keeps the layers themselves;
     those of another network are copied, with their weights.
     """
-    backend, seed = backend_for(device, threads), random.check_seed(seed)
+    return assemble(model, input_shape, backend_for(device, threads), seed, settings or {})
+
+
+def assemble(
+    model: Model,
+    input_shape: Sequence[int],
+    backend: Backend,
+    seed: int,
+    settings: Mapping[str, object],
+    copies: bool = False,
+) -> Network:
+    """With `copies`, it leaves the model's layers as they are."""
+    seed = random.check_seed(seed)
+    if not (callable(model) or isinstance(model, Iterable)):
+        raise Error(f"expected a list of layers or a function, not a {type(model).__name__}")
     if not isinstance(input_shape, Sequence) or len(input_shape) not in (1, 3):
         raise Error(
             f"input_shape must be (height, width, channels) or (inputs,), not {input_shape!r}"
@@ -48,10 +62,12 @@ def build(
         raise Error("the model must return what a layer gave, or a tuple of such")
 
     symbols = _needed_by(ends, x)
-    layers = _unclaimed([symbol._layer for symbol in symbols if symbol._layer])
-    cfg = outline(x.shape[1:], layers)
+    layers = [symbol._layer for symbol in symbols if symbol._layer]
+    layers = copy.deepcopy(layers) if copies else _unclaimed(layers)
+    sections = {symbol: number for number, symbol in enumerate([x, *symbols], INPUT)}
+    cfg = outline(x.shape[1:], layers, [[sections[s] for s in y._inputs] for y in symbols])
     settle(cfg)
-    apply_settings(cfg, settings or {})
+    apply_settings(cfg, settings)
     graph = start_graph(cfg, seed)
     if graph.input_shape != x.shape:
         raise Error("the input's size is input_shape, and no setting")

@@ -25,10 +25,7 @@ from nnet.files import PathLike, class_name
 from nnet.formats.cfg.learning import frozen_until, own_rates
 from nnet.formats.cfg.recipe import read_recipe, rescale_schedule
 from nnet.formats.cfg.syntax import Cfg
-from nnet.formats.checkpoint import (
-    Checkpoint,
-    Record,
-)
+from nnet.formats.checkpoint import Checkpoint, Record
 from nnet.layers import Layer, Parameter
 from nnet.operations import image_shape
 from nnet.preprocess import Preprocess, Resize, full_scale
@@ -38,7 +35,9 @@ from nnet.threads import REQUESTED
 
 PREDICTED_PIXELS = 1 << 19  # at a time, which bounds the memory of a prediction
 PREDICTED_IMAGES = 256
-
+PICKLED = (
+    "_graph", "_cfg", "_record", "_file", "_has_learned", "_fits_classes", "_names_are_given",
+)  # fmt: skip
 
 LayerName = int | str | Layer
 
@@ -55,9 +54,8 @@ class Core:
         self._names_are_given = False  # by the user, and so not to be replaced by a data set's
 
     def _adopt(self, graph: Graph, cfg: Cfg, backend: Backend) -> None:
-        self._graph, self._cfg, self._recipe = graph, cfg, read_recipe(cfg, classifies(graph))
-        with located(cfg.name):
-            self._task = task_for(graph, self._recipe)
+        self._graph, self._cfg = graph, cfg
+        self._read_recipe()
         self._classes, self._trainable = self._task.classes, False
         held = frozen_until(cfg, graph)
         self._thaws = {parameter: step for parameter, step in held.items() if step < math.inf}
@@ -66,6 +64,11 @@ class Core:
         for parameter, rate in own_rates(cfg, graph).items():
             parameter.rate = rate
         self._executor = Executor(graph, backend)
+
+    def _read_recipe(self) -> None:
+        self._recipe = read_recipe(self._cfg, classifies(self._graph, self._cfg))
+        with located(self._cfg.name):
+            self._task = task_for(self._graph, self._cfg, self._recipe)
 
     @property
     def input_shape(self) -> Shape:
@@ -203,7 +206,7 @@ class Core:
     def _fit_length(self, images: int) -> None:
         """Fixes the run's length, now that the images in an epoch are known."""
         rescale_schedule(self._cfg, images)
-        self._recipe = read_recipe(self._cfg, classifies(self._graph))
+        self._read_recipe()
         self._record.length = self._recipe.length(images)
 
     def _next_rate(self) -> float:
@@ -221,7 +224,7 @@ class Core:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         """Takes up the step and the optimizer state of a checkpoint of this network."""
-        self._record = checkpoint.record
+        self._record, self._graph.learning = checkpoint.record, checkpoint.learning
         buffers = self._executor.buffers
         if any(name.endswith(".shadow") for name in checkpoint.optimizer):
             with self._executor.backend.active():
@@ -275,10 +278,8 @@ class Core:
     def _fitted(self, items: Sequence[Any]) -> tuple[Array, Array]:
         """Files or arrays of any size as inputs, and the frame of each."""
         preprocess = self._preprocess
-        batch, frames = (
-            np.empty((len(items), *self.input_shape), np.float32),
-            np.empty((len(items), 4)),
-        )
+        batch = np.empty((len(items), *self.input_shape), np.float32)
+        frames = np.empty((len(items), 4))
         for slot, frame, item in zip(batch, frames, items, strict=True):
             image = preprocess.read(item)
             frame[...] = preprocess.frame(image.shape)
@@ -292,32 +293,22 @@ class Core:
 
     def __getstate__(self) -> dict[str, Any]:
         backend, optimizer = self._executor.backend, self._optimizer_state()
-        plain = (
-            "_graph",
-            "_cfg",
-            "_record",
-            "_file",
-            "_has_learned",
-            "_fits_classes",
-            "_names_are_given",
-        )
-        return {name: getattr(self, name) for name in plain} | {
+        threads = backend.threads if backend.budget.reason == REQUESTED else None
+        return {name: getattr(self, name) for name in PICKLED} | {
             "optimizer": {name: on_host(array) for name, array in optimizer.items()},
-            "backend": (
-                backend.device,
-                backend.threads if backend.budget.reason == REQUESTED else None,
-            ),
+            "backend": (backend.device, threads),
+            "shows_average": self._executor.buffers.shows_average,
             "forwards": self._executor.forwards,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in state.items() if name.startswith("_")})
-        learning = [(p, p.frozen, p.rate) for p in self._graph.parameters().values()]
+        vars(self).update({name: state[name] for name in PICKLED})
+        checkpoint = Checkpoint(self._graph, self._record, state["optimizer"])
         self._adopt(self._graph, self._cfg, backend_for(*state["backend"]))
-        self._restore(Checkpoint(self._graph, self._record, state["optimizer"]))
+        self._restore(checkpoint)
         self._executor.forwards = state["forwards"]
-        for parameter, frozen, rate in learning:
-            parameter.frozen, parameter.rate = frozen, rate
+        self._executor.buffers.shows_average = state["shows_average"]
+        self._executor.show_average(True)
 
     def __copy__(self) -> Self:
         """Two networks cannot share memory."""

@@ -1,6 +1,5 @@
 """A network as a scikit-learn classifier."""
 
-import copy
 import math
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet import layers
-from nnet.building import Model, build
+from nnet.backends import backend_for
+from nnet.building import Model, assemble
 from nnet.errors import Error, import_extra
 from nnet.loading import Request
 from nnet.network import Network
@@ -22,6 +22,7 @@ import_extra("sklearn", "sklearn", "NetClassifier")
 
 from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
 from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
@@ -30,8 +31,9 @@ DEFAULTS: dict[str, Any] = {
     "learning_rate": 0.003,
     "policy": "cosine",
     "decay": 0.01,
+    "batch": 32,
+    "normalize": "dataset",
 }
-DEFAULTS |= {"batch": 32, "normalize": "dataset"}
 LEAST_STEPS, EPOCHS = 200, 20  # of the default network
 
 
@@ -92,7 +94,21 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         self.network_, self.loss_curve_ = network, losses
         return self
 
+    def _gives_probabilities(self) -> bool:
+        if not hasattr(self, "network_"):
+            return True
+        return isinstance(self.network_._graph.nodes[-1].layer, layers.Softmax)
+
+    @available_if(_gives_probabilities)
     def predict_proba(self, X: ArrayLike) -> Array:
+        """Only of a network that ends in a softmax."""
+        return self._outputs(X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        best = self._outputs(X).argmax(1)
+        return self.classes_[best]
+
+    def _outputs(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
         images = self._images(validate_data(self, X, reset=False, allow_nd=True))
         network, size = self.network_, self.network_._predicted_at_once
@@ -103,38 +119,29 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         ]
         return np.concatenate(scores, dtype=np.float64).reshape(len(images), -1)
 
-    def predict(self, X: ArrayLike) -> Array:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
-
     def _network(self, x: Array) -> Network:
-        keys: dict[str, Any] = {
-            name: getattr(self, name) for name in ("epochs", "batch", "learning_rate", "freeze")
-        }
-        keys = {key: value for key, value in keys.items() if value is not None} | dict(
-            self.settings or {}
-        )
+        own = {key: getattr(self, key) for key in ("epochs", "batch", "learning_rate", "freeze")}
+        keys = {key: value for key, value in own.items() if value is not None}
+        keys.update(self.settings or {})
         keys = keys if keys.get("patience") else {"valid_fraction": 0} | keys
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
         if isinstance(self.model, str | PathLike):
-            request = Request(
-                self.model, self.weights, keys, seed, self.threads, self.device, None, True
-            )
-            return request.load()
+            arguments = self.model, self.weights, keys, seed, self.threads, self.device
+            return Request(*arguments, fit_classes=True).load()
         if self.weights is not None:
             raise Error("weights need their cfg as the model")
         keys = DEFAULTS | keys
         if not keys.keys() & {"epochs", "max_batches"}:
             keys["max_batches"] = max(LEAST_STEPS, math.ceil(EPOCHS * len(x) / keys["batch"]))
         shape = self._shape_of(x, None)
-        model = _small_network(shape) if self.model is None else copy.deepcopy(self.model)
-        return build(model, shape, self.device, seed, self.threads, settings=keys)
+        model = _small_network(shape) if self.model is None else self.model
+        backend = backend_for(self.device, self.threads)
+        return assemble(model, shape, backend, seed, keys, copies=True)
 
     def _shape_of(self, x: Array, network: Network | None) -> Shape:
-        shape = tuple(
-            self.image_shape or (network.input_shape if network and x.ndim == 2 else x.shape[1:])
-        )
+        default = network.input_shape if network and x.ndim == 2 else x.shape[1:]
+        shape = tuple(self.image_shape or default)
         if math.prod(shape) != x[0].size or len(shape) > 3:
             raise ValueError(
                 f"X's items of shape {x.shape[1:]} are no images of shape {shape}; set image_shape"
@@ -144,9 +151,8 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     def _images(self, x: Array) -> Array:
         if x[0].size != math.prod(self._shape):
             raise ValueError(f"X's items have shape {x.shape[1:]}, but fit saw {self._shape}")
-        return (x if x.dtype.kind == "u" else x.astype(np.float32, copy=False)).reshape(
-            -1, *self._shape
-        )
+        pixels = x if x.dtype.kind == "u" else x.astype(np.float32, copy=False)
+        return pixels.reshape(-1, *self._shape)
 
 
 def _small_network(shape: Shape) -> list[layers.Layer]:

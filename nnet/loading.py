@@ -41,9 +41,8 @@ def load(
     """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
 
     `weights` is a .weights file, a checkpoint, or a ResNet from PyTorch: a safetensors file or
-    "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the
-    command line's --set does; on a checkpoint, either starts it afresh from step 0.
-    With `seed=0`, a checkpoint keeps its own.
+    "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the command line's --set does. On a
+    checkpoint, either starts it afresh from step 0. With `seed=0`, a checkpoint keeps its own.
     """
     return Request(model, weights, settings or {}, seed, threads, device).load()
 
@@ -107,6 +106,8 @@ class Request:
         if checkpoint and is_outline(cfg):
             settle(cfg)
             graph = checkpoint.graph
+            if cfg.net.is_overridden("freeze"):
+                graph.learning = {name: (False, rate) for name, (_, rate) in graph.learning.items()}
         else:
             if self.fit_classes:
                 set_classes(cfg, None)
@@ -125,9 +126,8 @@ class Request:
             read_weights(path, network._graph, self.any_backbone)
             if (beside := Path(path).with_suffix(".names")).is_file():  # as a run leaves them
                 names = read_names(beside)
-                is_named = len(names) == network._classes and names != list(
-                    map(str, range(len(names)))
-                )
+                numbers = list(map(str, range(network._classes)))
+                is_named = len(names) == len(numbers) and names != numbers
                 network._record.names = names if is_named else None
             if network._awaits_moments:
                 warn(

@@ -19,18 +19,15 @@ from nnet.data.survey import channel_moments
 from nnet.engine.refit import carry_over, resized
 from nnet.engine.summary import layer_table
 from nnet.errors import Error, printable, whole_number
-from nnet.files import PathLike, write_text
+from nnet.files import PathLike, class_name, write_text
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.sections import build_graph
-from nnet.formats.checkpoint import (
-    Checkpoint,
-    write_checkpoint,
-)
+from nnet.formats.checkpoint import Checkpoint, write_checkpoint
 from nnet.formats.weights import write_weights
 from nnet.images import is_one_image
 from nnet.layers import Parameter
-from nnet.passes import Pass
+from nnet.passes import Form, Pass
 from nnet.tasks.base import Choice
 from nnet.tensor import Array
 
@@ -71,26 +68,25 @@ class Network(Core):
         It keeps the output and the gradient of each layer in `keep`, where "input" is x as floats.
         In training, dropout is on, and batch norm uses the batch and moves its running statistics.
         """
-        images, graph = self._scaled(self._images(x)), self._graph
+        images = self._scaled(self._images(x))
         if not len(images):
             raise Error("a forward pass needs at least one image")
         if self._awaits_moments and training:
             self._set_moments(*channel_moments([on_host(images)]))
-        if to is not None:
-            ends, form = (
-                [self._node(layer) for layer in _listed(to)],
-                "tuple" * isinstance(to, list | tuple),
-            )
-        elif graph.detectors:
-            ends, form = graph.detectors, "boxes"
-        else:
-            ends, form = graph.returned or graph.outputs[-1:], "tuple" * bool(graph.returned)
-        if not ends:
-            raise Error("a pass must go to at least one layer")
+        ends, form = self._ends(to)
+        kept = {layer: self._node(layer) for layer in _listed(keep)}
         self._has_learned |= training
-        return Pass(
-            self, images, bool(training), ends, form, {k: self._node(k) for k in _listed(keep)}
-        )
+        return Pass(self, images, bool(training), ends, form, kept)
+
+    def _ends(self, to: LayerName | Sequence[LayerName] | None) -> tuple[list[int], Form]:
+        graph = self._graph
+        if to is not None:
+            if not (ends := [self._node(layer) for layer in _listed(to)]):
+                raise Error("a pass must go to at least one layer")
+            return ends, "tuple" if isinstance(to, list | tuple) else "array"
+        if graph.detectors:
+            return graph.detectors, "boxes"
+        return (graph.returned, "tuple") if graph.returned else (graph.outputs[-1:], "array")
 
     def vjp(self, x: ArrayLike, training: bool = True) -> tuple[Any, Callable[[ArrayLike], Array]]:
         """As a layer's: the output, and a function from its gradient to that of x."""
@@ -156,7 +152,7 @@ class Network(Core):
         """Resizes the last layer, or every detection head, to a number of classes or to a list of
         their names. It keeps all else that it has learned, also of classes that it knows by name.
         """
-        names = None if isinstance(classes, int | np.integer) else list(map(str, classes))
+        names = [class_name(str(c)) for c in classes] if isinstance(classes, Iterable) else None
         count = whole_number("classes", classes if names is None else len(names))
         known = [self.names.index(n) if self.names and n in self.names else -1 for n in names or ()]
         if count != self._classes or (self.names and names and names != self.names):
@@ -165,16 +161,21 @@ class Network(Core):
             else:
                 set_classes(cfg, count)
                 graph = build_graph(cfg, self._record.seed)
-            if self._has_learned or self.step:
-                carry_over(self._graph, graph, known)
             self._has_learned |= bool(self.step)
+            carry_over(self._graph, graph, known if self._has_learned else None)
+            learning = self._graph.learning
             self._adopt(graph, cfg, self._executor.backend)
+            graph.learning = learning
             self._restart()
             self._record.names = None
         self._record.names = names or self.names
 
     def save(self, path: PathLike) -> None:
         """By the suffix: a checkpoint (.safetensors), .onnx, Darknet's .weights, or the .cfg."""
+        with self._executor.lock, self._executor.average_shown():
+            self._write(path)
+
+    def _write(self, path: PathLike) -> None:
         match Path(path).suffix.lower():
             case ".weights" | ".cfg" if is_outline(self._cfg):
                 raise Error(
@@ -199,11 +200,8 @@ class Network(Core):
 
     def _described(self) -> dict[str, Any]:
         """What a program needs to know, besides the graph, to use the network."""
-        preprocess = {
-            k: v
-            for k, v in vars(self._preprocess).items()
-            if k not in ("height", "width", "channels")
-        }
+        sizes = "height", "width", "channels"
+        preprocess = {k: v for k, v in vars(self._preprocess).items() if k not in sizes}
         boxes = {"boxes": vars(self._recipe.detect)} if self._recipe.detect else {}
         return {"names": self.names, "preprocess": preprocess, **boxes}
 
@@ -217,6 +215,6 @@ class Network(Core):
 
 
 def _listed(layers: LayerName | Iterable[LayerName]) -> list[LayerName]:
-    return (
-        list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
-    )
+    if isinstance(layers, Iterable) and not isinstance(layers, str):
+        return list(layers)
+    return [layers]

@@ -1,8 +1,9 @@
 """Optimizers for a training loop of one's own. They make the same steps as a cfg's."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from nnet.tensor import Array, Tensor
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 Trainable = Network | Layer | Parameter | Iterable[Any]
+
+
+class _Group(NamedTuple):
+    """Parameters that have had equally many updates, which Adam corrects for."""
+
+    first: Parameter
+    clock: Clock
+    programs: list[Program]
 
 
 class Optimizer:
@@ -40,7 +49,8 @@ class Optimizer:
         self.learning_rate, self.steps = learning_rate, 0
         self._owners, self._rule, self._clip_norm = list(_owners(model)), rule, clip_norm
         self._moments: dict[Parameter, list[Array]] = {}
-        self._plan: tuple[object, Backend, Clock, list[Program]] | None = None
+        self._updates: Counter[Parameter] = Counter()  # fewer than `steps`, if it was once frozen
+        self._plan: tuple[object, Backend, list[_Group]] | None = None
 
     def zero_grad(self) -> None:
         for parameter in self._parameters():
@@ -50,19 +60,21 @@ class Optimizer:
         """Moves each parameter by its `grad`."""
         parameters = [p for p in self._parameters() if not p.frozen]
         if not parameters:
-            raise Error(
-                "there is nothing to update; a layer has no parameters until its first call"
-            )
+            why = "a layer has no parameters until its first call"
+            why = "all parameters are frozen" if self._parameters() else why
+            raise Error(f"there is nothing to update; {why}")
         key = [(id(p.value), p.rate) for p in parameters]  # taking a value tells its network
         if self._plan is None or self._plan[0] != key:
             self._plan = key, *self._bind(parameters)
-        _, backend, clock, programs = self._plan
+        _, backend, groups = self._plan
         with backend.active():
             if self._clip_norm:
                 _clip([parameter.grad for parameter in parameters], self._clip_norm)
-            clock.start_step(self.steps, float(self.learning_rate), False)
-            for program in programs:
-                program()
+            for first, clock, programs in groups:
+                clock.start_step(self._updates[first], float(self.learning_rate), False)
+                for program in programs:
+                    program()
+        self._updates.update(parameters)
         self.steps += 1
 
     def _parameters(self) -> list[Parameter]:
@@ -76,7 +88,7 @@ class Optimizer:
                 found.append(owner)
         return [parameter for parameter in dict.fromkeys(found) if parameter.role != "statistic"]
 
-    def _bind(self, parameters: list[Parameter]) -> tuple[Backend, Clock, list[Program]]:
+    def _bind(self, parameters: list[Parameter]) -> tuple[Backend, list[_Group]]:
         device, *others = {device_of(parameter.value) for parameter in parameters}
         if others:
             raise Error(
@@ -87,15 +99,18 @@ class Optimizer:
         flat = {p: (p.value.reshape(-1), p.grad.reshape(-1)) for p in parameters}
         for executor in executors:
             flat |= executor.buffers.padded()
-        compiled, plain = list[op.Operation](), list[op.Operation]()
+        alike: dict[int, dict[Parameter, tuple[Array, Array]]] = {}
+        for parameter in parameters:
+            alike.setdefault(self._updates[parameter], {})[parameter] = flat[parameter]
         with backend.active():
-            clock = backend.clock(0)
-            for parameter in parameters:
-                update = self._update(parameter, *flat[parameter], clock)
-                values = flat[parameter][0]
-                fits_kernel = values.dtype == np.float32 and not values.size % ALIGNMENT
-                (compiled if fits_kernel else plain).append(update)
-            return backend, clock, [backend.bind(compiled), Reference().bind(plain)]
+            return backend, [self._group(members, backend) for members in alike.values()]
+
+    def _group(self, members: Mapping[Parameter, tuple[Array, Array]], backend: Backend) -> _Group:
+        clock, compiled, plain = backend.clock(0), list[op.Operation](), list[op.Operation]()
+        for parameter, (value, grad) in members.items():
+            fits_kernel = value.dtype == np.float32 and not value.size % ALIGNMENT
+            (compiled if fits_kernel else plain).append(self._update(parameter, value, grad, clock))
+        return _Group(next(iter(members)), clock, [backend.bind(compiled), Reference().bind(plain)])
 
     def _update(self, parameter: Parameter, value: Array, grad: Array, clock: Clock) -> op.Update:
         fresh = [np.zeros(value.size, value.dtype) for _ in range(2)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,8 @@ from nnet.tensor import Array
 
 if TYPE_CHECKING:
     from nnet.core import Core, LayerName
+
+Form = Literal["array", "tuple", "boxes"]  # of an output; the heads' boxes are joined
 
 
 class Pass:
@@ -31,7 +33,7 @@ class Pass:
         images: Array,
         training: bool,
         ends: Sequence[int],
-        form: str,
+        form: Form,
         kept: Mapping[LayerName, int],
     ) -> None:
         self._network, self._executor = network, network._executor
@@ -40,14 +42,10 @@ class Pass:
         self._tape, found = self._executor.forward(images, training, ends, list(kept.values()))
         parts = [found[number] for number in ends]
         self._shapes = [part.shape for part in parts]
-        with device_context(images):
-            self.output: Any = (
-                tuple(parts)
-                if form == "tuple"
-                else np.concatenate(parts, 1)
-                if form == "boxes"
-                else parts[0]
-            )
+        self.output: Any = tuple(parts) if form == "tuple" else parts[0]
+        if form == "boxes":
+            with device_context(images):
+                self.output = np.concatenate(parts, 1)
         self.outputs: dict[LayerName, Array] = {name: found[n] for name, n in kept.items()}
         self.gradients: dict[LayerName, Array] = {}
 

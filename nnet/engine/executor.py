@@ -3,7 +3,8 @@
 import math
 import threading
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,6 +111,24 @@ class Executor:
             self.backend.synchronize()
             self._inferences, self._training = {}, None
             self._tapes.clear()
+
+    def show_average(self, shown: bool) -> None:
+        """Puts the weights' moving average, if there is one, in their place, or them back."""
+        buffers = self.buffers
+        if buffers.shadow is not None and shown != buffers.shows_average:
+            with self.lock, self.backend.active():
+                buffers.values[...], buffers.shadow[...] = buffers.shadow, buffers.values.copy()
+            self.parameters_changed()
+        buffers.shows_average = shown
+
+    @contextmanager
+    def average_shown(self) -> Iterator[None]:
+        before = self.buffers.shows_average
+        self.show_average(True)
+        try:
+            yield
+        finally:
+            self.show_average(before)
 
     def predict(self, x: Array, ends: Sequence[int] = ()) -> list[Array]:
         """These nodes' outputs or else the graph's, on x's device."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnet import random
 from nnet.errors import Error
+from nnet.layers.alone import enclosing
 from nnet.layers.base import Head, Layer
 from nnet.layers.detector import Detector
 from nnet.layers.parameter import Parameter
@@ -51,11 +51,9 @@ class Graph:
         shape = layer._checked_shape(*shapes)
         if not layer._built:
             layer._prepare(shapes, np.float32, self.seed, number)
-            for part, (_, member) in enumerate(list(layer._members())[1:]):
-                member._seed = member._seed or int(random.bits(self.seed, number, part)[0] >> 1)
             if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), enclosing(self.seed, number):
                     layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"
         self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
@@ -74,10 +72,8 @@ class Graph:
 
     @property
     def normalization(self) -> Standardize | None:
-        first = self.nodes[0]
-        return (
-            first.layer if isinstance(first.layer, Standardize) and first.section == INPUT else None
-        )
+        layer, section = self.nodes[0].layer, self.nodes[0].section
+        return layer if isinstance(layer, Standardize) and section == INPUT else None
 
     @property
     def coarsest_stride(self) -> int:
@@ -115,6 +111,16 @@ class Graph:
             names.setdefault(parameter, name)
         return {name: parameter for parameter, name in names.items()}
 
+    @property
+    def learning(self) -> dict[str, tuple[bool, float]]:
+        """Whether each parameter is frozen, and its rate."""
+        return {name: (p.frozen, p.rate) for name, p in self.parameters().items()}
+
+    @learning.setter
+    def learning(self, learning: Mapping[str, tuple[bool, float]]) -> None:
+        for name, parameter in self.parameters().items():
+            parameter.frozen, parameter.rate = learning[name]
+
     def _owned(self) -> Iterator[tuple[str, Parameter]]:
         for node in self.nodes:
             for name, parameter in node.layer._named_parameters():
@@ -132,12 +138,8 @@ class Trace:
         self.outputs = {INPUT: x}
         self.gradients: dict[int, Tensor] = {}
         self._backwards: dict[int, Backward] = {}
-        needed = (
-            set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
-            if ends
-            else range(len(graph.nodes))
-        )
-        for number in sorted(needed):
+        needed = set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
+        for number in sorted(needed) if ends else range(len(graph.nodes)):
             recorder.node, node = number, graph.nodes[number]
             inputs = (self.outputs[source] for source in node.inputs)
             self.outputs[number], self._backwards[number] = node.layer._record(recorder, *inputs)

@@ -37,7 +37,9 @@ class Buffers:
         self.values, self.gradients, self.velocity, self.energy = (
             backend.zeros(size, dtype) for _ in range(4)
         )
-        self.shadow: Array | None = None  # see nnet.training.average
+        # With a moving average, `values` and `shadow` take turns to hold it; see training.average.
+        self.shadow: Array | None = None
+        self.shows_average = True
         for name, parameter in parameters.items():
             parameter._move(
                 self.part(self.values, name), self.part(self.gradients, name), self.lent

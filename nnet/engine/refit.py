@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnet.arrays import on_host
+from nnet.arrays import assign, on_host
 from nnet.engine.graph import Graph
 from nnet.errors import Error
 from nnet.layers import Connected, Conv, Layer, Parameter
@@ -28,7 +28,7 @@ def scoring_parameters(graph: Graph) -> dict[Parameter, Array]:
 
 
 def resized(graph: Graph, classes: int) -> Graph:
-    """A graph like this one, for other classes. It has its layers' settings, and fresh weights."""
+    """A graph like this one, for other classes. The layers from each scorer on are made anew."""
     changes: dict[int, dict[str, int]] = {}
     for head in graph.heads:
         layer, scorer = graph.nodes[head].layer, graph.scorer(head)
@@ -38,22 +38,28 @@ def resized(graph: Graph, classes: int) -> Graph:
         width = len(layer._class_of_inputs(classes)) if isinstance(layer, Detector) else classes
         changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
     new, made = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
+    changed = set(changes)
     for number, node in enumerate(graph.nodes):
-        layer = type(node.layer)(**node.layer._settings() | changes.get(number, {}))
-        new.add(made.setdefault(id(node.layer), layer), node.inputs, node.section)
+        layer = node.layer
+        if number in changed or changed.intersection(node.inputs):
+            changed.add(number)
+            fresh = type(layer)(**layer._settings() | changes.get(number, {}))
+            layer = made.setdefault(id(layer), fresh)
+        new.add(layer, node.inputs, node.section)
     new.returned = graph.returned
     return new
 
 
-def carry_over(old: Graph, new: Graph, known: Sequence[int]) -> None:
+def carry_over(old: Graph, new: Graph, known: Sequence[int] | None) -> None:
     """`known` has each new class's old number, or -1. A head keeps what it has learned of boxes and
-    of known classes. The others' weights start at zero, so that no noise flows back from them."""
+    of known classes. The others' weights start at zero, so that no noise flows back from them.
+    Without `known`, the heads have learned nothing, and stay as they were made."""
     theirs, (old_scoring, new_scoring) = old.parameters(), map(scoring_parameters, (old, new))
     for name, parameter in new.parameters().items():
         values, fresh = on_host(theirs[name]._value), parameter._value
-        parameter.frozen, parameter.rate = theirs[name].frozen, theirs[name].rate
-        if parameter not in new_scoring:
-            fresh[...] = values
+        if parameter not in new_scoring and values.shape == fresh.shape:
+            assign(fresh, values)
+        if parameter not in new_scoring or known is None:
             continue
         if parameter.role == "weight":
             fresh[...] = 0

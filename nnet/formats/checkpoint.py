@@ -17,7 +17,7 @@ from nnet.arrays import assign, on_host
 from nnet.engine.graph import Graph
 from nnet.errors import Error, file_errors, located, printable
 from nnet.files import PathLike, replacing
-from nnet.layers.base import KINDS
+from nnet.layers.base import KINDS, Layer
 from nnet.layers.parameter import Parameter
 from nnet.tensor import Array
 
@@ -49,6 +49,9 @@ class Checkpoint:
     graph: Graph
     record: Record
     optimizer: dict[str, Array]
+
+    def __post_init__(self) -> None:
+        self.learning = self.graph.learning  # as it was saved, before a cfg has its say
 
 
 def is_checkpoint(path: PathLike) -> bool:
@@ -131,12 +134,15 @@ def _read(metadata: dict[str, Any], file: Any) -> Checkpoint:
         raise Error(f"its format is version {version}, and this nnet reads {VERSION}; upgrade nnet")
     record = Record(**metadata)
     graph = Graph(tuple(description["input"]), record.seed)
-    loaded: dict[str, Parameter] = {}
+    loaded, weighted = dict[str, Parameter](), dict[str, Layer]()
     for node in description["nodes"]:
         if node["kind"] not in KINDS:
             kind = printable(node["kind"])
             raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
         layer = KINDS[node["kind"]](**node["settings"])
+        if node["parameters"]:  # a layer that was called twice is one again
+            identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
+            layer = weighted.setdefault(identity, layer)
         graph.add(layer, node["inputs"], node["section"])
         for prefix, member in layer._members():
             for local_name, parameter in member.parameters.items():

@@ -48,15 +48,15 @@ class ResNet:
         """A block's layers come in the graph before its projection. All fit, or none is changed."""
         ours = [node for node in graph.nodes if node.layer.parameters]
         theirs, pairs = list(self._modules()), list[tuple[Parameter, Array]]()
-        if len(ours) != len(theirs) + (not self.classes):
+        if len(theirs) != (needed := len(ours) - (not self.classes)):
             raise self._misfit(
-                f"it has {len(theirs)} layers with weights, and the network {len(ours)}"
+                f"it has {len(theirs)} layers with weights, and the network {needed}"
             )
+        unused = {k: v for k, v in self.arrays.items() if not k.endswith(".num_batches_tracked")}
         for node, module in zip(ours, theirs, strict=False):
             for key, parameter in node.layer.parameters.items():
-                array = self.arrays.get(
-                    name := f"{module}.{THEIR_NAMES.get(key, key)}", np.zeros(0)
-                )
+                name = f"{module}.{THEIR_NAMES.get(key, key)}"
+                array = unused.pop(name, np.zeros(0))
                 array = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
                 if array.shape not in (parameter.shape, parameter.shape[2:] * (module == "fc")):
                     raise self._misfit(
@@ -64,6 +64,10 @@ class ResNet:
                         module == "fc",
                     )
                 pairs.append((parameter, array))
+        if unused:
+            raise Error(
+                f"{printable(self.name)}: the network has no place for {printable(min(unused))}"
+            )
         for parameter, array in pairs:
             assign(parameter._value, array.astype(np.float32))
         if not self.classes:
@@ -79,11 +83,8 @@ class ResNet:
         yield from sorted({name.rpartition(".")[0] for name in self.arrays}, key=order)
 
     def _misfit(self, why: str, is_last: bool = False) -> Error:
-        fix = (
-            "add --fit-classes"
-            if is_last
-            else "use the cfg of its depth, such as resnet18 or resnet50"
-        )
+        fix = "use the cfg of its depth, such as resnet18 or resnet50"
+        fix = "add --fit-classes" if is_last else fix
         return Error(f"{printable(self.name)}: {printable(why)}; {fix}")
 
 
@@ -100,9 +101,8 @@ def open_resnet(weights: PathLike) -> ResNet:
     except (SafetensorError, TypeError, AttributeError) as error:
         raise Error(f"{printable(name)}: cannot read it ({error}); save it as float32") from None
     # Wrappers such as DataParallel put their own name in front.
-    prefix = min(
-        (key.removesuffix(FIRST) for key in arrays if key.endswith(FIRST)), key=len, default=None
-    )
+    prefixes = [key.removesuffix(FIRST) for key in arrays if key.endswith(FIRST)]
+    prefix = min(prefixes, key=len, default=None)
     if prefix is None or f"{prefix}layer1.0.{FIRST}" not in arrays:
         raise Error(
             f"{printable(name)}: this is no nnet checkpoint, and no ResNet with timm's or "
@@ -111,6 +111,8 @@ def open_resnet(weights: PathLike) -> ResNet:
     own = {
         key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)
     }
+    if len({key.rpartition(".")[0] for key in own if key.startswith("fc.")}) == 1:
+        own = {re.sub(r"^fc\.[0-9]+\.", "fc.", k): v for k, v in own.items()}  # as after a dropout
     return ResNet(name, own, _stated_keys(path.with_name("config.json")))
 
 

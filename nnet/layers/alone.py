@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnet import operations as op
+from nnet import random
 from nnet.arrays import as_array, device_of, module_of, placed_like
 from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Program
@@ -23,6 +27,21 @@ if TYPE_CHECKING:
 # Below these, malloc reuses memory by itself. The upper bound keeps what lies idle to 128 MB.
 RECYCLED_SIZES = range(2**15, 2**22 + 1)
 _RESULTS = Recycler(8)
+
+# Inside a user's layer: a seed, the step and the position for each call of a layer that it holds.
+_INNER_CALLS: ContextVar[Iterator[tuple[int, int, int]] | None] = ContextVar("calls", default=None)
+
+
+@contextmanager
+def enclosing(*key: int, step: int = 0, position: int = 0) -> Iterator[None]:
+    """Layers that are called inside draw their weights and masks from this key, and so differ from
+    each other, and repeat in a resumed run."""
+    seeds = (int(random.bits(*key, call)[0] >> 1) for call in itertools.count())
+    token = _INNER_CALLS.set((seed, step, position) for seed in seeds)
+    try:
+        yield
+    finally:
+        _INNER_CALLS.reset(token)
 
 
 def differentiate(
@@ -48,7 +67,8 @@ def _differentiate(
     dtype = np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32
     shapes, xp, is_new = [x.shape for x in arrays], module_of(arrays[0]), not layer._built
     shape = tuple(layer.output_shape(*shapes))
-    layer._prepare(shapes, dtype, layer._seed)
+    seed, step, position = next(_INNER_CALLS.get() or iter([(0, layer._calls, 0)]))
+    layer._prepare(shapes, dtype, layer._seed or seed)
     for parameter in layer.parameters.values() if is_new else ():
         parameter._place_like(arrays[0])
     values = [parameter._value for parameter in layer.parameters.values()]
@@ -58,7 +78,7 @@ def _differentiate(
 
     single = dtype == np.float32 and all(value.dtype == np.float32 for value in values)
     bind = backend.bind if single else Reference().bind
-    counters = placed_like(np.array([layer._seed, layer._calls, 0], np.int64), arrays[0])
+    counters = placed_like(np.array([layer._seed ^ seed, step, position], np.int64), arrays[0])
     recorder = Recorder(Tensor.of(counters), dtype, training, accumulate=True)
     layer._calls += training
     xs = [_tensor(x, dtype) for x in arrays]

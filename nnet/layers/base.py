@@ -16,11 +16,13 @@ from nnet import operations as op
 from nnet import random
 from nnet.arrays import assign, module_of, on_host, placed_like
 from nnet.errors import Error
-from nnet.layers.alone import differentiate
+from nnet.layers.alone import differentiate, enclosing
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.layers.symbol import Symbol
 from nnet.tensor import Array, Shape, Tensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,8 @@ class Context:
     @classmethod
     def _at(cls, counters: Array, stream: int, training: bool) -> Context:
         seed, step, position = counters.tolist()
-        rng, xp = (
-            random.generator(random.Stream.LAYER, seed, step, stream, position),
-            module_of(counters),
-        )
+        rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
+        xp = module_of(counters)
         return cls(xp, training, rng if xp is np else _Draws(rng, counters))
 
 
@@ -132,15 +132,10 @@ class Layer:
             parameter.zero_grad()
 
     def __repr__(self) -> str:
-        defaults = {
-            k: p.default for k, p in inspect.signature(type(self).__init__).parameters.items()
-        }
-        changed = {
-            k: v
-            for k, v in self._settings().items()
-            if k not in defaults or repr(v) != repr(defaults[k])
-        }
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
+        arguments = inspect.signature(type(self).__init__).parameters
+        defaults = {f"{name}={argument.default!r}" for name, argument in arguments.items()}
+        settings = (f"{name}={value!r}" for name, value in self._settings().items())
+        return f"{type(self).__name__}({', '.join(s for s in settings if s not in defaults)})"
 
     @property
     def _is_array_code(self) -> bool:
@@ -168,43 +163,69 @@ class Layer:
 
     def _members(self, prefix: str = "") -> Iterator[tuple[str, Layer]]:
         yield prefix, self
+        for path, layer in self._held(Layer):
+            yield from layer._members(f"{prefix}{path}.")
+
+    def _held(self, kind: type[T]) -> Iterator[tuple[str, T]]:
         for attribute, part in vars(self).items():
-            if attribute != "_arguments":
-                for path, layer in _layers_in(attribute, part):
-                    yield from layer._members(f"{prefix}{path}.")
+            if attribute not in ("_arguments", "parameters"):
+                yield from _found_in(attribute, part, kind)
 
     def _checked_shape(self, *shapes: Shape) -> Shape:
         """`output_shape`, after the checks that all layers share."""
         for shape in shapes:
             if len(shape) < 2 or 0 in shape[1:]:
                 raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
+        computing = self.forward if self._is_array_code else self._record
         try:
             inspect.signature(self.output_shape).bind(shapes[0], *shapes[1:])
-            inspect.signature(self.forward if self._is_array_code else self._record).bind(
-                None, *shapes
-            )
+            inspect.signature(computing).bind(None, *shapes)
         except (TypeError, IndexError):
             raise Error(f"{type(self).__name__} cannot take {len(shapes)} inputs") from None
         return tuple(self.output_shape(*shapes))
 
     def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
         if not self._built:
-            self.build(random.generator(random.Stream.WEIGHTS, *key), *shapes)
+            with enclosing(random.Stream.WEIGHTS, *key):
+                self.build(random.generator(random.Stream.WEIGHTS, *key), *shapes)
+            self._check_parameters_are_listed()
             self._built = True
             for parameter in self.parameters.values():
                 parameter._cast(dtype)
 
+    def _check_parameters_are_listed(self) -> None:
+        listed = {parameter for _, parameter in self._named_parameters()}
+        for path, parameter in self._held(Parameter):
+            if parameter not in listed:
+                raise Error(
+                    f"{type(self).__name__}.{path} would be neither trained nor saved; keep it as "
+                    f"self.parameters['{path}']"
+                )
+
+    @contextmanager
+    def _running(self, counters: Array, stream: int, in_network: bool) -> Iterator[None]:
+        """Around a call of a user's code."""
+        seed, step, position = counters.tolist()
+        known = dict(self._named_parameters())
+        with enclosing(seed, stream, step=step, position=position):
+            yield
+        if in_network and (late := dict(self._named_parameters()).keys() - known):
+            raise Error(
+                f"{type(self).__name__} made its parameter '{min(late)}' too late for its network "
+                "to train it; make it, or call the layer that has it, in build"
+            )
+
     def _record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
         """Records the forward operations, and returns a function that records the backward ones."""
         training, stream, name = recorder.training, recorder.node, type(self).__name__
-        state: list[Any] = []
+        state, in_network = list[Any](), recorder.in_network
         statistics = [p for _, p in self._named_parameters() if p.role == "statistic"]
-        statistics *= recorder.in_network
+        statistics *= in_network
         totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
 
         def forward(counters: Array, *arrays: Array) -> None:
             context = Context._at(counters, stream, training)
-            with _observed(statistics, totals):
+            with _observed(statistics, totals), self._running(counters, stream, in_network):
                 found = self.forward(context, *map(read_only, arrays[: len(inputs)]))
             if not isinstance(found, tuple) or len(found) != 2:
                 raise Error(f"{name}.forward must return its output, and whatever backward needs")
@@ -253,12 +274,12 @@ def _observed(statistics: list[Parameter], totals: list[tuple[Tensor, bool]]) ->
             tensor.array[...] = tensor.array + observation if accumulate else observation
 
 
-def _layers_in(path: str, part: object) -> Iterator[tuple[str, Layer]]:
-    if isinstance(part, Layer):
+def _found_in(path: str, part: object, kind: type[T]) -> Iterator[tuple[str, T]]:
+    if isinstance(part, kind):
         yield path, part
     elif isinstance(part, list | tuple | dict):
         for key, item in part.items() if isinstance(part, dict) else enumerate(part):
-            yield from _layers_in(f"{path}.{key}", item)
+            yield from _found_in(f"{path}.{key}", item, kind)
 
 
 def read_only(array: Array) -> Array:

@@ -62,7 +62,8 @@ class Loss(Head):
             earlier = [total.array.copy() if accumulate else 0 for total, accumulate in totals]
             for parameter in parameters:
                 parameter.zero_grad()
-            found, gradient = self._checked_loss(context, read_only(x), read_only(targets))
+            with self._running(counters, stream, in_network=True):
+                found, gradient = self._checked_loss(context, read_only(x), read_only(targets))
             for parameter, total, before in zip(parameters, sums, earlier, strict=True):
                 total.array[...] = before + parameter.grad * weight
             assign(losses, found)

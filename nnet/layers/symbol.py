@@ -25,7 +25,14 @@ class Symbol:
     def __add__(self, other: Symbol) -> Symbol:
         from nnet.layers.joins import Shortcut
 
+        if not isinstance(other, Symbol):
+            self.__array__()
+        if other.shape != self.shape:
+            raise Error(f"cannot add {other} to {self}; Shortcut() adds the part that they share")
         return Shortcut()(self, other)
+
+    def __radd__(self, other: object) -> Symbol:
+        return self if isinstance(other, int) and other == 0 else self.__array__()  # as in sum()
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(

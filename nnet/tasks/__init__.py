@@ -3,6 +3,7 @@
 from nnet.engine.graph import Graph
 from nnet.errors import Error
 from nnet.formats.cfg.recipe import Recipe
+from nnet.formats.cfg.syntax import Cfg, flag
 from nnet.layers import Cost, Softmax
 from nnet.layers.base import Head
 from nnet.layers.loss import Loss
@@ -12,20 +13,26 @@ from nnet.tasks.detect import Detect
 from nnet.tasks.regress import Regress
 
 
-def classifies(graph: Graph) -> bool:
-    """Not if a user's loss says so, or if a [cost] compares whole maps."""
+def ends_in_cost(graph: Graph) -> bool:
+    return isinstance(graph.nodes[graph.outputs[-1]].layer, Cost)
+
+
+def classifies(graph: Graph, cfg: Cfg) -> bool:
+    """Not if a user's loss says so, or if a [cost] compares whole maps or single numbers."""
     last = graph.nodes[graph.outputs[-1]]
     if isinstance(last.layer, Loss):
         return last.layer.classifies
-    return not (isinstance(last.layer, Cost) and graph.classes > last.shape[-1])
+    if not ends_in_cost(graph):
+        return True
+    return not cfg.net.get("regress", flag, not 1 < graph.classes == last.shape[-1])
 
 
-def task_for(graph: Graph, recipe: Recipe) -> Task:
+def task_for(graph: Graph, cfg: Cfg, recipe: Recipe) -> Task:
     if recipe.detect is None:
         last = graph.nodes[graph.outputs[-1]]
         head = last.layer if isinstance(last.layer, Head) else Softmax()
         judged = last.inputs[:1] if isinstance(head, Loss) else ()
-        kind = Classify if classifies(graph) else Regress
+        kind = Classify if classifies(graph, cfg) else Regress
         return kind(graph.classes, recipe.label_smoothing, head, judged)
     if graph.detectors != graph.heads:
         raise Error("a detector cannot have [softmax] or [cost] too, since they need other targets")

@@ -26,16 +26,13 @@ class Regress(Classify):
 
     def encode(self, targets: ArrayLike, images: int) -> Array:
         given, needed = as_array(targets), self.classes if isinstance(self.head, Cost) else 0
-        if (
-            given.shape[:1] != (images,)
-            or given.dtype.kind not in "fiub"
-            or needed * images not in (0, given.size)
-        ):
+        fits = given.shape[:1] == (images,) and needed * images in (0, given.size)
+        if not fits or given.dtype.kind not in "fiub":
             each = f" of {needed} numbers" * bool(needed)
             raise Error(
                 f"expected {images} targets{each}, not {given.dtype} of shape {given.shape}"
             )
-        if needed and given.dtype.kind == "u":  # pixels, as for an autoencoder
+        if needed > 1 and given.dtype.kind == "u":  # pixels, as for an autoencoder
             return given / np.float32(np.iinfo(given.dtype).max)
         return given.astype(np.float32, copy=False)
 
@@ -63,10 +60,8 @@ class LossScores:
     def add(self, outputs: Array, batch: Batch) -> None:
         assert self.task is not None
         _, losses = self.task.head._judge(outputs, self.task.encode(batch.targets, len(outputs)))
-        self.images, self.loss = (
-            self.images + len(outputs),
-            self.loss + float(np.sum(losses, dtype=float)),
-        )
+        self.images += len(outputs)
+        self.loss += float(np.sum(losses, dtype=float))
 
     def merge(self, other: Self) -> None:
         self.images, self.loss = self.images + other.images, self.loss + other.loss

@@ -1,12 +1,9 @@
 """A moving average of the weights, which is what a run validates, saves and leaves behind."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from nnet import operations as op
 from nnet.backends.base import Program
 from nnet.network import Network
-from nnet.tensor import Tensor
+from nnet.tensor import Array, Tensor
 
 WARMING = 8  # at first, it spans about this fraction of the steps so far
 
@@ -17,52 +14,27 @@ class Average:
 
     def __init__(self, network: Network) -> None:
         self._network, self._alpha = network, network._recipe.ema_alpha
-        self._is_shown = True
         self._update: tuple[float, Program] | None = None
-
-    def show(self, averaged: bool) -> None:
-        executor, buffers = self._network._executor, self._network._executor.buffers
-        if self._alpha and averaged != self._is_shown:
-            with executor.lock, executor.backend.active():
-                shown = buffers.values.copy()
-                if buffers.shadow is None:
-                    buffers.shadow = shown
-                else:
-                    buffers.values[...], buffers.shadow[...] = buffers.shadow, shown
-            executor.parameters_changed()
-        self._is_shown = averaged
-
-    @contextmanager
-    def shown(self) -> Iterator[None]:
-        before = self._is_shown
-        self.show(True)
-        try:
-            yield
-        finally:
-            self.show(before)
+        executor, buffers = network._executor, network._executor.buffers
+        if self._alpha and buffers.shadow is None:
+            with executor.backend.active():
+                buffers.shadow = buffers.values.copy()
 
     def update(self) -> None:
         """After a step. It follows the weights as running statistics follow a batch's."""
-        executor, buffers = self._network._executor, self._network._executor.buffers
-        if not self._alpha or buffers.shadow is None:
+        executor = self._network._executor
+        if not self._alpha or (average := executor.buffers.shadow) is None:
             return
         # Powers of two, so that the program is seldom made anew.
         rate = max(1 - self._alpha, WARMING / 2 ** (self._network.step + WARMING - 1).bit_length())
         with executor.backend.active():
             if self._update is None or self._update[0] != rate:
-                arrays = (
-                    buffers.shadow,
-                    buffers.values,
-                    executor.clock.counters,
-                    executor.clock.scalars,
-                )
-                average, weights, counters, scalars = map(Tensor.of, arrays)
-                whole, rule = (
-                    (op.Segment(0, average.size, observations=1),),
-                    op.UpdateRule(statistics_rate=rate),
-                )
-                update = op.Update(
-                    average, weights, average, average, whole, rule, counters, scalars
-                )
-                self._update = rate, executor.backend.bind([update])
+                self._update = rate, executor.backend.bind([self._following(average, rate)])
             self._update[1]()
+
+    def _following(self, array: Array, rate: float) -> op.Update:
+        executor = self._network._executor
+        average, weights = Tensor.of(array), Tensor.of(executor.buffers.values)
+        clock = Tensor.of(executor.clock.counters), Tensor.of(executor.clock.scalars)
+        whole, rule = op.Segment(0, array.size, observations=1), op.UpdateRule(statistics_rate=rate)
+        return op.Update(average, weights, average, average, (whole,), rule, *clock)

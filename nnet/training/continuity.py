@@ -76,12 +76,11 @@ def follow_leader(network: Network, ranks: Ranks) -> None:
     if ranks.size == 1:
         return
     buffers = network._executor.buffers
-    network._record = ranks.gather(network._record)[0]
-    shared = [
-        buffers.values,
-        buffers.velocity,
-        *[buffers.energy] * (network._recipe.rule.method != "sgd"),
-    ]
+    state = network._record, network._graph.learning
+    network._record, network._graph.learning = ranks.gather(state)[0]
+    shared = [buffers.values, buffers.velocity]
+    if network._recipe.rule.method != "sgd":
+        shared.append(buffers.energy)
     if ranks.gather(buffers.shadow is not None)[0]:
         with network._executor.backend.active():
             buffers.shadow = buffers.values.copy() if buffers.shadow is None else buffers.shadow

@@ -14,13 +14,14 @@ from nnet.data.box_augment import random_size
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.samplers import SAMPLERS, Cycle, image_classes, read_order, read_weights
-from nnet.data.sources import Arrays, Source, Subset, as_source, whole
+from nnet.data.sources import Arrays, Source, Subset, as_source, labels_of, whole
 from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
 from nnet.files import PathLike, beside
 from nnet.network import Network
 from nnet.ranks import ALONE, Ranks
+from nnet.tasks import ends_in_cost
 from nnet.training.validation import Validation, check_source, loader_for
 
 MOST_CLASSES = 1_000_000
@@ -107,6 +108,7 @@ def open_for_training(
     for split, source in (("training", dataset.train), ("validation", dataset.valid)):
         if source and boxes_of(source) and not len(box_classes(source)):
             warn(f"none of the {split} images has a box")
+    _notice_regression(network, dataset.train)
     if network._fits_classes:
         network.fit_classes(dataset.names or _count_classes(dataset))
     if dataset.names and len(dataset.names) < network._classes:
@@ -115,6 +117,19 @@ def open_for_training(
             "outputs; --fit-classes would drop the others"
         )
     return dataset
+
+
+def _notice_regression(network: Network, source: Source) -> None:
+    """A [cost] serves classes and numbers alike, so the targets tell, unless the cfg does."""
+    net = network._cfg.net
+    if not ends_in_cost(network._graph) or "regress" in net.entries:
+        return
+    labels = labels_of(source)
+    target = np.asarray(source[0][1] if labels is None else labels[0])
+    names_classes = "metric" in net.entries and net.entries["metric"].value != "loss"
+    if (target.ndim or target.dtype.kind == "f") and not names_classes:
+        net.override("regress", "1", "the data's targets")
+        network._read_recipe()
 
 
 def _count_classes(dataset: Dataset) -> int:

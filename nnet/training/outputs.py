@@ -66,10 +66,8 @@ class Outputs:
     def _export(self) -> None:
         network, folder = self._network, self.folder.path
         names = network.names or []
-        names = [
-            *names,
-            *map(str, range(len(names), network._classes * classifies(network._graph))),
-        ]
+        classes = network._classes if classifies(network._graph, network._cfg) else 0
+        names = [*names, *map(str, range(len(names), classes))]
         write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
         network.save(folder / "final.cfg")
         layers = [node.layer for node in network._graph.nodes]

@@ -124,7 +124,6 @@ class Trainer:
         self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
         network._fit_length(self.inputs.epoch)
         self.recipe, self.length = network._recipe, network._record.length
-        self.average = Average(network)
         check_run(network, self.dataset, self.ranks)
         vary_size(network, self.loader)
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
@@ -135,7 +134,7 @@ class Trainer:
 
     def __exit__(self, *_: object) -> None:
         self.inputs.close()
-        self.average.show(True)
+        self.network._executor.show_average(True)
         if self._outputs:
             self._outputs.close()
         self.network._executor.backend.synchronize()
@@ -157,7 +156,8 @@ class Trainer:
         if self.is_finished:
             return
         self.pause_every = 1 if callbacks else self.pause_every
-        self.average.show(False)
+        average = Average(network)
+        network._executor.show_average(False)
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
         with (
             self.ranks.together(),
@@ -165,7 +165,7 @@ class Trainer:
             deferred_signals() as signals,
         ):
             started = time.perf_counter() - (outputs.begin() if outputs else 0)
-            updates = Updates(network, batches, self.ranks, self.average)
+            updates = Updates(network, batches, self.ranks, average)
             for (step, rate, batch, loss), signal in self._finished(updates, signals):
                 if not math.isfinite(loss):
                     raise self._diverged(f"the loss is {loss} at step {step}", batch)
@@ -189,7 +189,7 @@ class Trainer:
                         "repeat the command with --resume to go on",
                         signal,
                     )
-        self.average.show(True)
+        self.network._executor.show_average(True)
 
     def _asks_to_stop(self, callbacks: Sequence[Callback], progress: Progress) -> bool:
         answers = [callback(progress) for callback in callbacks]
@@ -221,7 +221,7 @@ class Trainer:
     def _validate(self) -> dict[str, Any] | None:
         if not self.inputs.validation:
             return None
-        with self.average.shown():
+        with self.network._executor.average_shown():
             (metrics,) = self.inputs.validation()
             record, value = self.network._record, metrics[self.recipe.metric]
             sign = -1 if self.recipe.metric == "loss" else 1
@@ -243,7 +243,7 @@ class Trainer:
         pool_skipped(self.loader, self.ranks)
         network._record.skipped = sorted(self.loader.skipped)
         if self._outputs:
-            with self.average.shown():
+            with self.network._executor.average_shown():
                 self._outputs.save(ending)
 
     def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:

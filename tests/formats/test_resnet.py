@@ -125,3 +125,12 @@ def test_the_hubs_weights(hub_resnet):
     network = nnet.load("resnet18", "hf:timm/resnet18.a1_in1k")
     assert (network._preprocess.bicubic, network._preprocess.crop_fraction) == (True, 0.95)
     assert_same_logits(network, load_file(hub_resnet))
+
+
+def test_a_last_layer_behind_a_dropout_loads_and_a_stray_array_does_not():
+    arrays, settings = state_dict("resnet18"), SMALL | {"connected.output": 7}
+    save_file({k.replace("fc.", "fc.1."): v for k, v in arrays.items()}, "r.safetensors")
+    assert_same_logits(nnet.load("resnet18", "r.safetensors", settings=settings), arrays)
+    save_file(arrays | {"conv1.bias": np.ones(64, np.float32)}, "r.safetensors")
+    with pytest.raises(nnet.Error, match=r"no place for conv1\.bias"):
+        nnet.load("resnet18", "r.safetensors", settings=settings)

@@ -13,6 +13,7 @@ from nnet.layers import (
     BatchNorm,
     Connected,
     Conv,
+    Cost,
     Dropout,
     MaxPool,
     Route,
@@ -136,3 +137,56 @@ def test_fit_classes_keeps_the_rest():
 def test_mistakes_are_explained(model, shape, message):
     with pytest.raises(nnet.Error, match=message):
         nnet.build(model, shape)
+
+
+def test_sums_need_equal_shapes():
+    net = nnet.build(lambda x: sum([x, Activation("linear")(x), x]), (2, 2, 1))
+    assert (net.predict(np.ones((1, 2, 2, 1))) == 3).all()
+    with pytest.raises(nnet.Error, match="cannot add"):
+        nnet.build(lambda x: x + Conv(4)(x), (2, 2, 1))
+
+
+@pytest.mark.parametrize("duplicate", [lambda net: net, saved])
+def test_fit_classes_keeps_sharing_freezing_and_rates(duplicate):
+    net = duplicate(nnet.build(branching, (12, 12, 1)))
+    net.freeze(0)
+    net.set_rate(1, 0.5)
+    before, features = net._graph.learning, net.predict(IMAGES, -3)
+    net.fit_classes(5)
+    assert net._graph.learning == before and (net.predict(IMAGES, -3) == features).all()
+
+
+def test_a_saved_network_keeps_what_was_thawed(make_cfg):
+    net = nnet.load(make_cfg(freeze=1))
+    net.freeze(0, frozen=False)
+    assert not any(parameter.frozen for parameter in saved(net).parameters.values())
+
+
+def test_a_checkpoint_can_be_thawed_by_a_setting():
+    saved(nnet.build(chain(), (12, 12, 1), settings={"freeze": 2}))
+    net = nnet.load("net.safetensors", settings={"freeze": 0})
+    assert not any(parameter.frozen for parameter in net.parameters.values())
+
+
+def test_a_run_does_not_resume_with_other_wiring(stripes_data):
+    def train(skips, **options):
+        def model(x):
+            first = Conv(2)(x)
+            second = Conv(2)(first)
+            return Softmax()(Connected(3)(Conv(2)(second) + (first if skips else second)))
+
+        nnet.train(
+            nnet.build(model, (12, 12, 1), settings=SETTINGS), stripes_data, "run", **options
+        )
+
+    train(True, callbacks=lambda progress: True)
+    with pytest.raises(nnet.Error, match=r"that run had 3\.inputs"):
+        train(False, resume=True)
+
+
+def test_a_cost_on_rows_of_numbers_is_scored_by_its_loss():
+    x, settings = normal(0, 200, 4), {"batch": 20, "epochs": 20, "learning_rate": 0.05}
+    targets = x[:, :2] - x[:, 2:]
+    net = nnet.train(nnet.build([Connected(2), Cost()], (4,), settings=settings), (x, targets))
+    assert_close(net.predict(x), targets, 0.01)
+    assert saved(net)._recipe.metric == "loss"

@@ -51,3 +51,14 @@ def test_fitting_leaves_the_given_layers_alone_and_repeats():
     first = digest(model.fit(IMAGES, LABELS).network_)
     assert digest(model.fit(IMAGES, LABELS).network_) == first and not stack[0].parameters
     assert digest(model.set_params(random_state=1).fit(IMAGES, LABELS).network_) != first
+
+
+def test_a_function_leaves_the_layers_that_it_names_alone():
+    dense = layers.Connected(3)
+    model = nnet.NetClassifier(lambda x: layers.Softmax()(dense(x)), epochs=1).fit(IMAGES, LABELS)
+    assert not dense.parameters and model.predict_proba(IMAGES).sum(1) == pytest.approx(1)
+
+
+def test_scores_that_are_no_probabilities_are_not_offered_as_such():
+    model = nnet.NetClassifier([layers.Connected(3), layers.Cost()]).fit(IMAGES, LABELS)
+    assert not hasattr(model, "predict_proba") and model.score(IMAGES, LABELS) > 0.9

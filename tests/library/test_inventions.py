@@ -106,3 +106,47 @@ def test_array_code_in_a_built_in_layers_subclass_is_not_ignored():
         class Doubled(layers.Conv):
             def forward(self, ctx, x):
                 return 2 * x, None
+
+
+def test_a_parameter_that_would_not_learn_is_refused():
+    class Stray(nnet.Layer):
+        def build(self, rng, shape):
+            self.gain = nnet.Parameter(np.ones(1))
+
+    class Late(nnet.Layer):
+        def __init__(self):
+            self.dense = layers.Connected(3)
+
+        def forward(self, ctx, x):
+            return self.dense(x) if ctx.training else x, None
+
+    with pytest.raises(nnet.Error, match=r"Stray\.gain would be neither trained nor saved"):
+        nnet.build([Stray()], (3,))
+    with pytest.raises(nnet.Error, match=r"'dense\.bias' too late"):
+        nnet.build([Late()], (3,)).forward(normal(0, 2, 3))
+
+
+@nnet.register("twins")
+class Twins(nnet.Layer):
+    def __init__(self):
+        self.parts = [layers.Connected(3), layers.Dropout(0.5), layers.Connected(3)]
+
+    def forward(self, ctx, x):
+        backs = []
+        for part in self.parts:
+            x, back = part.vjp(x, training=ctx.training)
+            backs.append(back)
+        return x, backs
+
+    def backward(self, ctx, backs, dy):
+        return backs[0](backs[1](backs[2](dy)))
+
+
+def test_held_layers_draw_apart_and_alike_after_a_save():
+    net, x = nnet.build([Twins(), layers.Softmax()], (3,)), normal(0, 8, 3)
+    first, second = (net.parameters[f"0.twins.parts.{n}.weight"].value for n in (0, 2))
+    assert (first != second).all()
+    net.train_step(x, np.arange(8) % 3)
+    net.save("net.safetensors")
+    other = nnet.load("net.safetensors")
+    assert other.train_step(x, np.arange(8) % 3) == net.train_step(x, np.arange(8) % 3)

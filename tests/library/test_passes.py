@@ -161,3 +161,15 @@ def test_mistakes_are_explained_and_change_nothing(make_cfg):
         with pytest.raises(nnet.Error, match=message):
             call()
     assert digest(net) == before
+
+
+def test_adam_starts_afresh_for_a_parameter_that_thaws():
+    early, late = nnet.Parameter(np.zeros(16, "f4")), nnet.Parameter(np.zeros(16, "f4"))
+    optimizer, late.frozen = nnet.optim.Adam([early, late], 0.1), True
+    for step in range(31):
+        early.grad, late.grad, late.frozen = 1, 1, step < 30
+        optimizer.step()
+    assert late.value == pytest.approx(-0.1, rel=1e-4)
+    early.frozen = late.frozen = True
+    with pytest.raises(nnet.Error, match="all parameters are frozen"):
+        optimizer.step()

@@ -71,3 +71,10 @@ def test_the_average_follows_the_weights_without_changing_their_course(make_cfg)
 
     nnet.train(cfg, out="parts", callbacks=[lambda at: at.step == 9])
     assert digest(nnet.train(cfg, out="parts", resume=True)) == digest(averaged)
+
+
+def test_a_callback_saves_the_average_as_the_run_does(make_cfg):
+    cfg = make_cfg(ema_alpha=0.7)
+    averaged = nnet.train(cfg, out="run", callbacks=lambda at: at.network.save("own.safetensors"))
+    assert digest(nnet.load("own.safetensors")) == digest(averaged)
+    assert digest(averaged) == digest(nnet.train(cfg, out="unwatched"))

@@ -61,8 +61,7 @@ def train(call: Call) -> None:
     def save(ending: object) -> None:
         if leads:
             say(f"Saving weights to {printable(path := backup / f'{stem}_{ending}.weights')}")
-            with trainer.average.shown():
-                network.save(path)
+            network.save(path)
 
     with Trainer(network, call.data, out) as trainer:
         network._record.step, network._record.seen = first, seen

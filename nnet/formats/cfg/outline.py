@@ -11,11 +11,13 @@ from nnet.tensor import Shape
 SETTLED = ("height", "width", "channels", "inputs", "normalize", "mean", "std", "layer", "python")
 
 
-def outline(shape: Shape, layers: Sequence[Layer]) -> Cfg:
+def outline(shape: Shape, layers: Sequence[Layer], inputs: Sequence[Sequence[int]]) -> Cfg:
+    """`inputs` has the numbers of the layers that each reads, with -1 for the image."""
     keys = ("height", "width", "channels") if len(shape) == 3 else ("inputs",)
     lines = ["[net]", "python=1", *(f"{k}={side}" for k, side in zip(keys, shape, strict=True))]
-    for layer in layers:
+    for layer, sources in zip(layers, inputs, strict=True):
         lines += ["", f"[{layer.kind or type(layer).__name__}]", f"layer={printable(repr(layer))}"]
+        lines.append(f"inputs={','.join(map(str, sources))}")
     return Cfg("\n".join(lines) + "\n", "network")
 
 

@@ -154,10 +154,8 @@ class _Builder:
         """A layer whose keys are its constructor's arguments."""
         settings = {}
         for name, argument in inspect.signature(KINDS[section.kind].__init__).parameters.items():
-            if name in ("self", "seed") or argument.kind in (
-                argument.VAR_POSITIONAL,
-                argument.VAR_KEYWORD,
-            ):
+            is_open = argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+            if is_open or name in ("self", "seed"):
                 continue
             settings[name] = section.get(name, _parser_for(argument), argument.default)
             if settings[name] is argument.empty:
@@ -180,10 +178,8 @@ class _Builder:
 
     def window(self, section: Section) -> tuple[int, int]:
         """Size and padding."""
-        size, padding = (
-            section.get("size", positive, 1),
-            section.get("padding", within(integer, 0), 0),
-        )
+        size = section.get("size", positive, 1)
+        padding = section.get("padding", within(integer, 0), 0)
         return size, size // 2 if section.get("pad", flag, False) else padding
 
     def convolutional(self, section: Section) -> None:
