@@ -7,15 +7,27 @@ KERNEL_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_simd/*)
 # The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
 CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
+KERNEL_TESTS := tests/backends tests/engine tests/layers tests/faults/test_calls.py \
+	tests/data/test_augment.py tests/detect/test_loader.py tests/detect/test_scores.py \
+	tests/test_preprocess.py
 GPU_TESTS := $(BIN)/python -m pytest tests/cuda
 
-.PHONY: train test gpu-check lint bench build clean
+.PHONY: train test sanitize gpu-check lint bench build clean
 
 train: build
 	$(BIN)/python -m nnet train cfg/net.cfg $(ARGS)
 
 test: build $(VENV)/test.stamp $(VENV)/$(CUDA_EXTRA).stamp
 	$(BIN)/python -m pytest $(ARGS)
+
+# Python itself has no sanitizer, so the run time is loaded first. It leaks by design.
+sanitize: build $(VENV)/test.stamp
+	$(PIP) 'setuptools>=77' 'Cython>=3.1'
+	NNET_SANITIZE=1 CC=gcc $(BIN)/python setup.py --quiet build --build-base build/checked \
+		--build-lib build/checked/lib
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+		$(BIN)/pytest --capture=sys -o pythonpath='build/checked/lib .' $(KERNEL_TESTS) $(ARGS)
 
 gpu-check: build $(VENV)/test.stamp $(VENV)/cuda$(CUDA).stamp $(VENV)/bench.stamp
 	$(BIN)/python -m nnet init net --device cuda

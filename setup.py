@@ -13,7 +13,8 @@ from setuptools.errors import CompileError, LinkError
 # Neither -march=native nor -ffast-math: one binary must run anywhere and keep NaNs visible.
 FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
 LEAVES = Path("nnet/_simd")
-CHECKED = os.environ.get("NNET_BOUNDSCHECK") == "1"
+CHECKED = os.environ.get("NNET_SANITIZE") == "1"
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * CHECKED
 
 Flags = tuple[list[str], list[str]]
 
@@ -59,7 +60,9 @@ def extension(source: Path) -> Extension:
         [str(path) for path in (source, *leaves)],
         depends=[str(path) for path in LEAVES.glob("*.h")],
         include_dirs=[str(LEAVES)],
-        extra_compile_args=list(FLAGS),
+        # Python's own flags make signed overflow wrap, which would hide it.
+        extra_compile_args=FLAGS + SANITIZERS + ["-O1", "-g1", "-fno-wrapv"] * CHECKED,
+        extra_link_args=list(SANITIZERS),
     )
 
 

@@ -63,8 +63,8 @@ cdef class Machine:
     def spin(self, index_t rounds):
         """Keeps every thread multiplying and adding, and returns the operations done."""
         cdef double operations = 0
-        cdef int _thread
-        for _thread in prange(self.threads, nogil=True, num_threads=self.threads):
+        cdef int _thread, team = 1 if forked else self.threads
+        for _thread in prange(team, nogil=True, num_threads=team):
             operations += self.leaves.spin(rounds)
         return operations
 

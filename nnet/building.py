@@ -68,12 +68,13 @@ def assemble(
     cfg = outline(x.shape[1:], layers, [[sections[s] for s in y._inputs] for y in symbols])
     settle(cfg)
     apply_settings(cfg, settings)
-    graph = start_graph(cfg, seed)
-    if graph.input_shape != x.shape:
-        raise Error("the input's size is input_shape, and no setting")
-    numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
-    for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
-        numbers[symbol] = graph.add(layer, [numbers[source] for source in symbol._inputs], section)
+    for graph in (start_graph(cfg, seed, draft=True), start_graph(cfg, seed)):
+        if graph.input_shape != x.shape:
+            raise Error("the input's size is input_shape, and no setting")
+        numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
+        for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
+            inputs = [numbers[source] for source in symbol._inputs]
+            numbers[symbol] = graph.add(layer, inputs, section)
     graph.returned = [numbers[end] for end in ends] * (len(ends) > 1)
     network = new_network(graph, cfg, Record(seed=seed), backend)
     network._has_learned = True  # or may have; its layers are the user's

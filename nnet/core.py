@@ -30,7 +30,7 @@ from nnet.layers import Layer, Parameter
 from nnet.operations import image_shape
 from nnet.preprocess import Preprocess, Resize, full_scale
 from nnet.tasks import classifies, task_for
-from nnet.tensor import Array, Shape
+from nnet.tensor import Array, Shape, aligned_empty
 from nnet.threads import REQUESTED
 
 PREDICTED_PIXELS = 1 << 19  # at a time, which bounds the memory of a prediction
@@ -183,6 +183,7 @@ class Core:
         scale = full_scale(images.dtype, self._recipe.data.pixel_range)
         if scale == 1:
             return images
+        self._executor.backend.check_room(4 * images.size, "these images as floats")
         with device_context(images):
             return np.divide(images, np.float32(scale), dtype=np.float32)
 
@@ -278,7 +279,8 @@ class Core:
     def _fitted(self, items: Sequence[Any]) -> tuple[Array, Array]:
         """Files or arrays of any size as inputs, and the frame of each."""
         preprocess = self._preprocess
-        batch = np.empty((len(items), *self.input_shape), np.float32)
+        shape = len(items), *self.input_shape
+        batch = aligned_empty(math.prod(shape), np.float32).reshape(shape)
         frames = np.empty((len(items), 4))
         for slot, frame, item in zip(batch, frames, items, strict=True):
             image = preprocess.read(item)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 import numbers
 import os
 import warnings
@@ -88,7 +89,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         ) from None
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}")
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise Error(f"{name} must be a whole number {span}, not {value!r}")
     return int(value)

@@ -1,6 +1,7 @@
 """Reading text, and writing files so that a crash never leaves half of one."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -8,6 +9,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from nnet.errors import Error, file_errors, printable
+from nnet.limits import check_memory
 
 PathLike = str | os.PathLike[str]
 
@@ -18,6 +20,7 @@ def read_text(path: PathLike) -> str:
 
 def read_lines(path: PathLike) -> Iterator[str]:
     with file_errors(path, "read it"), Path(path).open(encoding="utf-8-sig") as file:
+        check_memory(2 * os.fstat(file.fileno()).st_size, f"{printable(path)}: this text")
         try:
             for line in file:
                 if "\0" in line:
@@ -78,15 +81,23 @@ def cache_folder() -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` once it is written and on the disk."""
     path = Path(path)
-    temporary = path.with_name(f".{path.name}.partial")
+    # A folder, since a library may put files of its own beside the one that it is asked for.
+    scratch = path.parent / f".{path.name}.partial"
     with file_errors(path, "write it"):
+        scratch.mkdir(exist_ok=True)
         try:
-            yield temporary
+            yield (temporary := scratch / "file")
             with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
             temporary.replace(path)
         finally:
-            temporary.unlink(missing_ok=True)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those of a writer that was killed."""
+    for scratch in folder.glob(".*.partial"):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from nnet.arrays import as_array, module_of, on_host
 from nnet.errors import DamagedImage, Error, located, printable
 from nnet.files import PathLike
+from nnet.limits import MOST_PIXELS, MOST_RECORD_BYTES, check_memory
 from nnet.tensor import Array
 
 IMAGE_SUFFIXES = (
@@ -31,10 +33,24 @@ DECODING_ERRORS = (
 
 def read_image(path: PathLike) -> bytes:
     try:
-        with io.FileIO(path) as file:
-            return file.readall()
+        with open(path, "rb") as file:  # noqa: PTH123 (it is quicker)
+            size = check_record(os.fstat(file.fileno()).st_size)
+            return file.read(size or MOST_RECORD_BYTES)  # a pipe has no size
     except OSError as error:
         raise DamagedImage(f"cannot read the image: {error.strerror}") from error
+
+
+def check_record(size: int) -> int:
+    if size > MOST_RECORD_BYTES:
+        raise DamagedImage(f"its {size:,} bytes are more than the {MOST_RECORD_BYTES:,} allowed")
+    check_memory(size, "the file")
+    return size
+
+
+def _check_pixels(pixels: int, bytes_each: int) -> None:
+    if pixels > MOST_PIXELS:
+        raise DamagedImage(f"its {pixels:,} pixels are more than the {MOST_PIXELS:,} allowed")
+    check_memory(2 * pixels * bytes_each, "the image")  # the decoder's, and our copy
 
 
 def decode(
@@ -54,6 +70,7 @@ def decode(
                 return _deep(content, OSError(f"it is damaged, or a rare TIFF that {NEEDS_DEEP}"))
             raise OSError("it is empty, damaged or not an image") from None
         with image:
+            _check_pixels(image.height * image.width, 4)
             if _is_stack(image):
                 return _deep(content, Error(f"a TIFF with a page for each channel {NEEDS_DEEP}"))
             if _is_deep_colour(image):
@@ -139,8 +156,10 @@ def _deep(content: bytes, without_extra: Exception) -> Array:
         return pixels[..., [0, 0, 0, 1]] if pixels.shape[-1] == 2 else pixels
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         first, *others = file.series
-        if not 0 < first.size <= 8 * (Image.MAX_IMAGE_PIXELS or np.inf):
+        if not first.size:
             raise OSError(f"its shape is {first.shape}")
+        pixel_count = first.sizes.get("height", 1) * first.sizes.get("width", 1)
+        _check_pixels(pixel_count, first.nbytes // pixel_count)
         has_twins = any(other.shape == first.shape for other in others)
         if has_twins or first.axes not in ("YX", "YXS", "SYX", "CYX", "QYX", "YXQ", "YXC"):
             raise Error("this TIFF is a stack of pictures; save each in a file of its own")
@@ -200,4 +219,4 @@ def is_one_image(images: Any) -> bool:
     """Whether this is an image, where several may be given. A stack of grey ones is wider."""
     if isinstance(images, module_of(images).ndarray):
         return images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
-    return isinstance(images, str | bytes | os.PathLike | Image.Image)
+    return isinstance(images, str | bytes) or not isinstance(images, Iterable)

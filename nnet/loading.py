@@ -184,7 +184,10 @@ def import_layers(modules: Iterable[str]) -> None:
 
 def stored_cfg(checkpoint: Checkpoint, path: PathLike) -> Cfg:
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # given when it was made
-        return Cfg(checkpoint.record.cfg, f"{os.fspath(path)} (its cfg)")
+        cfg = Cfg(checkpoint.record.cfg, f"{os.fspath(path)} (its cfg)")
+    if max(node.section for node in checkpoint.graph.nodes) >= len(cfg.layers):
+        raise Error(f"{printable(path)}: this checkpoint is damaged (its cfg lacks some layers)")
+    return cfg
 
 
 def find_cfg(model: PathLike) -> Path:

@@ -18,7 +18,7 @@ from nnet.core import Core, LayerName
 from nnet.data.survey import channel_moments
 from nnet.engine.refit import carry_over, resized
 from nnet.engine.summary import layer_table
-from nnet.errors import Error, printable, whole_number
+from nnet.errors import Error, printable
 from nnet.files import PathLike, class_name, write_text
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
@@ -26,7 +26,7 @@ from nnet.formats.cfg.sections import build_graph
 from nnet.formats.checkpoint import Checkpoint, write_checkpoint
 from nnet.formats.weights import write_weights
 from nnet.images import is_one_image
-from nnet.layers import Parameter
+from nnet.layers import Parameter, checks
 from nnet.passes import Form, Pass
 from nnet.tasks.base import Choice
 from nnet.tensor import Array
@@ -153,7 +153,7 @@ class Network(Core):
         their names. It keeps all else that it has learned, also of classes that it knows by name.
         """
         names = [class_name(str(c)) for c in classes] if isinstance(classes, Iterable) else None
-        count = whole_number("classes", classes if names is None else len(names))
+        count = checks.classes(classes if names is None else len(names))
         known = [self.names.index(n) if self.names and n in self.names else -1 for n in names or ()]
         if count != self._classes or (self.names and names and names != self.names):
             if is_outline(cfg := copy.deepcopy(self._cfg)):

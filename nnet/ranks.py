@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nnet.cgroups import cpu_quotas
 from nnet.errors import Error, printable, warn
 from nnet.tensor import Array
-from nnet.threads import Budget, allowed_cores, cgroup_quotas, cpu_budget
+from nnet.threads import Budget, allowed_cores, cpu_budget
 
 T = TypeVar("T")
 
@@ -126,7 +127,7 @@ class _Mpi(Ranks):
         """A core counts for less the more ranks may use it."""
         own, users = allowed_cores(), Counter(core for cores in self._local_cores for core in cores)
         share = sum(1 / users[core] for core in own if users[core])
-        share = min([share, *(quota / self.neighbours for quota in cgroup_quotas())])
+        share = min([share, *(quota / self.neighbours for quota in cpu_quotas())])
         if len(own) == 1 and len(users) < (os.cpu_count() or 1) // 2 + 1 and self.leads:
             warn(
                 "each rank is bound to one core, and the host has more; give mpiexec --bind-to "

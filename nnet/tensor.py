@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from nnet.limits import SMALLER, check_elements, check_memory
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -21,6 +23,7 @@ class Tensor:
     __slots__ = ("base", "dtype", "memory", "shape", "view")
 
     def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
+        check_elements(shape)
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self.memory: Array | None = None
@@ -89,6 +92,7 @@ def aligned_empty(count: int, dtype: DTypeLike) -> Array:
 
 def _aligned(allocate: Callable[[int, DTypeLike], Array], count: int, dtype: DTypeLike) -> Array:
     size = count * np.dtype(dtype).itemsize
+    check_memory(size, "this work", SMALLER)
     raw = allocate(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype)

@@ -1,15 +1,19 @@
-"""The CPU budget that kernels and loaders share."""
+"""The CPU budget that kernels and loaders share, and what a fork does to threads."""
 
 import math
 import os
-from functools import cache
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
-from nnet.errors import Error
+from nnet.cgroups import cpu_quotas
+from nnet.errors import whole_number
 
 MOST_THREADS = 1024
 REQUESTED = "as requested"
+
+Owner = TypeVar("Owner")
+_MENDS: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
 
 class Budget(NamedTuple):
@@ -20,11 +24,9 @@ class Budget(NamedTuple):
 def cpu_budget(requested: int | None = None) -> Budget:
     """The requested thread count, or else the least that affinity, quota and environment allow."""
     if requested is not None:
-        if not 1 <= requested <= MOST_THREADS:
-            raise Error(f"threads must be between 1 and {MOST_THREADS}, not {requested}")
-        return Budget(requested, REQUESTED)
+        return Budget(whole_number("threads", requested, most=MOST_THREADS), REQUESTED)
     limits = [Budget(len(allowed_cores()), "the cores this process may use")]
-    limits += [Budget(math.ceil(quota), "the container's CPU quota") for quota in cgroup_quotas()]
+    limits += [Budget(math.ceil(quota), "the container's CPU quota") for quota in cpu_quotas()]
     variable = os.environ.get("OMP_NUM_THREADS", "")
     if variable.isdecimal() and int(variable) > 0:
         limits.append(Budget(int(variable), "OMP_NUM_THREADS"))
@@ -37,30 +39,14 @@ def allowed_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-@cache
-def cgroup_quotas(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> list[float]:
-    """The CPU quotas, in cores, of this process's control groups and their ancestors."""
-    quotas = []
-    for line in _read(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        for level in (Path(group), *Path(group).parents):
-            relative = level.relative_to("/")
-            if not controllers:
-                fields = _read(root / relative / "cpu.max").split()
-            elif "cpu" in controllers.split(","):
-                folder = root / "cpu" / relative
-                fields = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
-            else:
-                continue
-            if len(fields) == 2 and all(field.isdecimal() for field in fields):
-                quotas.append(int(fields[0]) / int(fields[1]))
-    return quotas
+def after_fork(owner: Owner, mend: Callable[[Owner], None]) -> None:
+    """Has a forked child mend its copy of an object, for as long as that lives."""
+    _MENDS[owner] = mend
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+def _mend_all() -> None:
+    for owner, mend in list(_MENDS.items()):
+        mend(owner)
+
+
+os.register_at_fork(after_in_child=_mend_all)

@@ -1,3 +1,4 @@
+import ctypes
 import os
 from pathlib import Path
 
@@ -5,12 +6,33 @@ import pytest
 from hypothesis import settings
 
 import nnet
+from nnet import tensor
+from nnet._kernel import INSTRUCTION_SETS
 from nnet.cli import main
 from tests.detect.shapes import write_cfg, write_shapes
 from tests.helpers import SMALL, cfg_text, stripes, write_idx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return f"nnet: {Path(nnet.__file__).parent}, with {', '.join(INSTRUCTION_SETS)}"
+
+
+@pytest.fixture(autouse=True)
+def strict_under_address_sanitizer(monkeypatch):
+    """It cannot know that the spare bytes around an aligned array are out of bounds."""
+    if poison := getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None):
+        aligned = tensor._aligned
+
+        def guarded(allocate, count, dtype):
+            # NumPy would hand a smaller block out again, poison and all.
+            array = aligned(lambda size, kind: allocate(size + 1024, kind), count, dtype)
+            poison(ctypes.c_void_p(array.ctypes.data + array.nbytes), ctypes.c_size_t(1024))
+            return array
+
+        monkeypatch.setattr(tensor, "_aligned", guarded)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 
 # A module imports only from its own row and those before it.
 ROWS = [
-    {"errors", "files", "text", "threads", "ranks", "random"}
+    {"errors", "cgroups", "limits", "files", "text", "threads", "ranks", "random"}
     | {"tensor", "arrays", "recycling", "operations"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
     {"boxes", "images", "preprocess", "video"},

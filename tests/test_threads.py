@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import nnet
-from nnet import threads
+from nnet import cgroups, threads
 
 
 @pytest.mark.parametrize(
@@ -26,18 +26,18 @@ def test_quotas_are_read_from_either_kind_of_cgroup(membership, files, quotas):
     for name, text in {"membership": membership, **files}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    assert threads.cgroup_quotas(Path("membership").resolve(), Path()) == quotas
+    assert cgroups.cpu_quotas(Path("membership").resolve(), Path()) == quotas
 
 
 def test_the_budget_is_the_least_limit(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
-    monkeypatch.setattr(threads, "cgroup_quotas", lambda: [64])
+    monkeypatch.setattr(threads, "cpu_quotas", lambda: [64])
     assert threads.cpu_budget().threads == 12
-    monkeypatch.setattr(threads, "cgroup_quotas", lambda: [64, 2.5])
+    monkeypatch.setattr(threads, "cpu_quotas", lambda: [64, 2.5])
     assert threads.cpu_budget() == (3, "the container's CPU quota")
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     assert threads.cpu_budget() == (2, "OMP_NUM_THREADS")
     assert threads.cpu_budget(5).threads == 5
-    with pytest.raises(nnet.Error, match="between 1 and"):
+    with pytest.raises(nnet.Error, match="from 1 to 1,024"):
         threads.cpu_budget(0)

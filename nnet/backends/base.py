@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from nnet import operations as op
 from nnet.arrays import assign
+from nnet.limits import SMALLER, check_memory
 from nnet.ranks import Ranks
 from nnet.tensor import Array, aligned_empty, aligned_zeros
 from nnet.threads import Budget
@@ -120,6 +121,11 @@ class Backend:
 
     def zeros(self, count: int, dtype: DTypeLike) -> Array:
         return aligned_zeros(count, dtype)
+
+    def check_room(self, size: int, what: str) -> None:
+        """For buffers that exist, but have not been written to. A GPU has refused them already."""
+        if self.device == "cpu":
+            check_memory(size, what, SMALLER, is_mapped=True)
 
     def feed(self, destination: Array) -> Feed:
         """A function that copies a caller's array into a program's input."""

@@ -6,6 +6,7 @@ import warnings
 from functools import partial
 
 import typer
+from PIL import Image
 
 from nnet.cli import darknet, data, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import say
@@ -44,6 +45,7 @@ for alias in (darknet.detector, darknet.classifier, darknet.detect, darknet.part
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot show
+    Image.MAX_IMAGE_PIXELS = None  # nnet has a limit of its own, which admits today's cameras
     with warnings.catch_warnings(action="always", category=InputWarning):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

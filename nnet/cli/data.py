@@ -114,7 +114,7 @@ def _print_estimate(cost: Estimate) -> None:
             )
     if cost.step_seconds is None:
         raise Error(
-            f"the run needs more memory than this machine's {megabytes(cost.machine_bytes)}; use "
+            f"the run needs more than the {megabytes(cost.machine_bytes)} that are available; use "
             "more subdivisions, or a smaller input"
         )
     whole = f"{timedelta(seconds=round(min(cost.seconds, 1e12)))} for {cost.steps:,} steps, at "

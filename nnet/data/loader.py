@@ -37,10 +37,11 @@ from nnet.data.sources import Encoded, Source, Stored, as_source, labels_of, who
 from nnet.data.sources.boxes import boxes_of
 from nnet.data.workers import Workers
 from nnet.errors import DamagedImage, Error, warn, whole_number
+from nnet.limits import MOST_BATCH, check_memory
 from nnet.preprocess import Preprocess, Resize
 from nnet.recycling import Recycler
 from nnet.tensor import Array
-from nnet.threads import cpu_budget
+from nnet.threads import MOST_THREADS, cpu_budget
 
 PREFETCH_BYTES = 256 << 20
 CACHE_MB = 1024
@@ -102,7 +103,8 @@ class Loader:
         others = {"workers": workers, "epochs": epochs, "max_damaged": max_damaged}
         for name, count in (counts | others).items():
             if count is not None or name == "batch":
-                whole_number(name, count, least=int(name in counts))
+                most = {"batch": MOST_BATCH, "workers": MOST_THREADS}.get(name, math.inf)
+                whole_number(name, count, int(name in counts), most)
         if np.shape(shard) != (2,) or not whole_number("rank", shard[0], 0) < shard[1]:
             raise Error(f"shard must be (rank, ranks) with 0 <= rank < ranks, not {shard}")
         for name, amount in (("cache_mb", cache_mb), ("pixel_range", pixel_range or 0)):
@@ -196,12 +198,8 @@ class Loader:
             labels = labels_of(whole(self.source, np.arange(0))[0])
             classes = int(labels.max()) + 1 if labels is not None else None
         resize: Resize = "letterbox" if self.letterbox else "stretch" if self.boxes else "cover"
-        resizing = (
-            self._antialiases,
-            resize,
-            self.bicubic,
-            1.0 if self.boxes else self.crop_fraction,
-        )
+        share = 1.0 if self.boxes else self.crop_fraction
+        resizing = self._antialiases, resize, self.bicubic, share
         fit = Preprocess(size[0], size[1], channels, self.pixel_range, *resizing)
         read = replace(read, fit=fit, zoom=self._augment.detail(fit.width))
         common = read, fit, self._most_damaged, threading.Event()
@@ -248,7 +246,8 @@ class Pass(Iterator[Batch]):
         self._assemble = loader._assembler()
         fit, largest = self._assemble.fit, len(loader._slots(loader.batch))
         self._shape = largest, fit.height, fit.width, fit.channels
-        self._ahead = batches_ahead(4 * math.prod(self._shape), loader.workers)
+        self._ahead = batches_ahead(size := 4 * math.prod(self._shape), loader.workers)
+        check_memory((self._ahead + 2) * size, "the loader's batches", "use a smaller batch")
         # Once glibc has freed a block this large, it stops unmapping the pages of decoded images.
         np.empty(4 * DECODED_AT_ONCE, np.uint8)
         self._pending: deque[_Pending] = deque()

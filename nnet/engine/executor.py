@@ -1,6 +1,5 @@
 """Turns a graph into programs, once for each batch size and mode, and runs them."""
 
-import math
 import threading
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
@@ -24,6 +23,7 @@ from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Recorder, Sharing
 from nnet.ranks import Ranks
 from nnet.tensor import Array, Shape, Tensor
+from nnet.threads import after_fork
 
 CACHED_INFERENCES = 3  # batch sizes
 IDLE_TAPES = 3
@@ -93,8 +93,13 @@ class Executor:
         self._tapes: deque[Tape] = deque(maxlen=IDLE_TAPES)
         self.forwards = 0  # made on tapes, in training mode
         self._training: Training | None = None
-        self._changed = False
+        self._changed = self._has_trained = False
         self.team: Team | None = None
+        after_fork(self, Executor._take_over)
+
+    def _take_over(self) -> None:
+        """From a thread that was using it at a fork, and that the child does not have."""
+        self.lock, self._changed = threading.RLock(), True
 
     def join(self, team: Team | None) -> None:
         """From now on, a training step is given this rank's images, and needs all the others."""
@@ -242,7 +247,10 @@ class Executor:
             self.backend.synchronize()
             self._training = None  # frees its arena before the next is made
             with self.backend.active():
-                self._training = Training(key, *self._plan_training(*key[:4]))
+                training = Training(key, *self._plan_training(*key[:4]))
+            state = self.buffers.training_bytes(rule) * (not self._has_trained)
+            self.backend.check_room(training.nbytes + state, "a training step")
+            self._training, self._has_trained = training, True
         return self._training
 
     def _plan_inference(self, images: int, ends: Sequence[int]) -> Inference:
@@ -251,6 +259,7 @@ class Executor:
         trace = Trace(self.graph, recorder, x)
         outputs = [trace.outputs[number] for number in ends]
         program = self._compile(recorder, outputs, steady=images <= STEADY_BATCH)
+        self.backend.check_room(program.nbytes + x.nbytes, "a prediction")
         return Inference(program, self.backend.feed(x.array), outputs)
 
     def _plan_training(
@@ -308,8 +317,9 @@ class Executor:
         return passes, update
 
     def input(self, images: int, shape: Shape) -> Tensor:
-        flat = self.backend.empty(images * math.prod(shape), self.dtype)
-        return Tensor.of(flat.reshape(images, *shape))
+        tensor = Tensor((images, *shape), self.dtype)
+        tensor.memory = self.backend.empty(tensor.size, self.dtype).reshape(tensor.shape)
+        return tensor
 
     def _holding(self, array: Array) -> Tensor:
         tensor = self.input(len(array), array.shape[1:])

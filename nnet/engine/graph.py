@@ -13,6 +13,7 @@ from nnet.layers.detector import Detector
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.layers.standardize import Standardize
+from nnet.limits import MOST_LAYERS, check_weights
 from nnet.operations import AddLoss
 from nnet.tensor import Shape, Tensor
 
@@ -33,11 +34,15 @@ class Node:
 
 
 class Graph:
-    """Nodes in an order that they can run in. The outputs are the heads, and the last node."""
+    """Nodes in an order that they can run in. The outputs are the heads, and the last node.
 
-    def __init__(self, input_shape: Shape, seed: int = 0) -> None:
+    A `draft` has shapes but makes no parameters, and so finds out cheaply that they would not fit.
+    """
+
+    def __init__(self, input_shape: Shape, seed: int = 0, draft: bool = False) -> None:
         self.input_shape = (1, *input_shape)
-        self.seed = seed
+        self.seed, self.draft = seed, draft
+        self.weight_count = 0  # a draft's
         self.nodes: list[Node] = []
         self.returned: list[int] = []  # the outputs of a network built in Python, if several
 
@@ -47,9 +52,14 @@ class Graph:
         section = number if section is None else section
         if not all(INPUT <= source < number for source in inputs):
             raise Error(f"node {number} can only read earlier nodes, not {list(inputs)}")
+        if section >= MOST_LAYERS:
+            raise Error(f"a network can have at most {MOST_LAYERS:,} layers")
         shapes = [self.shape(source) for source in inputs]
         shape = layer._checked_shape(*shapes)
-        if not layer._built:
+        if self.draft and not layer._built:
+            self.weight_count += layer._weight_count(*shapes)
+            check_weights(self.weight_count)
+        elif not layer._built:
             layer._prepare(shapes, np.float32, self.seed, number)
             if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
@@ -141,7 +151,8 @@ class Trace:
         needed = set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
         for number in sorted(needed) if ends else range(len(graph.nodes)):
             recorder.node, node = number, graph.nodes[number]
-            inputs = (self.outputs[source] for source in node.inputs)
+            inputs = [self.outputs[source] for source in node.inputs]
+            node.layer._check_parameters(*(x.shape for x in inputs))
             self.outputs[number], self._backwards[number] = node.layer._record(recorder, *inputs)
 
     def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:

@@ -57,6 +57,10 @@ class Buffers:
             for name, (start, stop) in self.ranges.items()
         }
 
+    def training_bytes(self, rule: op.UpdateRule) -> int:
+        """Of the gradients and the optimizer's state, which cost nothing until they are written."""
+        return self.values.nbytes * (2 if rule.method == "sgd" else 3)
+
     def state(self, rule: op.UpdateRule) -> dict[str, Array]:
         """Live views of what the optimizer remembers."""
         moments = {"velocity": self.velocity, "energy": self.energy}

@@ -35,7 +35,7 @@ def resized(graph: Graph, classes: int) -> Graph:
         if scorer is None or not isinstance(last := graph.nodes[scorer].layer, Conv | Connected):
             raise Error("to fit the classes, a Conv or a Connected must feed each head")
         changes[head] = {"classes": classes} if isinstance(layer, Detector) else {}
-        width = len(layer._class_of_inputs(classes)) if isinstance(layer, Detector) else classes
+        width = layer._width(classes) if isinstance(layer, Detector) else classes
         changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
     new, made = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
     changed = set(changes)

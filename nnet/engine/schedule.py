@@ -48,6 +48,12 @@ class Schedule:
     def rate(self, update: int, length: int, seed: int) -> float:
         """The rate of an update, counted from 1, in a run of `length`. A policy that ends with
         the run holds its last rate afterwards."""
+        try:
+            return self._rate(update, length, seed)
+        except OverflowError:
+            return math.inf
+
+    def _rate(self, update: int, length: int, seed: int) -> float:
         top, bottom = self.learning_rate, min(self.learning_rate_min, self.learning_rate)
         if update < self.burn_in:
             return top * (update / self.burn_in) ** self.power

@@ -14,15 +14,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from nnet.arrays import assign, on_host
-from nnet.engine.graph import Graph
-from nnet.errors import Error, file_errors, located, printable
+from nnet.engine.graph import INPUT, Graph
+from nnet.errors import Error, file_errors, located, printable, whole_number
 from nnet.files import PathLike, replacing
 from nnet.layers.base import KINDS, Layer
 from nnet.layers.parameter import Parameter
+from nnet.limits import check_memory
 from nnet.tensor import Array
 
 VERSION = 1
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
+DAMAGE = (
+    SafetensorError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError,
+    ValueError,
+)  # fmt: skip
 
 
 @dataclass
@@ -42,6 +47,18 @@ class Record:
     unimproved: int = 0  # validations since then
     fingerprints: dict[str, str] = field(default_factory=dict)  # of its "images" and "order"
     skipped: list[int] = field(default_factory=list)  # damaged training images
+
+    def check(self) -> None:
+        """For one that a file gave."""
+        counts = self.seed, self.step, self.seen, self.length, self.images, self.unimproved
+        texts = [self.cfg, self.data or "", *(self.names or ()), *self.fingerprints.values()]
+        if not (
+            all(isinstance(count, int) and 0 <= count < 2**63 for count in (*counts, *self.skipped))
+            and all(isinstance(text, str) for text in texts)
+            and isinstance(self.names, list | None)
+            and isinstance(self.best, int | float | None)
+        ):
+            raise TypeError("a value in its record is of the wrong kind")
 
 
 @dataclass
@@ -123,31 +140,40 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
                         "this safetensors file is not an nnet checkpoint; a ResNet from PyTorch "
                         "goes with its cfg, as in: resnet18 --weights FILE"
                     )
-                return _read(json.loads(file.metadata()[METADATA_KEY]), file)
-        except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Error(f"this checkpoint is damaged or cut short ({error})") from error
+                check_memory(size := Path(path).stat().st_size, "this checkpoint")
+                return _read(json.loads(file.metadata()[METADATA_KEY]), file, size)
+        except DAMAGE as error:
+            cause = printable(str(error))
+            raise Error(f"this checkpoint is damaged or cut short ({cause})") from error
 
 
-def _read(metadata: dict[str, Any], file: Any) -> Checkpoint:
+def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     version, description = metadata.pop("version"), metadata.pop("graph")
     if version != VERSION:
-        raise Error(f"its format is version {version}, and this nnet reads {VERSION}; upgrade nnet")
+        raise Error(
+            f"its format is version {printable(str(version))}, and this nnet reads {VERSION}; "
+            "upgrade nnet"
+        )
     record = Record(**metadata)
-    graph = Graph(tuple(description["input"]), record.seed)
-    loaded, weighted = dict[str, Parameter](), dict[str, Layer]()
-    for node in description["nodes"]:
-        if node["kind"] not in KINDS:
-            kind = printable(node["kind"])
-            raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
-        layer = KINDS[node["kind"]](**node["settings"])
-        if node["parameters"]:  # a layer that was called twice is one again
-            identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
-            layer = weighted.setdefault(identity, layer)
+    record.check()
+    shape = tuple(whole_number("the input's size", side) for side in description["input"])
+    if len(shape) not in (1, 3) or not description["nodes"]:
+        raise ValueError("it has no input or no layers")
+    draft, graph = Graph(shape, draft=True), Graph(shape, record.seed)
+    layers = _layers(description["nodes"])
+    for layer, node in zip(layers, description["nodes"], strict=True):
+        draft.add(layer, node["inputs"], whole_number("a section", node["section"], INPUT))
+        if 4 * layer._weight_count(*map(draft.shape, node["inputs"])) > size:
+            raise ValueError("a layer is larger than the file")
+    loaded: dict[str, Parameter] = {}
+    for layer, node in zip(layers, description["nodes"], strict=True):
         graph.add(layer, node["inputs"], node["section"])
         for prefix, member in layer._members():
             for local_name, parameter in member.parameters.items():
                 name = node["parameters"][prefix + local_name]
                 member.parameters[local_name] = loaded.setdefault(name, parameter)
+                if loaded[name].shape != parameter.shape:
+                    raise ValueError("layers of two shapes share a parameter")
     for name, parameter in loaded.items():
         parameter._assign(parameter._value, file.get_tensor(name))
         parameter.frozen = name in description.get("frozen", ())
@@ -159,6 +185,19 @@ def _read(metadata: dict[str, Any], file: Any) -> Checkpoint:
         if name.startswith("optimizer.")
     }
     return Checkpoint(graph, record, optimizer)
+
+
+def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
+    """A layer with parameters that was called twice is one again."""
+    layers, weighted = list[Layer](), dict[str, Layer]()
+    for node in nodes:
+        if node["kind"] not in KINDS:
+            kind = printable(node["kind"])
+            raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
+        layer = KINDS[node["kind"]](**node["settings"])
+        identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
+        layers.append(weighted.setdefault(identity, layer) if node["parameters"] else layer)
+    return layers
 
 
 def copy_parameters(source: Graph, target: Graph) -> None:

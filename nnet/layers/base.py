@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from nnet.layers.alone import differentiate, enclosing
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.layers.symbol import Symbol
+from nnet.limits import check_elements, check_weights
 from nnet.tensor import Array, Shape, Tensor
 
 T = TypeVar("T")
@@ -182,10 +184,27 @@ class Layer:
             inspect.signature(computing).bind(None, *shapes)
         except (TypeError, IndexError):
             raise Error(f"{type(self).__name__} cannot take {len(shapes)} inputs") from None
-        return tuple(self.output_shape(*shapes))
+        output = tuple(self.output_shape(*shapes))
+        for shape in (*shapes, output):
+            check_elements(shape)
+        self._check_parameters(*shapes)
+        return output
+
+    def _parameter_shapes(self, *shapes: Any, **_: Any) -> dict[str, Shape]:
+        """What a built-in layer's `build` makes, and its kernels rely on."""
+        return {}
+
+    def _weight_count(self, *shapes: Shape) -> int:
+        return sum(map(math.prod, self._parameter_shapes(*shapes).values()))
+
+    def _check_parameters(self, *shapes: Shape) -> None:
+        for name, shape in self._parameter_shapes(*shapes).items() if self._built else ():
+            if getattr(self.parameters.get(name), "shape", None) != shape:
+                raise Error(f"{self!r} needs a Parameter of shape {shape} as its '{name}'")
 
     def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
         if not self._built:
+            check_weights(self._weight_count(*shapes))
             with enclosing(random.Stream.WEIGHTS, *key):
                 self.build(random.generator(random.Stream.WEIGHTS, *key), *shapes)
             self._check_parameters_are_listed()

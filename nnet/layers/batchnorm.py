@@ -27,6 +27,9 @@ class BatchNorm(Layer):
         checks.built_for(self.parameters.get("scale"), 0, shape[-1], "channels")
         return shape
 
+    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("scale", "bias", "mean", "variance"), shape[-1:])
+
     def build(self, rng: "np.random.Generator", shape: Shape) -> None:
         zeros = np.zeros(shape[-1], np.float32)
         self.parameters["scale"] = Parameter(zeros + 1, "bias")

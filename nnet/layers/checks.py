@@ -6,15 +6,25 @@ import numpy as np
 
 from nnet.errors import Error, whole_number
 from nnet.layers.parameter import Parameter
+from nnet.limits import MOST_CLASSES, MOST_WINDOW
 from nnet.operations import Pair, image_shape
 from nnet.tensor import Shape
+
+
+def side(name: str, value: object, least: int = 1) -> int:
+    """A window's size, stride, padding or dilation."""
+    return whole_number(name, value, least, MOST_WINDOW)
+
+
+def classes(count: object) -> int:
+    return whole_number("classes", count, most=MOST_CLASSES)
 
 
 def pair(name: str, value: int | Pair, least: int = 1) -> Pair:
     """One number for both directions, or (vertical, horizontal)."""
     if isinstance(value, tuple | list) and len(value) == 2:
-        return whole_number(name, value[0], least), whole_number(name, value[1], least)
-    return (whole_number(name, value, least),) * 2
+        return side(name, value[0], least), side(name, value[1], least)
+    return (side(name, value, least),) * 2
 
 
 def tidy(value: Pair) -> int | Pair:

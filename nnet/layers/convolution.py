@@ -11,26 +11,33 @@ from nnet.layers.base import Layer, register
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.operations import Pair
-from nnet.tensor import Array, Shape, Tensor
+from nnet.tensor import Shape, Tensor
 
 
-def initial_weight(rng: "np.random.Generator", shape: Shape, inputs: int) -> Array:
-    """Uniform, for an output that sums so many inputs."""
-    weight = rng.random(shape, np.float32)
-    weight -= 0.5
-    weight *= 2 * math.sqrt(2 / inputs)
-    return weight
+class Weighted(Layer):
+    """A weight, which starts uniform, and perhaps a bias, which starts at zero."""
 
+    bias = True
 
-class Filtering(Layer):
-    """Filters, and perhaps a bias."""
+    def _shapes(self, weight: Shape, bias: Shape) -> dict[str, Shape]:
+        return {"weight": weight, "bias": bias} if self.bias else {"weight": weight}
 
-    bias: bool
+    def _inputs_summed(self, weight: Shape) -> int:
+        """By each output."""
+        return math.prod(weight[:-1])
 
-    def _create(self, rng: "np.random.Generator", shape: Shape) -> None:
-        self.parameters["weight"] = Parameter(initial_weight(rng, shape, math.prod(shape[:-1])))
+    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
+        shapes = self._parameter_shapes(shape)
+        weight = rng.random(shapes["weight"], np.float32)
+        weight -= 0.5
+        weight *= 2 * math.sqrt(2 / self._inputs_summed(weight.shape))
+        self.parameters["weight"] = Parameter(weight)
         if self.bias:
-            self.parameters["bias"] = Parameter(np.zeros(shape[-1], np.float32), "bias")
+            self.parameters["bias"] = Parameter(np.zeros(shapes["bias"], np.float32), "bias")
+
+
+class Filtering(Weighted):
+    """The layers that run as a convolution."""
 
     def _filter(
         self, recorder: Recorder, x: Tensor, shape: Shape, window: op.Window, groups: int
@@ -108,15 +115,16 @@ class Conv(Filtering):
         height, width = (n // stride + 1 for n, stride in zip(room, window.stride, strict=True))
         return images, height, width, self.filters
 
-    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        self._create(rng, (*self._window.size, shape[-1] // self.groups, self.filters))
+    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        weight = *self._window.size, shape[-1] // self.groups, self.filters
+        return self._shapes(weight, (self.filters,))
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return self._filter(recorder, x, self.output_shape(x.shape), self._window, self.groups)
 
 
 @register("deconvolutional")
-class Deconv(Layer):
+class Deconv(Weighted):
     """The transpose of Conv, from (N, H, W, C) to (N, H', W', filters), with no activation.
 
     H' is (H - 1) * stride + size - 2 * padding. The weight's shape is (size, size, filters, C).
@@ -132,9 +140,9 @@ class Deconv(Layer):
         seed: int = 0,
     ) -> None:
         super().__init__(seed)
-        self.filters, self.size = whole_number("filters", filters), whole_number("size", size)
-        self.stride, self.bias = whole_number("stride", stride), bool(bias)
-        self.padding = whole_number("padding", padding, least=0)
+        self.filters, self.size = whole_number("filters", filters), checks.side("size", size)
+        self.stride, self.bias = checks.side("stride", stride), bool(bias)
+        self.padding = checks.side("padding", padding, least=0)
         self._window = op.Window((size, size), (stride, stride), (padding, padding))
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -145,12 +153,11 @@ class Deconv(Layer):
             raise Error(f"padding={self.padding} leaves nothing of the output")
         return images, height, width, self.filters
 
-    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        inputs = shape[-1] * math.ceil(self.size / self.stride) ** 2
-        weight = initial_weight(rng, (self.size, self.size, self.filters, shape[-1]), inputs)
-        self.parameters["weight"] = Parameter(weight)
-        if self.bias:
-            self.parameters["bias"] = Parameter(np.zeros(self.filters, np.float32), "bias")
+    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return self._shapes((*self._window.size, self.filters, shape[-1]), (self.filters,))
+
+    def _inputs_summed(self, weight: Shape) -> int:
+        return weight[-1] * math.ceil(self.size / self.stride) ** 2
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         weight, bias = self.parameters["weight"], self.parameters.get("bias")
@@ -186,8 +193,8 @@ class Connected(Filtering):
         checks.built_for(self.parameters.get("weight"), 0, math.prod(shape[1:]), "inputs")
         return shape[0], self.outputs
 
-    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        self._create(rng, (math.prod(shape[1:]), self.outputs))
+    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return self._shapes((math.prod(shape[1:]), self.outputs), (self.outputs,))
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))

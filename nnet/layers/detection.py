@@ -7,6 +7,7 @@ import numpy as np
 from nnet.arrays import module_of
 from nnet.boxes import Truths, iou
 from nnet.errors import Error, whole_number
+from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import CLASSES, OBJECTNESS, Detector, softmax, softmax_gradient
 from nnet.layers.recorder import Backward, Recorder
@@ -35,18 +36,21 @@ class Detection(Detector):
         class_scale: float = 1.0,
     ) -> None:
         super().__init__()
-        self.classes, self.side = whole_number("classes", classes), whole_number("side", side)
+        self.classes, self.side = checks.classes(classes), checks.side("side", side)
         self.num = whole_number("num", num)
         self.sqrt, self.softmax, self.rescore = bool(sqrt), bool(softmax), bool(rescore)
         self.coord_scale, self.class_scale = float(coord_scale), float(class_scale)
         self.object_scale, self.noobject_scale = float(object_scale), float(noobject_scale)
+
+    def _width(self, classes: int) -> int:
+        return self.side**2 * (classes + 5 * self.num)
 
     def _class_of_inputs(self, classes: int) -> Array:
         cells = self.side**2
         return np.concatenate([np.tile(range(classes), cells), np.full(5 * self.num * cells, -1)])
 
     def output_shape(self, shape: Shape) -> Shape:
-        needed = self.side**2 * (self.classes + 5 * self.num)
+        needed = self._width(self.classes)
         if not math.prod(shape[1:]) == shape[-1] == needed:
             raise Error(f"needs a flat input of {needed} numbers, not shape {shape[1:]}")
         return shape[0], self.side**2 * self.num, 5 + self.classes

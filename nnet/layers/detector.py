@@ -30,6 +30,10 @@ class Detector(Head):
 
     classes: int
 
+    def _width(self, classes: int) -> int:
+        """The input channels that so many classes need."""
+        raise NotImplementedError
+
     def _class_of_inputs(self, classes: int) -> Array:
         """With so many classes, the class that each input channel scores, or -1."""
         raise NotImplementedError
@@ -103,6 +107,9 @@ class AnchoredDetector(Detector):
 
     def _decode_gradient(self, grid: Grid, raw: Array, boxes: Array, dy: Array) -> Array:
         raise NotImplementedError
+
+    def _width(self, classes: int) -> int:
+        return len(self._anchors_in_cells()) * (5 + classes)
 
     def _class_of_inputs(self, classes: int) -> Array:
         return np.tile(np.arange(-5, classes).clip(-1), len(self._anchors_in_cells()))

@@ -9,15 +9,14 @@ from nnet import operations as op
 from nnet.arrays import module_of
 from nnet.errors import Error, whole_number
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
-from nnet.layers.convolution import initial_weight
-from nnet.layers.parameter import Parameter
+from nnet.layers.base import register
+from nnet.layers.convolution import Weighted
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
 
 @register("local")
-class Local(Layer):
+class Local(Weighted):
     """A convolution in which each pixel of the output has filters of its own, with no activation.
 
     The weight's shape is (H', W', size, size, C, filters), and the bias's (H', W', filters).
@@ -27,9 +26,9 @@ class Local(Layer):
         self, filters: int, size: int = 1, stride: int = 1, padding: int = 0, seed: int = 0
     ) -> None:
         super().__init__(seed)
-        self.filters, self.size = whole_number("filters", filters), whole_number("size", size)
-        self.stride = whole_number("stride", stride)
-        self.padding = whole_number("padding", padding, least=0)
+        self.filters, self.size = whole_number("filters", filters), checks.side("size", size)
+        self.stride = checks.side("stride", stride)
+        self.padding = checks.side("padding", padding, least=0)
 
     def output_shape(self, shape: Shape) -> Shape:
         images, *sides, channels = checks.images(shape)
@@ -41,12 +40,12 @@ class Local(Layer):
             checks.built_for(self.parameters.get("weight"), axis, count, what)
         return images, height, width, self.filters
 
-    def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        _, *sides, filters = self.output_shape(shape)
-        window = self.size, self.size, shape[-1]
-        weight = initial_weight(rng, (*sides, *window, filters), math.prod(window))
-        self.parameters["weight"] = Parameter(weight)
-        self.parameters["bias"] = Parameter(np.zeros((*sides, filters), np.float32), "bias")
+    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        *sides, filters = outputs = self.output_shape(shape)[1:]
+        return self._shapes((*sides, self.size, self.size, shape[-1], filters), outputs)
+
+    def _inputs_summed(self, weight: Shape) -> int:
+        return math.prod(weight[2:-1])
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         images, height, width, channels = op.image_shape(x.shape)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nnet.errors import Error, whole_number
+from nnet.errors import Error
+from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Tensor
@@ -19,7 +20,7 @@ class Normalization(Layer):
         self, size: int = 5, alpha: float = 1e-4, beta: float = 0.75, kappa: float = 1.0
     ) -> None:
         super().__init__()
-        self.size = whole_number("size", size)
+        self.size = checks.side("size", size)
         if not kappa > 0:
             raise Error(f"kappa must be above 0, not {kappa}")
         self.alpha, self.beta, self.kappa = float(alpha), float(beta), float(kappa)

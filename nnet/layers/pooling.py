@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error, whole_number
+from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
@@ -39,10 +39,10 @@ class WindowPool(Layer):
         self, size: int = 2, stride: int | Pair | None = None, padding: int | None = None
     ) -> None:
         super().__init__()
-        self.size = whole_number("size", size)
+        self.size = checks.side("size", size)
         strides = checks.pair("stride", size if stride is None else stride)
         self.stride = checks.tidy(strides)
-        self.padding = whole_number("padding", size - 1 if padding is None else padding, least=0)
+        self.padding = checks.side("padding", size - 1 if padding is None else padding, least=0)
         if self.padding > 2 * (size - 1):
             raise Error(
                 f"padding={padding} would leave windows of size={size} empty; it counts both "
@@ -105,7 +105,7 @@ class Upsample(Layer):
 
     def __init__(self, stride: int = 2, scale: float = 1.0) -> None:
         super().__init__()
-        side = whole_number("the size of stride", abs(stride))
+        side = checks.side("the size of stride", abs(stride))
         self.stride, self.scale = int(stride), float(scale)
         self._window = op.Window((side, side), (side, side))
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnet.boxes import Truths, centred_iou, iou
-from nnet.errors import whole_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import (
@@ -49,7 +48,7 @@ class Region(AnchoredDetector):
         pjreddie: bool = False,
     ) -> None:
         super().__init__()
-        self.classes, self.anchors = whole_number("classes", classes), checks.anchors(anchors)
+        self.classes, self.anchors = checks.classes(classes), checks.anchors(anchors)
         self.softmax, self.thresh, self.pjreddie = bool(softmax), float(thresh), bool(pjreddie)
         self.bias_match, self.rescore = bool(bias_match), bool(rescore)
         self.coord_scale, self.class_scale = float(coord_scale), float(class_scale)

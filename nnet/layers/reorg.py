@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnet.errors import Error, whole_number
+from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.recorder import Backward, Recorder
@@ -17,7 +17,7 @@ class Reorg3d(Layer):
 
     def __init__(self, stride: int = 1) -> None:
         super().__init__()
-        self.stride = whole_number("stride", stride)
+        self.stride = checks.side("stride", stride)
 
     def output_shape(self, shape: Shape) -> Shape:
         images, height, width, channels = checks.images(shape)

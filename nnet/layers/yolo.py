@@ -52,7 +52,7 @@ class Yolo(AnchoredDetector):
         pjreddie: bool = False,
     ) -> None:
         super().__init__()
-        self.classes, self.anchors = whole_number("classes", classes), checks.anchors(anchors)
+        self.classes, self.anchors = checks.classes(classes), checks.anchors(anchors)
         count = len(self.anchors) // 2
         self.mask = tuple(whole_number("mask", number, 0) for number in mask) or tuple(range(count))
         if max(self.mask) >= count:

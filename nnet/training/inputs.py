@@ -19,12 +19,11 @@ from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import channel_moments, even_sample
 from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
 from nnet.files import PathLike, beside
+from nnet.limits import MOST_CLASSES
 from nnet.network import Network
 from nnet.ranks import ALONE, Ranks
 from nnet.tasks import ends_in_cost
 from nnet.training.validation import Validation, check_source, loader_for
-
-MOST_CLASSES = 1_000_000
 
 Data = PathLike | Dataset | Source | Loader | tuple[Any, Any]
 

@@ -1,10 +1,12 @@
 """What a run writes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nnet.data import Dataset
 from nnet.data.sources import Subset
-from nnet.errors import printable, warn
+from nnet.errors import Error, TrainingError, printable, warn
 from nnet.files import write_text
 from nnet.formats.cfg.outline import is_outline
 from nnet.layers import Standardize
@@ -38,30 +40,50 @@ class Outputs:
     def log(self, record: dict[str, Any]) -> None:
         self._unwritten.append(record)
         self.reporter.add(record)
+        if self.reporter.is_due:
+            with self._writing():
+                self.reporter.write(None)
         if "images" in record or len(self._unwritten) >= UNWRITTEN_STEPS:
             self.flush()
 
     def flush(self) -> None:
-        self.folder.log(self._unwritten)
+        with self._writing():
+            self.folder.log(self._unwritten)
         self._unwritten.clear()
 
     def save_best(self) -> None:
-        self._network.save(self.folder.best)
+        with self._writing():
+            self._network.save(self.folder.best)
 
     def save(self, ending: str | None) -> None:
+        self.flush()
+        with self._writing():
+            self._save(ending)
+
+    def _save(self, ending: str | None) -> None:
         """The last checkpoint goes last: a run that it calls finished has all its files."""
         network, folder, final = self._network, self.folder, bool(ending)
-        self.flush()
         if final and not is_outline(network._cfg):
             self._export()
         if network._record.best is None and (final or not self._dataset.valid):
-            self.save_best()
+            network.save(folder.best)
         if kept := network._recipe.keep_checkpoints:
             network.save(folder.numbered(network.step))
             folder.keep_newest(kept)
         if final:
             self.reporter.write(ending)
         network.save(folder.last)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A file that cannot be written fails the run, which is then told where it can go on."""
+        try:
+            self.folder.check_is_there()
+            yield
+        except Error as error:
+            kept = f"{printable(self.folder.last)} is whole, so make room and add --resume"
+            is_kept = isinstance(error.__cause__, OSError) and self.folder.last.exists()
+            raise TrainingError(f"{error}; {kept}" if is_kept else str(error)) from error
 
     def _export(self) -> None:
         network, folder = self._network, self.folder.path

@@ -3,8 +3,6 @@
 import math
 import os
 import re
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from dataclasses import dataclass, field
 from timeit import timeit
 
 import numpy as np
+import psutil
 
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.assembly import DECODED_AT_ONCE
@@ -26,6 +25,7 @@ from nnet.formats.cfg.recipe import read_recipe
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg, path_text
 from nnet.formats.checkpoint import is_checkpoint
+from nnet.limits import available_memory
 from nnet.loading import find_cfg
 from nnet.network import Network
 from nnet.ranks import ALONE
@@ -165,13 +165,13 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
     x, labels = random_batch(network, 1)
     shapes = (images, *x.shape[1:]), network._task.encode(labels, 1).shape[1:]
     computing = {
-        "gradients and optimizer": executor.buffers.values.nbytes
-        * (2 + (recipe.rule.method != "sgd")),
+        "gradients and optimizer": executor.buffers.training_bytes(recipe.rule),
         "activations": executor.training(*shapes, recipe.rule, 1).nbytes,
         "validation": executor.inference(predicted).program.nbytes if predicted else 0,
     }
+    resident = psutil.Process().memory_info().rss
     memory = {
-        "Python, weights and data": _resident_bytes(),
+        "Python, weights and data": resident,
         "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
         "decoding": _decoding_bytes(loader, dataset, decoded_bytes or 0),
@@ -180,7 +180,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         memory, computing = memory | computing, {}
     else:  # planning has allocated it, or else refused
         computing["weights"] = executor.buffers.values.nbytes
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    machine = resident + available_memory(is_mapped=True)
     if sum(memory.values()) > machine:
         return Estimate(steps, None, math.inf, memory, machine, computing)
 
@@ -218,9 +218,3 @@ def _loading_seconds(loader: Loader) -> float:
     batch = min(loader.batch, 16)
     with loader._with(batch=batch, workers=0) as alone:
         return _typical(iter(alone).__next__) * loader.batch / batch
-
-
-def _resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )

@@ -48,8 +48,10 @@ class Reporter:
             if key in record:
                 name = f"valid/{key.removeprefix('valid_')}" if key in VALIDATED else f"train/{key}"
                 self._board.add_scalar(name, record[key], record["step"])
-        if time.monotonic() >= self._due:
-            self.write(None)
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
 
     def write(self, ending: str | None) -> None:
         from nnet.report.page import Page  # drawing would slow every `import nnet`

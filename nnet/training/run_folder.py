@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from nnet.errors import Error, file_errors, printable
-from nnet.files import PathLike, write_text
+from nnet.files import PathLike, remove_partial_files, write_text
+from nnet.threads import after_fork
 
 RUNS = Path("runs")
 LAST, BEST = "last.safetensors", "best.safetensors"
@@ -41,6 +42,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
             self._lock = os.open(self.path, os.O_RDONLY)
+        after_fork(self, RunFolder.close)  # or a child would hold the lock beyond the run's death
         self.last, self.best = self.path / LAST, self.path / BEST
         self.metrics, self.held_out = self.path / "metrics.jsonl", self.path / "held-out.txt"
         try:
@@ -64,9 +66,18 @@ class RunFolder:
         results = (self.last, self.best, self.metrics, self.path / "final.weights")
         if not resume and any(path.exists() for path in results):
             raise Error(f"{where}: it holds a run already; add --resume, or choose another --out")
+        remove_partial_files(self.path)
 
     def close(self) -> None:
-        os.close(self._lock)
+        if self._lock >= 0:
+            os.close(self._lock)
+        self._lock = -1
+
+    def check_is_there(self) -> None:
+        """A new folder of its name is not locked, and may be another run's."""
+        with file_errors(self.path, "find the run's folder"):
+            if not os.path.samestat(self.path.stat(), os.fstat(self._lock)):
+                raise Error(f"{printable(self.path)}: the run's folder has been replaced")
 
     def rewind_metrics(self, step: int) -> Iterator[dict[str, Any]]:
         """Drops the lines of later steps, which will be made again, and gives the others."""

@@ -162,7 +162,7 @@ def budget_of(monkeypatch, masks, quotas=()):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     for module in (ranks, nnet.threads):
-        monkeypatch.setattr(module, "cgroup_quotas", lambda: quotas)
+        monkeypatch.setattr(module, "cpu_quotas", lambda: quotas)
     member = object.__new__(ranks._Mpi)
     member._local_cores, member.neighbours = list(map(set, masks)), len(masks)
     return member.budget()

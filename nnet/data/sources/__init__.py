@@ -165,7 +165,7 @@ def as_source(data: Any) -> Source:
         return cast(Source, data)
     images, targets = map(on_host, data)
     count = len(targets) if hasattr(targets, "__len__") else 0
-    if images.ndim not in (2, 3, 4) or not 0 < len(images) == count:
+    if images.ndim not in (2, 3, 4) or not images.size or len(images) != count:
         raise Error(
             "expected images of shape (N, height, width, channels) and N targets, not shape "
             f"{images.shape} and {count} targets"

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from nnet.data.sources import Arrays, Unlabelled, numbered
 from nnet.data.sources.splits import split_named, words_of
 from nnet.errors import Error, file_errors, located, printable, warn
+from nnet.limits import check_memory
 from nnet.tensor import Array, Shape
 
 ROLES = {
@@ -58,7 +59,7 @@ def open_npz(path: Path, shape: Shape | None) -> dict[str, Arrays]:
                 for member in archive.infolist()
             }
             return _paired(loaders, path, shape)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, struct.error):
         raise Error(f"{printable(path)}: this is not an .npz file, or it is damaged") from None
 
 
@@ -85,6 +86,7 @@ def _load(file: IO[bytes], mappable: Path | None, start: int) -> Array:
         if dtype.hasobject:
             raise Error("it holds Python objects, which nnet never unpickles; save plain arrays")
         if mappable is None or not math.prod(shape):
+            check_memory(math.prod(shape) * dtype.itemsize, "the array", "save it uncompressed")
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)
         order: Any = "F" if fortran else "C"

@@ -27,7 +27,7 @@ def open_coco(path: Path, report: Report) -> tuple[Boxed, dict[str, Any]]:
         if error.args == ("annotations",):
             raise NoBoxes(f"{printable(path)}: it has no annotations") from None
         raise Error(f"{printable(path)}: {error} is missing; {EXPECTED}") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Error(f"{printable(path)}: {EXPECTED} ({error})") from None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnet.data.sources import Stored
+from nnet.data.sources import Stored, as_whole_number
 from nnet.data.sources.lists import open_list
 from nnet.errors import Error, Report, printable, refuse, suggest, warn
 from nnet.files import filled_lines, find, read_names
@@ -74,8 +74,8 @@ def read_data_file(
     counts = {f"{printable(files[key])} has": len(names) for key, names in lists.items()}
     if "classes" in settings:
         value, place = settings["classes"]
-        if value.isdecimal():
-            counts[f"{place} says"] = int(value)
+        if (count := as_whole_number(value)) is not None:
+            counts[f"{place} says"] = count
         else:
             report(f"{place}: classes={printable(value)}: expected a whole number")
     if len(set(counts.values())) > 1:

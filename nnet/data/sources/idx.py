@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from nnet.data.sources import Arrays
-from nnet.errors import Error, file_errors, printable
+from nnet.errors import Error, file_errors, located, printable
+from nnet.limits import check_memory
 from nnet.tensor import Array
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -18,22 +19,20 @@ IMAGES_NAME = re.compile(r"(.*)images([-._]idx)[34](.*?)(\.gz)?")
 
 
 def read_idx(path: Path) -> Array:
-    with file_errors(path, "read it"):
-        content = path.read_bytes()
-    try:
-        if path.suffix == ".gz":
-            content = gzip.decompress(content)
-        zero, code, rank = struct.unpack_from(">HBB", content)
-        shape, dtype = struct.unpack_from(f">{rank}I", content, 4), np.dtype(TYPES[code])
-    except (OSError, EOFError, KeyError, struct.error, zlib.error):
-        raise Error(f"{printable(path)}: this is not an IDX file, or it is damaged") from None
-    start, size = 4 + 4 * rank, math.prod(shape) * dtype.itemsize
-    if zero or len(content) != start + size:
-        raise Error(
-            f"{printable(path)}: its header promises {size:,} bytes, but it holds "
-            f"{len(content) - start:,}; fetch it again"
-        )
-    array = np.frombuffer(content, dtype, offset=start).reshape(shape)
+    opener = gzip.open if path.suffix == ".gz" else open
+    with file_errors(path, "read it"), opener(path, "rb") as file, located(printable(path)):
+        try:
+            zero, code, rank = struct.unpack(">HBB", file.read(4))
+            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            dtype = np.dtype(TYPES[code if not zero and rank <= 4 else -1])
+            check_memory(size := math.prod(shape) * dtype.itemsize, "what its header promises")
+            content = file.read(size + 1)
+        except (gzip.BadGzipFile, EOFError, KeyError, struct.error, zlib.error):
+            raise Error("this is not an IDX file, or it is damaged") from None
+        if len(content) != size:
+            held = "more" if len(content) > size else f"{len(content):,}"
+            raise Error(f"its header promises {size:,} bytes, but it holds {held}; fetch it again")
+    array = np.frombuffer(content, dtype).reshape(shape if size else 0)
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from nnet.data.sources import Encoded, numbered
 from nnet.errors import DamagedImage, Report, file_errors, printable
 from nnet.files import cache_folder
+from nnet.images import check_record
 from nnet.tensor import Array
 
 KEPT_FROM = 32 << 20  # bytes of a shard; a smaller one is scanned again each time
@@ -41,7 +42,7 @@ class Shards(Encoded):
         start, size = self.spans[index].tolist()
         try:
             with (self.home / self._locate(index)[0]).open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), size, start)
+                return os.pread(file.fileno(), check_record(size), start)
         except OSError as error:
             raise DamagedImage(f"cannot read the image: {error.strerror}") from error
 

@@ -21,6 +21,8 @@ FILE_FEATURE, COLUMN_PREFIX = "image/filename", "column/"
 HEAD, TAIL = struct.Struct("<QI"), struct.Struct("<I")  # a length and a checksum; a checksum
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3  # the fields of a Feature
 
+MALFORMED = ValueError, LookupError, struct.error
+
 Buffer = bytes | mmap.mmap
 Span = tuple[int, int]
 
@@ -31,8 +33,10 @@ class Records(Shards):
         example = record[HEAD.size : -TAIL.size]
         if TAIL.pack(_checksum(example)) != record[-TAIL.size :]:
             raise DamagedImage("the record is damaged: its checksum is wrong")
-        features = _features(example, (0, len(example)))
-        return example[slice(*next(features[name] for name in IMAGE_FEATURES if name in features))]
+        try:
+            return example[slice(*_image_span(_features(example, (0, len(example)))))]
+        except (*MALFORMED, TypeError):
+            raise DamagedImage("the record is damaged, or holds no image") from None
 
 
 def open_records(paths: list[Path], report: Report) -> Records:
@@ -53,11 +57,11 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
             place = f"{printable(path)}: record {number}"
             try:
                 features = _features(content, (start + HEAD.size, start + size - TAIL.size))
-            except (ValueError, LookupError, struct.error):
+            except MALFORMED:
                 report(f"{place} is damaged, or not a tf.train.Example")
                 continue
             label = next((features[name] for name in LABEL_FEATURES if name in features), None)
-            if not any(isinstance(features.get(name), tuple) for name in IMAGE_FEATURES):
+            if not _image_span(features):
                 lack = f"{place} has no {IMAGE_FEATURES[0]}, only {printable(', '.join(features))}"
                 if not number:
                     raise Error(lack)
@@ -79,6 +83,10 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
                     c: _text(content, value) for c, value in (found | {"label": label}).items()
                 }
                 yield {**texts, "start": start, "size": size}
+
+
+def _image_span(features: Mapping[str, Any]) -> Any:
+    return next((features[name] for name in IMAGE_FEATURES if name in features), None)
 
 
 def _text(content: Buffer, value: Span | int) -> str:
@@ -203,12 +211,14 @@ def record_of(features: Mapping[str, bytes | int]) -> bytes:
     """An Example with its framing."""
     entries = []
     for name, value in features.items():
-        kind, item = (
-            (INT64_LIST, _as_varint(value)) if isinstance(value, int) else (BYTES_LIST, value)
-        )
-        entries.append(
-            _field(1, _field(1, name.encode()) + _field(2, _field(kind, _field(1, item))))
-        )
-    example = _field(1, b"".join(entries))
+        if isinstance(value, int):
+            feature = _field(INT64_LIST, _field(1, _as_varint(value)))
+        else:
+            feature = _field(BYTES_LIST, _field(1, value))
+        entries.append(_field(1, _field(1, name.encode()) + _field(2, feature)))
+    return framed(_field(1, b"".join(entries)))
+
+
+def framed(example: bytes) -> bytes:
     length = struct.pack("<Q", len(example))
     return length + TAIL.pack(_checksum(length)) + example + TAIL.pack(_checksum(example))

@@ -80,10 +80,14 @@ def _scorer(cfg: Cfg, head: Section) -> Section | None:
     return found if found and found.kind in WIDTHS else None
 
 
+def _head(cfg: Cfg, section: Section) -> Detector:
+    with section.blamed():
+        return detector(section, cfg.net)
+
+
 def _needed_width(cfg: Cfg, head: Section) -> int:
-    with head.blamed():
-        layer = detector(head, cfg.net)
-    return len(layer._class_of_inputs(layer.classes))
+    layer = _head(cfg, head)
+    return layer._width(layer.classes)
 
 
 def check_widths(cfg: Cfg) -> None:
@@ -101,15 +105,14 @@ def check_widths(cfg: Cfg) -> None:
                 )
     if faults:
         raise Error(f"{'; '.join(faults)}; correct that, or let --fit-classes do it")
-    if len({detector(head, cfg.net).classes for head in detector_sections(cfg)}) > 1:
+    if len({_head(cfg, head).classes for head in detector_sections(cfg)}) > 1:
         raise Error(f"{detector_sections(cfg)[-1].place}: give every head the same classes=")
 
 
 def set_classes(cfg: Cfg, classes: int | None) -> None:
     """Resizes every head, and the layer before it. None keeps a detector's last `classes`."""
     if classes is None and (heads := detector_sections(cfg)):
-        with heads[-1].blamed():
-            classes = detector(heads[-1], cfg.net).classes
+        classes = _head(cfg, heads[-1]).classes
     for head in cfg.layers if classes else ():
         if head.kind not in (*DETECTORS, "softmax", "cost"):
             continue

@@ -19,6 +19,7 @@ from nnet.formats.cfg.syntax import (
     one_of,
     within,
 )
+from nnet.limits import MOST_BATCH
 from nnet.operations import UpdateRule
 
 CLASS_METRICS, BOX_METRICS = ("balanced_accuracy", "top1", "top5", "loss"), ("map50", "map")
@@ -77,13 +78,13 @@ def read_recipe(cfg: Cfg, classifies: bool = True) -> Recipe:
     metrics = BOX_METRICS if detect else CLASS_METRICS if classifies else ("loss",)
     _settle_length(net)
     recipe = Recipe(
-        batch=net.get("batch", positive, 1),
-        subdivisions=net.get("subdivisions", positive, 1),
+        batch=net.get("batch", within(integer, 1, MOST_BATCH + 1), 1),
+        subdivisions=net.get("subdivisions", within(integer, 1, MOST_BATCH + 1), 1),
         sync_batchnorm=net.get("sync_batchnorm", flag, False),
         rule=_rule(net),
         schedule=_schedule(net),
         max_batches=net.get("max_batches", count, 0),
-        epochs=net.get("epochs", amount, 0.0),
+        epochs=net.get("epochs", within(number, 0, 10**12), 0.0),
         label_smoothing=0.0 if detect else net.get("label_smooth_eps", fraction, 0.0),
         data=read_data_keys(cfg),
         detect=detect,

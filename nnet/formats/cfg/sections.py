@@ -44,19 +44,20 @@ def build_graph(cfg: Cfg, seed: int) -> Graph:
         raise Error(f"{cfg.name}: this only outlines a network built in Python; use its checkpoint")
     for section in cfg.layers:
         _check_supported(section)
-    builder = _Builder(start_graph(cfg, seed), cfg.net)
+    draft, graph = start_graph(cfg, seed, draft=True), start_graph(cfg, seed)
     heads.check_widths(cfg)
     if not cfg.layers:
         raise Error(f"{cfg.name}: there are no layers after [net]")
-    for section in cfg.layers:
-        with section.blamed():
-            builder.add(section)
-    return builder.graph
+    for builder in (_Builder(draft, cfg.net), _Builder(graph, cfg.net)):
+        for section in cfg.layers:
+            with section.blamed():
+                builder.add(section)
+    return graph
 
 
-def start_graph(cfg: Cfg, seed: int) -> Graph:
+def start_graph(cfg: Cfg, seed: int, draft: bool = False) -> Graph:
     """The input and its normalisation, which takes no layer number from Darknet's."""
-    net, graph = cfg.net, Graph(_input_shape(cfg.net), seed)
+    net, graph = cfg.net, Graph(_input_shape(cfg.net), seed, draft)
     mean: tuple[float, ...] = net.get("mean", list_of(number), ())
     std: tuple[float, ...] = net.get("std", list_of(number), ())
     default = "dataset" if mean or std else "none"
@@ -203,7 +204,8 @@ class _Builder:
         self.activate(section, "logistic")
 
     def share(self, parts: list[Layer], section: int) -> None:
-        owners = [n.layer for n in self.graph.nodes if n.section == section and n.layer.parameters]
+        members = (node.layer for node in self.graph.nodes if node.section == section)
+        owners = [layer for layer in members if not isinstance(layer, layers.Activation)]
 
         def layout(layer: Layer) -> list[object]:
             return [type(layer), *(vars(layer).get(key) for key in ("filters", "size", "groups"))]
@@ -214,7 +216,7 @@ class _Builder:
                 "size, groups and batch_normalize"
             )
         for part, owner in zip(parts, owners, strict=True):
-            part.parameters, part._built = owner.parameters, True
+            part.parameters, part._built = owner.parameters, owner._built
 
     def normalized(self, section: Section, make: Callable[..., Layer]) -> None:
         """A layer with a bias or batch norm, and its activation."""

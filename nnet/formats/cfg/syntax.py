@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from nnet.errors import Error, located, printable, suggest, warn
 from nnet.files import PathLike, read_text
+from nnet.limits import MOST_LAYERS
 
 T = TypeVar("T")
 
@@ -119,6 +120,8 @@ class Cfg:
         if not line or line[0] in "#;":
             return
         if header := re.fullmatch(r"\[\s*([^\]]*?)\s*\]\s*([#;].*)?", line):
+            if len(self.sections) > MOST_LAYERS:
+                raise Error(f"{place}: a network can have at most {MOST_LAYERS:,} layers")
             self.sections.append(Section(ALIASES.get(header[1], header[1]), place, number))
             return
         key, equals, value = (part.strip() for part in line.partition("="))
