@@ -9,7 +9,7 @@ CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
 CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
 KERNEL_TESTS := tests/backends tests/engine tests/layers tests/faults/test_calls.py \
 	tests/data/test_augment.py tests/detect/test_loader.py tests/detect/test_scores.py \
-	tests/test_preprocess.py
+	tests/faults/test_damage.py tests/test_preprocess.py
 GPU_TESTS := $(BIN)/python -m pytest tests/cuda
 
 .PHONY: train test sanitize gpu-check lint bench build clean
