@@ -81,7 +81,7 @@ cdef class Convolution(FilterKernel):
             for share in prange(self.threads, schedule="static"):
                 self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
-                self.total_sums(task)
+                self.total(task)
             set_float_mode(mode)
         self.stale = not self.kept
 
@@ -210,18 +210,6 @@ cdef class FilterGradient(GradientKernel):
         self.patch_cells = self.table(grid.cells_in_patch() * self.patch_pitch)
         self.patch_rows = self.table((taps + np.arange(self.channel_block)).ravel())
         self.sum_rows = self.table(np.arange(self.taps * self.channel_block) * self.band_pitch)
-
-    cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total_chunks(task)
-            set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef Range filters = block(task % self.filter_blocks, self.filter_block, self.outputs)

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from cython.parallel cimport parallel, prange
-from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from nnet._kernel cimport Machine
-from nnet._leaves cimport Block, Windows, flush_denormals, index_t, pieces, set_float_mode
+from nnet._leaves cimport Block, Windows, index_t, pieces
 from nnet._stage cimport BandKernel, GradientKernel, Range, block
 
 
@@ -48,18 +46,6 @@ cdef class Depthwise(BandKernel):
         self.phase_taps = self.table(np.cumsum([0, *map(len, tap_numbers)]))
         self.tap_numbers = self.table(np.concatenate(tap_numbers))
         self.tap_offsets = self.table(np.concatenate(tap_offsets) * self.pitch)
-
-    cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total_sums(task)
-            set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t band = task // self.channel_blocks, width = self.result.channels
@@ -108,18 +94,6 @@ cdef class DepthwiseGradient(GradientKernel):
         self.patch_cells = self.table(grid.cells_in_patch() * self.pitch)
         self.band_cells = self.table(grid.cells_in_band() * self.pitch)
         self.tap_offsets = self.table(grid.phases()[0].tap_offsets * self.pitch)
-
-    cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total_chunks(task)
-            set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t chunk = task // self.channel_blocks, band, tap

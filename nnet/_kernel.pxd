@@ -12,7 +12,7 @@ cdef class Kernel:
     cdef const Leaves *leaves
     cdef readonly int threads
     cdef readonly index_t tasks
-    cdef index_t shared_floats, scratch_floats
+    cdef index_t sum_tasks, shared_floats, scratch_floats
     cdef float *shared
     cdef list held
     cdef uint64_t *shares
@@ -27,4 +27,5 @@ cdef class Kernel:
     cdef void deal(self) noexcept nogil
     cdef void work(self, index_t share) noexcept nogil
     cdef void perform(self, index_t task, index_t previous) noexcept nogil
+    cdef void total(self, index_t task) noexcept nogil
     cdef void run(self) noexcept nogil

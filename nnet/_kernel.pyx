@@ -5,12 +5,13 @@ import os
 import numpy as np
 
 from cpython.ref cimport PyObject
-from cython.parallel cimport prange
+from cython.parallel cimport parallel, prange
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from nnet._leaves cimport (
-    HAS_OPENMP, Leaves, index_t, round_up, supported_leaves, take_task, thread_number,
+    HAS_OPENMP, Leaves, flush_denormals, index_t, round_up, set_float_mode, supported_leaves,
+    take_task, thread_number,
 )
 
 cdef const Leaves *supported[3]
@@ -158,8 +159,20 @@ cdef class Kernel:
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         """`previous` is the task that last used this thread's scratch, or -1."""
 
+    cdef void total(self, index_t task) noexcept nogil:
+        """Adds up some of the tasks' partial results, in a fixed order."""
+
     cdef void run(self) noexcept nogil:
-        pass
+        cdef index_t share, task
+        cdef uint64_t mode = 0
+        self.deal()
+        with parallel(num_threads=self.team()):
+            mode = flush_denormals()
+            for share in prange(self.threads, schedule="static"):
+                self.work(share)
+            for task in prange(self.sum_tasks, schedule="static"):
+                self.total(task)
+            set_float_mode(mode)
 
 
 cdef class Sequence:

@@ -64,7 +64,7 @@ cdef class PoolKernel(BandKernel):
             for share in prange(self.threads, schedule="static"):
                 self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
-                self.total_sums(task)
+                self.total(task)
             set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:

@@ -51,18 +51,17 @@ cdef class Port:
 cdef class BandKernel(Kernel):
     cdef Bands bands
     cdef Port source, result
-    cdef index_t partial_sums, partial_pitch, sum_tasks
+    cdef index_t partial_sums, partial_pitch
 
     cdef void store(self, index_t band, Range channels, const float *scratch,
                     index_t pitch) noexcept nogil
-    cdef void total_sums(self, index_t task) noexcept nogil
 
 
 cdef class GradientKernel(Kernel):
     cdef Bands bands
     cdef Port source, gradient
     cdef float *result
-    cdef index_t size, taps, inputs, filters, chunks, partials, sum_tasks
+    cdef index_t size, taps, inputs, filters, chunks, partials
     cdef bint accumulate
     cdef bint source_ahead, gradient_ahead  # loaded before the tasks, and not by them
 
@@ -73,7 +72,6 @@ cdef class GradientKernel(Kernel):
                         Range filters, Lookahead *lookahead) noexcept nogil
     cdef void deliver(self, index_t chunk, index_t tap, Range inputs, Range filters,
                       const float *scratch, index_t pitch) noexcept nogil
-    cdef void total_chunks(self, index_t task) noexcept nogil
 
 
 cdef inline Range block(index_t number, index_t size, index_t total) noexcept nogil:

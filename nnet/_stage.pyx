@@ -5,14 +5,12 @@ Pointwise work rides along on both trips, which saves it a pass through memory o
 
 import numpy as np
 
-from cython.parallel cimport parallel, prange
-from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from nnet._kernel cimport Kernel, Machine
 from nnet._leaves cimport (
-    ActivationKind, Lookahead, Operand, Pipeline, Span, flush_denormals, index_t, look_afresh,
-    look_at, pieces, round_up, set_float_mode,
+    ActivationKind, Lookahead, Operand, Pipeline, Span, index_t, look_afresh,
+    look_at, pieces, round_up,
 )
 
 from nnet.operations import FUSED_ACTIVATIONS, Load, Stage
@@ -256,7 +254,7 @@ cdef class BandKernel(Kernel):
         if sums and channels.start == 0:
             sums[3 * self.result.channels] = pixels
 
-    cdef void total_sums(self, index_t task) noexcept nogil:
+    cdef void total(self, index_t task) noexcept nogil:
         """With v = pivot + d:  Σv = Σd + n pivot,  Σv² = Σd² + pivot (2 Σd + n pivot)."""
         cdef index_t width = self.result.channels, band, i
         cdef Range channels = block(task, SUM_CHANNELS, width)
@@ -289,18 +287,6 @@ cdef class Pointwise(BandKernel):
         BandKernel.__init__(self, machine, grid, Load(x), result, shape, channels)
         self.tasks = self.bands.count
         self.result.from_tensor = True
-
-    cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total_sums(task)
-            set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t pitch = self.source.pitch
@@ -377,7 +363,7 @@ cdef class GradientKernel(Kernel):
             pipeline.addend = Operand(span.result, self.filters, NULL, NULL)
         self.leaves.pointwise(&pipeline, &span)
 
-    cdef void total_chunks(self, index_t task) noexcept nogil:
+    cdef void total(self, index_t task) noexcept nogil:
         cdef Range floats = block(task, SUM_FLOATS, self.size)
         cdef float total[SUM_FLOATS]
         cdef const float *partial = self.shared + self.partials + floats.start

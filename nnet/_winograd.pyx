@@ -168,7 +168,7 @@ cdef class Winograd(FilterKernel):
             for share in prange(self.threads, schedule="static"):
                 self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
-                self.total_sums(task)
+                self.total(task)
             set_float_mode(mode)
         self.stale = not self.kept
 
@@ -284,7 +284,7 @@ cdef class WinogradGradient(GradientKernel):
             for share in prange(self.threads, schedule="static"):
                 self.work(share)
             for task in prange(self.sum_tasks, schedule="static"):
-                self.total_chunks(task)
+                self.total(task)
             set_float_mode(mode)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:

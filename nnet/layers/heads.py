@@ -10,6 +10,9 @@ from nnet.layers.base import Head, register
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
+COSTS = "sse", "L1", "smooth", "masked"
+MASKED = -1234
+
 
 def _channels_first(x: Array, result: Array) -> None:
     result.reshape(len(x), x.shape[-1], *x.shape[1:-1])[...] = np.moveaxis(x, -1, 1)
@@ -90,13 +93,10 @@ class Cost(Head):
     `scale` times d, the sign of d, or d clipped to ±1: for the squares, half the derivative.
     """
 
-    TYPES = ("sse", "L1", "smooth", "masked")
-    MASKED = -1234
-
     def __init__(self, type: str = "sse", scale: float = 1.0) -> None:
         super().__init__()
-        if type not in self.TYPES:
-            raise Error(f"unknown type '{printable(type)}'; {suggest(type, self.TYPES)}")
+        if type not in COSTS:
+            raise Error(f"unknown type '{printable(type)}'; {suggest(type, COSTS)}")
         self.type, self.scale = type, float(scale)
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
@@ -120,7 +120,7 @@ class Cost(Head):
         targets = targets.reshape(x.shape)
         d = slopes = x - targets
         if self.type == "masked":
-            d = slopes = np.where(targets == self.MASKED, 0, d)
+            d = slopes = np.where(targets == MASKED, 0, d)
         elif self.type != "sse":
             slopes = np.sign(d) if self.type == "L1" else np.clip(d, -1, 1)
         errors = slopes * (2 * d - slopes) if self.type == "smooth" else slopes * d

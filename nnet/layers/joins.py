@@ -14,9 +14,8 @@ Region = tuple[slice, ...]
 
 def _paste(source: Region, target: Region, x: Array, result: Array) -> None:
     result[...] = 0
-    result.reshape(op.image_shape(result.shape))[target] = x.reshape(op.image_shape(x.shape))[
-        source
-    ]
+    image = x.reshape(op.image_shape(x.shape))
+    result.reshape(op.image_shape(result.shape))[target] = image[source]
 
 
 @register("route")
@@ -46,10 +45,8 @@ class Route(Layer):
         places, start = [], 0
         for x in inputs:
             count = x.shape[-1] // self.groups
-            taken, given = (
-                (self.group_id * count, (self.group_id + 1) * count),
-                (start, start + count),
-            )
+            taken = self.group_id * count, (self.group_id + 1) * count
+            given = start, start + count
             part = x.reshape(*y.shape[:-1], x.shape[-1])
             part = part.channels(*taken) if self.groups > 1 else part
             recorder.emit(op.Pointwise(part, op.Store(y.channels(*given))))

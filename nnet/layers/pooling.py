@@ -33,7 +33,7 @@ def _pool(
 
 
 class WindowPool(Layer):
-    reduction: ClassVar[Reduction]
+    _reduction: ClassVar[Reduction]
 
     def __init__(
         self, size: int = 2, stride: int | Pair | None = None, padding: int | None = None
@@ -62,7 +62,7 @@ class WindowPool(Layer):
         return images, height, width, channels
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return _pool(recorder, x, self.output_shape(x.shape), self._window, self.reduction)
+        return _pool(recorder, x, self.output_shape(x.shape), self._window, self._reduction)
 
 
 @register("maxpool")
@@ -73,14 +73,14 @@ class MaxPool(WindowPool):
     to size - 1, so that H' is H / stride, rounded up.
     """
 
-    reduction = "max"
+    _reduction = "max"
 
 
 @register("local_avgpool")
 class LocalAvgPool(WindowPool):
     """The mean of the part of each window that lies inside the map. Its settings are MaxPool's."""
 
-    reduction = "mean"
+    _reduction = "mean"
 
 
 @register("avgpool")

@@ -18,7 +18,6 @@ from nnet.errors import Error, Report, located, printable
 from nnet.files import read_lines
 from nnet.tensor import Array, Shape
 
-TABLE_SUFFIXES = (".csv", ".tsv")
 DELIMITERS = ",;\t|"
 HEAD_LINES = 50  # that are looked at to tell the layout
 BLOCK_LINES = 1000  # of pixels, parsed at a time

@@ -127,7 +127,7 @@ def _window_pool(layer: WindowPool, shapes: Shapes, x: Value) -> Value:
         "pads": (*window.padding, after, after),
     }
     return as_image(x, shapes[0]).apply(
-        "MaxPool" if layer.reduction == "max" else "AveragePool", **geometry
+        "MaxPool" if layer._reduction == "max" else "AveragePool", **geometry
     )
 
 
