@@ -24,6 +24,7 @@ from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.checkpoint import Checkpoint, write_checkpoint
+from nnet.formats.onnx import write_onnx
 from nnet.formats.weights import write_weights
 from nnet.images import is_one_image
 from nnet.layers import Parameter, checks
@@ -182,8 +183,6 @@ class Network(Core):
                     f"{printable(path)}: a network built in Python has no cfg; use .safetensors"
                 )
             case ".onnx":
-                from nnet.formats.onnx import write_onnx
-
                 write_onnx(path, self._graph, self._described())
             case ".safetensors":
                 preprocess = self._described()["preprocess"]

@@ -1,5 +1,8 @@
 """Layers, each written once for every back end. Images are (N, height, width, channels)."""
 
+import importlib
+import pkgutil
+
 from nnet.layers.activation import Activation
 from nnet.layers.base import Layer
 from nnet.layers.batchnorm import BatchNorm
@@ -18,6 +21,10 @@ from nnet.layers.region import Region
 from nnet.layers.reorg import Reorg, Reorg3d
 from nnet.layers.standardize import Standardize
 from nnet.layers.yolo import Yolo
+
+# A new file here registers its layers as cfg sections; __all__ makes one public in Python.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
     "Activation",

@@ -11,8 +11,10 @@ from nnet.backends.activations import (
 )
 from nnet.errors import Error, printable, suggest
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
+from nnet.layers.exported_activations import FORMS
 from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Tensor
+from nnet.tensor import Shape, Tensor
 
 
 @register("activation")
@@ -38,3 +40,6 @@ class Activation(Layer):
         gate = op.Affine(y if self.activation in op.SLOPE_FROM_OUTPUT else x)
         stage = op.Stage(activation=self.activation, gate=gate)
         return y, lambda dy: (recorder.pointwise(dy, stage),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return FORMS[self.activation](x)

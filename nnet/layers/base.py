@@ -18,6 +18,7 @@ from nnet import random
 from nnet.arrays import assign, module_of, on_host, placed_like
 from nnet.errors import Error
 from nnet.layers.alone import differentiate, enclosing
+from nnet.layers.exported import Value
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.layers.symbol import Symbol
@@ -233,6 +234,16 @@ class Layer:
                 f"{type(self).__name__} made its parameter '{min(late)}' too late for its network "
                 "to train it; make it, or call the layer that has it, in build"
             )
+
+    def _export(self, shapes: list[Shape], *inputs: Any, **_: Any) -> Value:
+        """Inference in ONNX's operators."""
+        raise Error(
+            f"{self!r} is Python code, which ONNX cannot hold; keep this network as .safetensors"
+        )
+
+    def _values(self, *names: str) -> list[Array]:
+        """Those of these parameters that it has, on the host."""
+        return [on_host(self.parameters[name]._value) for name in names if name in self.parameters]
 
     def _record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
         """Records the forward operations, and returns a function that records the backward ones."""

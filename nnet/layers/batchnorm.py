@@ -7,6 +7,7 @@ import numpy as np
 from nnet import operations as op
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Shape, Tensor
@@ -76,3 +77,7 @@ class BatchNorm(Layer):
             return (recorder.pointwise(dy, op.Stage(norm.scale, addend=through_statistics)),)
 
         return recorder.pointwise(x, op.Stage(norm.scale, norm.shift)), backward
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        arrays = self._values("scale", "bias", "mean", "variance")
+        return x.apply("BatchNormalization", *arrays, epsilon=op.NORM_EPSILON)

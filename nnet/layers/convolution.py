@@ -8,6 +8,7 @@ from nnet import operations as op
 from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.operations import Pair
@@ -122,6 +123,9 @@ class Conv(Filtering):
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return self._filter(recorder, x, self.output_shape(x.shape), self._window, self.groups)
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return _exported(self, "Conv", x.as_image(shapes[0]), self.groups)
+
 
 @register("deconvolutional")
 class Deconv(Weighted):
@@ -176,6 +180,9 @@ class Deconv(Weighted):
 
         return y, backward
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return _exported(self, "ConvTranspose", x.as_image(shapes[0]), 1)
+
 
 @register("connected")
 class Connected(Filtering):
@@ -200,3 +207,22 @@ class Connected(Filtering):
         flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))
         y, backward = self._filter(recorder, flat, self.output_shape(x.shape), op.Window((1, 1)), 1)
         return y, lambda dy: (backward(dy)[0].reshape(*x.shape),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        weight, *bias = self._values("weight", "bias")
+        by_channel = weight.reshape(-1, shapes[0][-1], self.outputs).transpose(1, 0, 2)
+        return x.apply("Flatten").apply("Gemm", by_channel.reshape(weight.shape), *bias)
+
+
+def _exported(layer: Conv | Deconv, operator: str, image: Value, groups: int) -> Value:
+    (weight, *bias), window = layer._values("weight", "bias"), layer._window
+    return image.apply(
+        operator,
+        weight.transpose(3, 2, 0, 1),
+        *bias,
+        kernel_shape=window.size,
+        strides=window.stride,
+        pads=2 * window.padding,
+        dilations=window.dilation,
+        group=groups,
+    )

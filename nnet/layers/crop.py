@@ -8,6 +8,7 @@ from nnet.backends.reference import image_keys
 from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -70,3 +71,9 @@ class Crop(Layer):
             scale, shift = (recorder.constant(value, x.shape[-1]) for value in (2, -1))
             y = recorder.pointwise(y, op.Stage(scale, shift))
         return y, backward
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        for axis, side in ((2, self.crop_height), (3, self.crop_width)):
+            start = (shapes[0][axis - 1] - side) // 2
+            x = x.part(axis, start, start + side)
+        return x if self.noadjust else x * 2 - 1

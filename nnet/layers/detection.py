@@ -10,6 +10,7 @@ from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import CLASSES, OBJECTNESS, Detector, softmax, softmax_gradient
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -116,3 +117,16 @@ class Detection(Detector):
         losses = np.square(dx, dtype=float).reshape(len(x), -1).sum(1)
         dx *= factor
         return losses
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        cells, flat = self.side**2, x.apply("Flatten")
+        boxes, first = cells * self.num, cells * self.classes
+        owners = np.arange(boxes) // self.num
+        scores = flat.part(1, 0, first).reshape(cells, self.classes)
+        scores = scores.apply("Softmax", axis=2) if self.softmax else scores
+        confidences = flat.part(1, first, first + boxes).reshape(boxes, 1)
+        places = flat.part(1, first + boxes, first + 5 * boxes).reshape(boxes, 4)
+        centres = (places.part(2, 0, 2) + np.stack(divmod(owners, self.side)[::-1], 1)) / self.side
+        sizes = places.part(2, 2, 4)
+        sizes = sizes * sizes if self.sqrt else sizes
+        return centres.joined(sizes, confidences, scores.apply("Gather", owners, axis=1), axis=2)

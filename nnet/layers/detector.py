@@ -11,6 +11,7 @@ from nnet.boxes import Truths
 from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Head
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -108,6 +109,10 @@ class AnchoredDetector(Detector):
     def _decode_gradient(self, grid: Grid, raw: Array, boxes: Array, dy: Array) -> Array:
         raise NotImplementedError
 
+    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+        """Offsets in a cell, factors of the anchor, objectness and classes, from raw values."""
+        raise NotImplementedError
+
     def _width(self, classes: int) -> int:
         return len(self._anchors_in_cells()) * (5 + classes)
 
@@ -146,9 +151,21 @@ class AnchoredDetector(Detector):
         )
         return y, lambda dy: (recorder.call(gradient, [x, y, dy], x.shape),)
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        grid, (_, boxes, numbers) = self._grid(shapes[0]), self.output_shape(shapes[0])
+        raw = x.as_image(shapes[0]).transpose(0, 2, 3, 1).reshape(boxes, numbers)
+        parts = (raw.part(2, *ends) for ends in ((0, 2), (2, 4), (4, 5), (5, numbers)))
+        offsets, growth, *scores = self._export_decoding(*parts)
+        centres = (offsets + grid.corners) / grid.cells
+        return centres.joined(growth * grid.anchors, *scores, axis=2)
+
 
 def exponential(exponents: Array) -> Array:
     return np.exp(np.clip(exponents, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+
+
+def exported_exponential(exponents: Value) -> Value:
+    return exponents.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT).apply("Exp")
 
 
 def softmax(scores: Array) -> Array:

@@ -3,8 +3,9 @@
 from nnet import operations as op
 from nnet.errors import Error
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Tensor
+from nnet.tensor import Shape, Tensor
 
 
 @register("dropout")
@@ -28,3 +29,6 @@ class Dropout(Layer):
             return result
 
         return drop(x), lambda dy: (drop(dy),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return x

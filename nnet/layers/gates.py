@@ -6,6 +6,7 @@ from nnet import operations as op
 from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -45,6 +46,9 @@ class Sam(Layer):
             return by_gate, recorder.call(multiply, [gate, dy], x.shape)
 
         return recorder.call(multiply, [gate, x], x.shape), backward
+
+    def _export(self, shapes: list[Shape], gate: Value, x: Value) -> Value:
+        return (gate.as_image(shapes[0]) * x.as_image(shapes[1])).shaped(shapes[1])
 
 
 @register("scale_channels")

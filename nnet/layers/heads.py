@@ -7,6 +7,7 @@ import numpy as np
 from nnet import operations as op
 from nnet.errors import Error, printable, suggest, whole_number
 from nnet.layers.base import Head, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -83,6 +84,11 @@ class Softmax(Head):
         p = np.maximum(outputs.reshape(targets.shape), np.finfo(outputs.dtype).tiny)
         return outputs, -(targets * np.log(p)).sum(1)
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        count = self.output_shape(shapes[0])[1]
+        logits = x.reshape(self.groups, count // self.groups) * (1 / self.temperature)
+        return logits.apply("Softmax", axis=2).reshape(count)
+
 
 @register("cost")
 class Cost(Head):
@@ -125,3 +131,6 @@ class Cost(Head):
             slopes = np.sign(d) if self.type == "L1" else np.clip(d, -1, 1)
         errors = slopes * (2 * d - slopes) if self.type == "smooth" else slopes * d
         return errors.reshape(len(x), -1).sum(1), slopes
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return x

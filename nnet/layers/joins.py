@@ -2,10 +2,13 @@
 
 from functools import partial
 
+import numpy as np
+
 from nnet import operations as op
 from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -62,6 +65,17 @@ class Route(Layer):
 
         return y, lambda dy: tuple(gradient(dy, *place) for place in places)
 
+    def _export(self, shapes: list[Shape], *inputs: Value) -> Value:
+        parts = []
+        for x, shape in zip(inputs, shapes, strict=True):
+            count = shape[-1] // self.groups
+            if len(shape) != len(shapes[0]):
+                x = x.as_image(shape).shaped(shapes[0])
+            if self.groups > 1:
+                x = x.part(1, self.group_id * count, (self.group_id + 1) * count)
+            parts.append(x)
+        return parts[0].joined(*parts[1:], axis=1)
+
 
 @register("shortcut")
 class Shortcut(Layer):
@@ -104,6 +118,16 @@ class Shortcut(Layer):
             y = recorder.add(y, recorder.scaled(move(other, x.shape), self.beta))
         return y, backward
 
+    def _export(self, shapes: list[Shape], x: Value, *others: Value) -> Value:
+        (shape, *sources), y = shapes, None
+        for other, source in zip(others, sources, strict=True):
+            alpha: float | Array = self.alpha
+            if source != shape:
+                other, receives = _exported_overlap(other, source, shape)
+                alpha = np.where(receives, self.alpha, 1) if self.alpha != 1 else 1.0
+            y = (y or x * alpha) + other * self.beta
+        return y or x
+
 
 def overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
     """The parts of two tensors that a shortcut pairs up."""
@@ -122,3 +146,16 @@ def overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
         for step, _ in steps
     )
     return one, other
+
+
+def _exported_overlap(x: Value, source: Shape, shape: Shape) -> tuple[Value, Array]:
+    """The part of x that meets a tensor of this shape, in that shape; and where it does."""
+    x, receives = x.as_image(source), np.zeros(op.image_shape(shape))
+    taken, given = overlap(source, shape)
+    for axis, theirs in ((1, 2), (2, 3), (3, 1)):
+        picks = np.zeros(receives.shape[axis], np.int64)
+        picks[given[axis]] = np.arange(op.image_shape(source)[axis])[taken[axis]]
+        x = x.apply("Gather", picks, axis=theirs)
+    receives[given] = 1
+    mask = np.moveaxis(receives, -1, 1) if len(shape) == 4 else receives.reshape(shape)
+    return x.shaped(shape) * mask, mask

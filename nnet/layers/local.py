@@ -11,6 +11,7 @@ from nnet.errors import Error, whole_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.convolution import Weighted
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -91,3 +92,15 @@ class Local(Weighted):
             return (recorder.call(input_gradient, [dy, recorder.value(weight)], x.shape),)
 
         return recorder.call(forward, [x, *map(recorder.value, (weight, bias))], shape), backward
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        (weight, bias), margin, step = self._values("weight", "bias"), self.padding, self.stride
+        rows, columns, filters = bias.shape
+        padded = x.as_image(shapes[0]).apply("Pad", [0, 0, margin, margin] * 2)
+        first, *others = (
+            padded.part(2, i, i + rows * step, step).part(3, j, j + columns * step, step)
+            for i, j in np.ndindex(self.size, self.size)
+        )
+        windows = first.joined(*others, axis=1).transpose(2, 3, 0, 1)
+        products = windows.apply("MatMul", weight.reshape(rows, columns, -1, filters))
+        return products.transpose(2, 3, 0, 1) + bias.transpose(2, 0, 1)

@@ -8,8 +8,9 @@ from nnet import operations as op
 from nnet.arrays import assign, device_context, on_host, placed_like
 from nnet.errors import Error
 from nnet.layers.base import Context, Head, checked_shape, read_only
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Recorder
-from nnet.tensor import Array, Tensor
+from nnet.tensor import Array, Shape, Tensor
 
 
 class Loss(Head):
@@ -80,3 +81,7 @@ class Loss(Head):
             x, targets = placed_like(x, like), placed_like(targets, like)
             losses, _ = self._checked_loss(context, x, targets)
             return on_host(self.predict(context, x)), on_host(losses)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        is_plain = (type(self).predict, type(self).forward) == (Loss.predict, Loss.forward)
+        return x if is_plain else super()._export(shapes, x)

@@ -5,8 +5,9 @@ import numpy as np
 from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Array, Tensor
+from nnet.tensor import Array, Shape, Tensor
 
 
 @register("normalization")
@@ -43,6 +44,11 @@ class Normalization(Layer):
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         y = recorder.call(self._forward, [x], x.shape)
         return y, lambda dy: (recorder.call(self._backward, [x, dy], x.shape),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        weights = (self._bases(np.eye(shapes[0][-1])) - self.kappa).T[:, :, None, None]
+        sums = (x * x).as_image(shapes[0]).apply("Conv", weights)
+        return x * (sums.shaped(shapes[0]) + self.kappa).apply("Pow", -self.beta)
 
 
 def _window_sums(values: Array, before: int, after: int) -> Array:

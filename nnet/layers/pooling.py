@@ -8,6 +8,7 @@ from nnet import operations as op
 from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.operations import Pair
 from nnet.tensor import Shape, Tensor
@@ -64,6 +65,15 @@ class WindowPool(Layer):
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return _pool(recorder, x, self.output_shape(x.shape), self._window, self._reduction)
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        window, after = self._window, self.padding - self.padding // 2
+        return x.as_image(shapes[0]).apply(
+            "MaxPool" if self._reduction == "max" else "AveragePool",
+            kernel_shape=window.size,
+            strides=window.stride,
+            pads=(*window.padding, after, after),
+        )
+
 
 @register("maxpool")
 class MaxPool(WindowPool):
@@ -98,6 +108,9 @@ class AvgPool(Layer):
         window = op.Window((height, width), (height, width))
         return _pool(recorder, x, self.output_shape(x.shape), window, "mean")
 
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        return x.as_image(shapes[0]).apply("GlobalAveragePool")
+
 
 @register("upsample")
 class Upsample(Layer):
@@ -127,3 +140,11 @@ class Upsample(Layer):
         image = x.reshape(*op.image_shape(x.shape))
         y = resample(image, self.output_shape(x.shape), self.stride > 0)
         return y, lambda dy: (resample(dy, image.shape, self.stride < 0).reshape(*x.shape),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        image, sides = x.as_image(shapes[0]), self._window.size
+        if self.stride < 0:
+            means = image.apply("AveragePool", kernel_shape=sides, strides=sides)
+            return means * (self.scale * self.stride**2)
+        rule = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+        return image.apply("Resize", None, [1.0, 1.0, *sides], mode="nearest", **rule) * self.scale

@@ -14,11 +14,13 @@ from nnet.layers.detector import (
     Deltas,
     Grid,
     exponential,
+    exported_exponential,
     last_of_each,
     logistic,
     softmax,
     softmax_gradient,
 )
+from nnet.layers.exported import Value
 from nnet.tensor import Array
 
 PULLED_IMAGES = 12800  # so long, every box is pulled toward its anchor
@@ -64,6 +66,13 @@ class Region(AnchoredDetector):
         boxes[..., :2] = (grid.corners + squashed[..., :2]) / grid.cells
         boxes[..., 2:4] = exponential(raw[..., 2:4]) * grid.anchors
         boxes[..., CLASSES] = self._probabilities(raw[..., CLASSES])
+
+    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+        offsets, sizes, objectness, classes = parts
+        if self.softmax or self.pjreddie:
+            classes = classes.apply("Softmax", axis=2) if self.softmax else classes.apply("Sigmoid")
+        growth = exported_exponential(sizes)
+        return offsets.apply("Sigmoid"), growth, objectness.apply("Sigmoid"), classes
 
     def _decode_gradient(self, grid: Grid, raw: Array, boxes: Array, dy: Array) -> Array:
         dx = logistic(raw) * logistic(-raw) * dy

@@ -5,6 +5,7 @@ import numpy as np
 from nnet.errors import Error
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -42,6 +43,11 @@ class Reorg3d(Layer):
         parted, back = self._parted(x.shape), tuple(np.argsort(ORDER).tolist())
         y = rearrange(x, parted, ORDER, self.output_shape(x.shape))
         return y, lambda dy: (rearrange(dy, tuple(parted[n] for n in ORDER), back, x.shape),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        _, height, width, channels = self.output_shape(shapes[0])
+        parted = x.reshape(*self._parted(shapes[0])[1:])
+        return parted.transpose(*ORDER).reshape(channels, height, width)
 
 
 @register("reorg")

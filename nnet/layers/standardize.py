@@ -7,6 +7,7 @@ import numpy as np
 from nnet import operations as op
 from nnet.errors import Error
 from nnet.layers.base import Layer, register
+from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -46,6 +47,15 @@ class Standardize(Layer):
         shift = recorder.constant(-np.array(self.mean or (0,)) * factors, x.shape[-1])
         y = recorder.pointwise(x, op.Stage(scale, shift))
         return y, lambda dy: (recorder.pointwise(dy, op.Stage(scale)),)
+
+    def _export(self, shapes: list[Shape], x: Value) -> Value:
+        axes = range(1, len(shapes[0]))
+        if self.per_image:
+            centred = x - x.apply("ReduceMean", axes=axes)
+            variance = (centred * centred).apply("ReduceMean", axes=axes)
+            return centred / (variance + VARIANCE_FLOOR).apply("Sqrt")
+        by_channel = -1, *[1] * (len(axes) - 1)
+        return (x - np.reshape(self.mean or 0, by_channel)) / np.reshape(self.std or 1, by_channel)
 
 
 def _mean(x: Array) -> Array:

@@ -15,9 +15,11 @@ from nnet.layers.detector import (
     Deltas,
     Grid,
     exponential,
+    exported_exponential,
     last_of_each,
     logistic,
 )
+from nnet.layers.exported import Value
 from nnet.layers.overlap import LOSSES, overlap_deltas, overlap_losses
 from nnet.tensor import Array
 
@@ -90,6 +92,15 @@ class Yolo(AnchoredDetector):
             boxes[...] = squashed = raw
         boxes[..., :2] = (grid.corners + self._offsets(squashed[..., :2])) / grid.cells
         boxes[..., 2:4] = self._growth(raw[..., 2:4]) * grid.anchors
+
+    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+        offsets, sizes, objectness, classes = parts
+        if not self.new_coords:
+            offsets, objectness, classes = (
+                v.apply("Sigmoid") for v in (offsets, objectness, classes)
+            )
+        growth = sizes * sizes * 4 if self.new_coords else exported_exponential(sizes)
+        return offsets * self.scale_x_y - (self.scale_x_y - 1) / 2, growth, objectness, classes
 
     def _decode_gradient(self, grid: Grid, raw: Array, boxes: Array, dy: Array) -> Array:
         slopes = np.ones_like(raw) if self.new_coords else logistic(raw) * logistic(-raw)

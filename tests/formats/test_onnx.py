@@ -9,10 +9,9 @@ import pytest
 import nnet
 from nnet import layers
 from nnet.backends.activations import ACTIVATIONS as ELEMENTWISE
-from nnet.formats.onnx.activations import ACTIVATIONS
-from nnet.formats.onnx.layers import exported
 from nnet.layers.activation import ACROSS_CHANNELS
 from nnet.layers.base import KINDS
+from nnet.layers.exported_activations import FORMS
 from tests.detect.shapes import GRID, REGION, TWO_HEADS, write_cfg
 from tests.helpers import BRANCHING, ROOT, assert_close, normal
 from tests.library.inventions import LAYERS
@@ -39,7 +38,7 @@ def test_darknets_cases(cfg):
     assert_exports(nnet.load(cfg, cfg.with_suffix(".weights")))
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("name", FORMS)
 def test_activations_far_from_zero_too(name):
     x = normal(0, 3, 4, 4, 8) * np.float32([0.1, 3, 60])[:, None, None, None]
     for part in x:
@@ -47,9 +46,9 @@ def test_activations_far_from_zero_too(name):
 
 
 def test_every_layer_and_activation_has_a_form():
-    assert set(ACTIVATIONS) == {*ELEMENTWISE, *ACROSS_CHANNELS}
+    assert set(FORMS) == {*ELEMENTWISE, *ACROSS_CHANNELS}
     ours = [layer for layer in KINDS.values() if layer.__module__.startswith("nnet.")]
-    assert [layer for layer in ours if exported.dispatch(layer) is exported.dispatch(object)] == []
+    assert [layer for layer in ours if layer._export is nnet.Layer._export] == []
 
 
 @pytest.mark.filterwarnings("ignore:Darknet does not normalise")

@@ -1,4 +1,4 @@
-"""ONNX's graph, written as arithmetic."""
+"""ONNX's graph, written as arithmetic. Its values have channels first, unlike a layer's shapes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnet.arrays import on_host
+from nnet.tensor import Shape
 
 
 class Builder:
@@ -41,9 +42,8 @@ class Value:
         return self.builder.node(kind, self, *others, **attributes)
 
     def _with(self, kind: str, other: Any) -> Value:
-        return self.apply(
-            kind, other if isinstance(other, Value) else np.asarray(on_host(other), float)
-        )
+        operand = other if isinstance(other, Value) else np.asarray(on_host(other), float)
+        return self.apply(kind, operand)
 
     def __add__(self, other: Any) -> Value:
         return self._with("Add", other)
@@ -63,6 +63,13 @@ class Value:
     def reshape(self, *shape: int) -> Value:
         """Of each image."""
         return self.apply("Reshape", [0, *shape])
+
+    def as_image(self, shape: Shape) -> Value:
+        return self if len(shape) == 4 else self.reshape(shape[-1], 1, 1)
+
+    def shaped(self, shape: Shape) -> Value:
+        """The reverse of `as_image`."""
+        return self if len(shape) == 4 else self.reshape(shape[-1])
 
     def transpose(self, *order: int) -> Value:
         return self.apply("Transpose", perm=order)

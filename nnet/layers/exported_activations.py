@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nnet.formats.onnx.values import Value
+from nnet.layers.exported import Value
 
 
 def _bent(x: Value, low: float, high: float, inner: float, outer: float) -> Value:
@@ -28,7 +28,7 @@ def _softened(x: Value) -> Value:
     return _shares((x - peak).apply("Exp"), peak.apply("Neg").apply("Exp") * 1e-4)
 
 
-ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+FORMS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda x: x,
     "relu": lambda x: x.apply("Relu"),
     "leaky": lambda x: x.apply("LeakyRelu", alpha=0.1),

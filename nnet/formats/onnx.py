@@ -7,9 +7,7 @@ from typing import Any
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, import_extra, located, printable
 from nnet.files import PathLike, replacing
-from nnet.formats.onnx import heads  # noqa: F401 (it registers their forms)
-from nnet.formats.onnx.layers import exported
-from nnet.formats.onnx.values import Builder, Value
+from nnet.layers.exported import Builder, Value
 from nnet.tensor import Shape
 
 OPSET, IR_VERSION = 17, 8  # which every runtime since 2022 reads
@@ -28,7 +26,7 @@ def write_onnx(path: PathLike, graph: Graph, metadata: Mapping[str, Any]) -> Non
         builder.scope = node.name
         shapes = [graph.shape(source) for source in node.inputs]
         with located(f"layer {node.section}"):
-            values[number] = exported(node.layer, shapes, *(values[n] for n in node.inputs))
+            values[number] = node.layer._export(shapes, *(values[n] for n in node.inputs))
 
     def as_predicted(number: int) -> tuple[Value, Shape]:
         shape = graph.shape(number)
