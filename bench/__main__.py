@@ -11,6 +11,7 @@ from bench.data import data
 from bench.detectors import darknet, opencv
 from bench.fashion import fashion
 from bench.gpu import gpu
+from bench.growth import endurance, growth
 from bench.imbalance import imbalance
 from bench.inference import inference, startup
 from bench.layers import layers
@@ -43,6 +44,8 @@ COMMANDS = (
     agreement,
     links,
     trials,
+    growth,
+    endurance,
     chart,
 )
 

@@ -2,12 +2,15 @@
 
 import hashlib
 import struct
+import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+import nnet
 from nnet.arrays import on_host
+from nnet.engine.schedule import POLICIES
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
 
@@ -95,3 +98,18 @@ def make_classes(folder, **counts):
             Image.new("RGB", (6 + number, 5), (number, 0, 0)).save(
                 Path(folder, name, f"{number} é.PNG")
             )
+
+
+def sections_with_every_key():
+    """Each has noted the keys that were asked of it."""
+    net = "[net] height=16 width=16 channels=3"
+    recipes = [f"policy={policy} steps=1 scales=1" for policy in POLICIES] + ["adam=1"]
+    texts = [cfg_text(f"{net} {recipe} {SMALL}") for recipe in recipes]
+    texts += [cfg_text(f"{net} [activation] [connected] stopbackward=0 learning_rate=1 [cost]")]
+    texts += [case.read_text() for case in (ROOT / "tests/darknet_cases").glob("*.cfg")]
+    sections = []
+    for text in texts:
+        Path("keys.cfg").write_text(text)
+        with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
+            sections += nnet.load("keys.cfg")._cfg.sections
+    return sections

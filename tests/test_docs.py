@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-import nnet
+from nnet import limits
 from nnet.backends.activations import ACTIVATIONS
 from nnet.engine.schedule import POLICIES
 from nnet.layers.base import KINDS
-from tests.helpers import ROOT
+from tests.helpers import ROOT, sections_with_every_key
 
 
 def run_snippets(page):
@@ -42,14 +42,17 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w-]", "", t.replace(" ", "-")) for t in titles]
 
 
-@pytest.mark.filterwarnings("ignore:.*does not use 'pad'")
-def test_the_cfg_reference_has_every_section_key_and_activation(make_cfg):
-    cfgs = [make_cfg(name=f"{p}.cfg", policy=p) for p in POLICIES if p != "steps"]
-    cfgs += [make_cfg(adam=1), *(ROOT / "tests/darknet_cases").glob("*.cfg")]
-    sections = [section for cfg in cfgs for section in nnet.load(cfg)._cfg.sections]
+def test_the_cfg_reference_has_every_section_key_and_activation():
+    sections = sections_with_every_key()
     kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
     needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
     needed.remove("standardize")  # no section, but the layer behind normalize=
     pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data", "detection"))
     quoted = " ".join(re.findall(r"`(.*?)`", pages))
     assert needed - set(re.findall(r"\w+", quoted)) == set()
+
+
+def test_the_limits_are_the_codes():
+    page = (ROOT / "docs/limits.md").read_text().replace("1 GiB", f"{2**30:,}")
+    stated = set(re.findall(r"\| ([0-9,]+) \|", page))
+    assert stated == {f"{n:,}" for name, n in vars(limits).items() if name.startswith("MOST_")}

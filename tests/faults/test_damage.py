@@ -1,11 +1,14 @@
 """A damaged file is either used or refused by name."""
 
 import random
+from pathlib import Path
 
 import pytest
 
+import nnet
 from nnet import limits
-from tests.faults.damage import FORMATS, attempt, damaged
+from tests.detect.shapes import write_cfg
+from tests.faults.damage import FORMATS, attempt, damaged, write_images
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -15,3 +18,16 @@ def test_only_our_own_error_comes_of_it(name, monkeypatch):
     assert [sample for sample in samples if not attempt(sample, sample.content)] == []
     used = [attempt(s, damaged(s.content, rng)) for s in rng.choices(samples, k=300)]
     assert 0 < sum(used) < len(used)
+
+
+def test_no_listed_name_leads_out_of_the_output_folder(run, tmp_path):
+    write_images("data/deep")
+    write_images("outside")
+    Path("data/deep/list.txt").write_text(f"../../outside/0.png\n{tmp_path}/outside/1.png\n0.png\n")
+    nnet.load(cfg := write_cfg()).save("a.weights")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    outputs = "--draw", "out/drawn", "--labels", "out/labels"
+    run("predict", cfg, "--weights", "a.weights", "data/deep/list.txt", *outputs)
+    after = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    assert len(after) == len(before) + 6
+    assert {path: content for path, content in after.items() if path.parts[0] != "out"} == before

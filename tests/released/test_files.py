@@ -1,0 +1,59 @@
+"""Files that a release wrote open whole. Those in v1/ are never made anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import nnet
+from nnet.data import open_data
+from tests.helpers import assert_close
+
+V1 = Path(__file__).with_name("v1")
+NAMES = ["rows", "columns", "plain é"]
+
+
+@pytest.mark.parametrize("name", ["classifier", "detector", "built"])
+def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
+    network, then = nnet.load(V1 / f"{name}.safetensors"), np.load(V1 / f"{name}.npz")
+    assert (network.names, network.step) == (NAMES, 6)
+    network.save("again.safetensors")
+    np.testing.assert_equal(load_file("again.safetensors"), load_file(V1 / f"{name}.safetensors"))
+    assert_close(network.predict(then["images"]), then["before"], 1e-4)
+    assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)
+    assert_close(network.predict(then["images"]), then["after"], 1e-3)
+
+
+def test_weights_and_their_cfg():
+    network, then = nnet.load(V1 / "final.cfg", V1 / "final.weights"), np.load(V1 / "detector.npz")
+    assert_close(network.predict(then["images"]), then["before"], 1e-4)
+
+
+def test_a_run_resumes():
+    shutil.copytree(V1 / "run", "run")
+    network = nnet.train(V1 / "small.cfg", out="run", resume=True)
+    whole = nnet.train(V1 / "small.cfg", out="whole")
+    assert network.step == len(Path("run/metrics.jsonl").read_text().splitlines()) == 8
+    for ours, theirs in zip(network.parameters.values(), whole.parameters.values(), strict=True):
+        assert_close(ours.value, theirs.value, 1e-3)
+
+
+def test_records():
+    dataset, then = open_data(V1 / "records", valid_fraction=0), np.load(V1 / "classifier.npz")
+    images, labels = zip(*dataset.train, strict=True)
+    assert dataset.names == NAMES and (labels == then["targets"]).all()
+    assert (images == then["images"]).all()
+
+
+def test_a_study_goes_on(run):
+    pytest.importorskip("optuna")
+    shutil.copytree(V1 / "study", "study")
+    space = "--space", "learning_rate=0.001:0.1:log"
+    run("tune", V1 / "small.cfg", *space, "--trials", 3, "--out", "study", "--resume")
+    before, after = (
+        Path(s, "trials.jsonl").read_text().splitlines() for s in (V1 / "study", "study")
+    )
+    assert list(map(json.loads, after[:2])) == list(map(json.loads, before)) and len(after) == 3
