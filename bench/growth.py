@@ -58,8 +58,8 @@ def growth(json_path: Json = None) -> None:
     """Train with a usual number of images, classes, layers and boxes, then ten times as many."""
     plain = {"images": 160, "classes": 2, "layers": 2, "boxes": 0}
     jobs = {
-        "images": plain | {"images": 20_000},
-        "classes": plain | {"images": 50_000, "classes": 1000},
+        "images": plain | {"images": 10_000},
+        "classes": plain | {"images": 20_000, "classes": 1000},
         "layers": plain | {"layers": 300},
         "boxes": plain | {"boxes": 100},
     }

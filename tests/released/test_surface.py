@@ -16,7 +16,15 @@ from nnet.engine.schedule import POLICIES
 from nnet.formats.cfg.syntax import ALIASES
 from tests.helpers import ROOT, sections_with_every_key
 
-MADE_BY_NNET = nnet.Network, nnet.Pass, nnet.Progress, nnet.Context, nnet.data.Batch
+MADE_BY_NNET = (
+    nnet.Network,
+    nnet.Pass,
+    nnet.Progress,
+    nnet.Context,
+    nnet.data.Batch,
+    nnet.optim.Optimizer,
+    nnet.Interrupted,
+)
 
 
 def arguments(name, function):
