@@ -46,9 +46,7 @@ def trials(count: int = 100, json_path: Json = None) -> None:
     rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
         (cfg := Path(folder, "net.cfg")).write_text("\n".join(LAYERS.split()))
-        order = Order(
-            str(cfg), None, None, None, [str(ROOT / "bench/unruly.py")], {}, 0, None, "cpu"
-        )
+        order = Order(str(cfg), imports=[str(ROOT / "bench/unruly.py")])
         tuner = Tuner(order, parse_space(SPACE), count, 1, True, Path(folder, "study"), False)
         for trial in tuner.run(JOBS, TIMEOUT):
             ended.append(trial)

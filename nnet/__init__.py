@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from nnet import data, layers, optim
 from nnet.building import build
 from nnet.errors import Error, InputWarning, Interrupted, TrainingError
-from nnet.layers.base import Context, Layer, register
+from nnet.layers.array_code import Context
+from nnet.layers.base import Layer, register
 from nnet.layers.gradcheck import gradcheck
 from nnet.layers.loss import Loss
 from nnet.layers.parameter import Parameter

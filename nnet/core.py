@@ -243,7 +243,8 @@ class Core:
         """Keeps the weights, and forgets the run that made them."""
         if self.step:
             self._executor.buffers.forget_momenta()
-        self._record = replace(self._record, step=0, seen=0, best=None, unimproved=0, skipped=[])
+        forgotten: dict[str, Any] = {"best": None, "best_loss": None, "unimproved": 0}
+        self._record = replace(self._record, step=0, seen=0, skipped=[], **forgotten)
         self._executor.parameters_changed()
 
     def _section(self, layer: LayerName) -> int:

@@ -1,6 +1,7 @@
 """The exceptions and the warning that nnet raises."""
 
 import difflib
+import errno
 import importlib
 import math
 import numbers
@@ -17,6 +18,10 @@ class Error(Exception):
 
 class TrainingError(Error):
     """A run that started and could not go on, as when its loss is not finite."""
+
+
+class OutputError(TrainingError):
+    """Results that cannot be written through no fault of the input, as on a full disk."""
 
 
 class DamagedImage(Error):
@@ -37,13 +42,14 @@ class InputWarning(UserWarning):
 
 def printable(text: str | os.PathLike[str]) -> str:
     """A user's text or path, with hidden characters escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in os.fspath(text))
+    text = os.fspath(text) if isinstance(text, os.PathLike) else str(text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def suggest(word: str, known: Iterable[str], always: bool = False) -> str:
     """A clause that offers a known word that is near or, if none is, all of them. With `always`,
     it names the nearest however far off."""
-    choices = sorted(known)
+    word, choices = str(word), sorted(known)
     if near := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
         return f"did you mean '{printable(near[0])}'?"
     if always:
@@ -66,7 +72,8 @@ def file_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Error(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error
+        kind = OutputError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else Error
+        raise kind(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error
 
 
 Report = Callable[[str], None]  # receives a fault in a file, and may raise it or note it
@@ -87,6 +94,17 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise Error(
             f"{purpose} needs an extra; in nnet's folder, run: pip install '.[{extra}]'"
         ) from None
+
+
+def check_type(name: str, value: object, kinds: Any, what: str) -> None:
+    if not isinstance(value, kinds):
+        raise Error(f"{name} must be {what}, not a {type(value).__name__}")
+
+
+def real_number(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise Error(f"{name} must be a number, not {value!r}")
+    return float(value)
 
 
 def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:

@@ -8,10 +8,14 @@ from operator import itemgetter
 from pathlib import Path
 from unicodedata import normalize
 
-from nnet.errors import Error, file_errors, printable
+from nnet.errors import Error, check_type, file_errors, printable
 from nnet.limits import check_memory
 
 PathLike = str | os.PathLike[str]
+
+
+def check_path(name: str, path: object) -> None:
+    check_type(name, path, str | os.PathLike, "a path")
 
 
 def read_text(path: PathLike) -> str:

@@ -5,14 +5,14 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnet import random
 from nnet.backends import Backend, backend_for
 from nnet.engine.graph import Graph
-from nnet.errors import Error, InputWarning, located, printable, warn
-from nnet.files import PathLike, read_names
+from nnet.errors import Error, InputWarning, check_type, located, printable, warn
+from nnet.files import PathLike, check_path, read_names
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline, settle
 from nnet.formats.cfg.sections import build_graph
@@ -53,16 +53,18 @@ class Request:
     cfg and the weights may be for any classes, since the data's will replace them."""
 
     model: PathLike
-    weights: PathLike | None
-    settings: Mapping[str, object]
-    seed: int
-    threads: int | None
-    device: str
+    weights: PathLike | None = None
+    settings: Mapping[str, object] = field(default_factory=dict)
+    seed: int = 0
+    threads: int | None = None
+    device: str = "cpu"
     names: PathLike | None = None
     fit_classes: bool = False
     any_backbone: bool = False
 
     def load(self) -> Network:
+        check_path("the model", self.model)
+        check_path("weights", "" if self.weights is None else self.weights)
         resnet = open_resnet(self.weights) if self.weights and is_resnet(self.weights) else None
         network = self._without_weights(resnet)
         network._file, network._fits_classes = Path(self.model), self.fit_classes
@@ -158,9 +160,10 @@ class Request:
 
 
 def apply_settings(cfg: Cfg, settings: Mapping[str, object]) -> None:
+    check_type("settings", settings, Mapping, "a dict of cfg keys")
     for key, value in settings.items():
         items = value if isinstance(value, list | tuple) else [value]
-        cfg.override(key, ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
+        cfg.override(str(key), ",".join(str(int(v) if isinstance(v, bool) else v) for v in items))
 
 
 def new_network(graph: Graph, cfg: Cfg, record: Record, backend: Backend) -> Network:

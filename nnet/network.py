@@ -18,8 +18,8 @@ from nnet.core import Core, LayerName
 from nnet.data.survey import channel_moments
 from nnet.engine.refit import carry_over, resized
 from nnet.engine.summary import layer_table
-from nnet.errors import Error, printable
-from nnet.files import PathLike, class_name, write_text
+from nnet.errors import Error, printable, real_number, whole_number
+from nnet.files import PathLike, check_path, class_name, write_text
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.sections import build_graph
@@ -130,6 +130,8 @@ class Network(Core):
                 f"{self._cfg.net.place}: to read images, [net] needs height, width and channels"
             )
         items: list[Any] = [images] if is_one_image(images) else list(images)
+        threshold = None if threshold is None else real_number("threshold", threshold)
+        choice = Choice(whole_number("top", top), threshold)
         size, records = self._predicted_at_once, []
         for start in range(0, len(items), size):
             part = items[start : start + size]
@@ -137,7 +139,7 @@ class Network(Core):
             outputs = self._task.of_images(self.predict(batch), frames)
             for item, output in zip(part, outputs, strict=True):
                 file = os.fspath(item) if isinstance(item, str | os.PathLike) else None
-                found = self._task.record(output, item, self.names, Choice(top, threshold))
+                found = self._task.record(output, item, self.names, choice)
                 records.append({"file": file, **found})
         return records
 
@@ -173,6 +175,7 @@ class Network(Core):
 
     def save(self, path: PathLike) -> None:
         """By the suffix: a checkpoint (.safetensors), .onnx, Darknet's .weights, or the .cfg."""
+        check_path("path", path)
         with self._executor.lock, self._executor.average_shown():
             self._write(path)
 

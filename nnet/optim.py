@@ -41,6 +41,7 @@ class Optimizer:
         self, model: Trainable, learning_rate: float, rule: op.UpdateRule, clip_norm: float
     ) -> None:
         settings = {"learning_rate": learning_rate, "clip_norm": clip_norm, "decay": rule.decay}
+        settings["epsilon"] = rule.epsilon
         shares = {"momentum": rule.momentum, "energy_momentum": rule.energy_momentum}
         for name, value in (settings | shares).items():
             limit = 1 if name in shares else math.inf

@@ -56,6 +56,9 @@ def main(arguments: list[str] | None = None) -> None:
         except Error as error:
             say(" ".join([f"error: {error}", *(f"({n})" for n in getattr(error, "__notes__", ()))]))
             sys.exit(status_of(error))
+        except OSError as error:  # files have their own messages, so this is about the output
+            say(f"error: {error}")
+            sys.exit(1)
         except MemoryError as error:
             say(f"error: out of memory ({error}); use more subdivisions or a smaller network")
             sys.exit(1)

@@ -1,9 +1,10 @@
 """Results go to standard output; progress and warnings to standard error."""
 
+import os
 import sys
 from typing import Any
 
-from nnet.errors import printable
+from nnet.errors import OutputError, printable
 from nnet.text import TITLES, figure, table
 
 CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
@@ -11,6 +12,18 @@ CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def show(text: str, goes_on: bool) -> None:
+    """With `goes_on`, a reader that has seen enough, such as `head`, costs no file its rest."""
+    try:
+        print(text)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            raise OutputError(f"cannot write to standard output: {error.strerror}") from error
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not goes_on:
+            sys.exit(1)
 
 
 def scores(metrics: dict[str, Any]) -> str:

@@ -64,7 +64,7 @@ def check(
     faults = list(dict.fromkeys(preflight.faults))
     print("\n" + ("\n".join(faults) or "no faults"), flush=True)
     if faults:
-        raise Error(f"found {len(faults):,} fault{'s' * (len(faults) > 1)}, the first {faults[0]}")
+        raise Error(f"found {len(faults):,} fault{'s' * (len(faults) > 1)}, the first: {faults[0]}")
 
 
 def _read(preflight: Preflight, network: Network | None, dataset: Dataset, threads: int) -> Survey:

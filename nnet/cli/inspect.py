@@ -36,7 +36,9 @@ def init(
     imports: options.Imports = None,
 ) -> None:
     """Print the mean and variance of each layer's output and gradient on one batch."""
-    network = options.open_model(model, weights, settings, imports, None, seed, threads, device)
+    network = options.open_model(
+        model, weights, settings, imports, seed=seed, threads=threads, device=device
+    )
     images = min(MOST_INSPECTED, -(-network._recipe.batch // network._recipe.subdivisions))
     location = data or network._record.data or network._cfg_data
     if location is None:
@@ -94,7 +96,7 @@ def bench(
     imports: options.Imports = None,
 ) -> None:
     """Time each layer and pass of a training step, and name the kernel that ran."""
-    network = options.open_model(model, None, settings, imports, None, 0, threads, device)
+    network = options.open_model(model, None, settings, imports, threads=threads, device=device)
     backend = network._executor.backend
     peak = peak_flops(backend) if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))
@@ -116,25 +118,15 @@ def bench(
     ]
     total = rates(profile.seconds, profile.flops)
     if json:
-        print(
-            json_line(
-                {
-                    "device": backend.describe(),
-                    "peak_gflops": peak and peak / 1e9,
-                    **total,
-                    "layers": rows,
-                }
-            )
-        )
+        machine = {"device": backend.describe(), "peak_gflops": peak and peak / 1e9}
+        print(json_line(machine | total | {"layers": rows}))
         return
 
     def figures(row: dict[str, Any]) -> tuple[str, ...]:
         forms = {"ms": ".3f", "gflops": ".0f", "share_of_peak": ".0%"}
         return tuple(format(row[key], form) if row[key] else "" for key, form in forms.items())
 
-    cells = [
-        (*("" if cell is None else cell for cell in list(row.values())[:5]), *figures(row))
-        for row in rows
-    ]
+    named = "layer", "kind", "pass", "kernel", "tasks"
+    cells = [(*("" if row[k] is None else row[k] for k in named), *figures(row)) for row in rows]
     header = "", "layer", "pass", "kernel", "tasks", "ms", "GFLOP/s", "of peak"
     print(table("><<<>>>>", header, [*cells, ("", "total", "", "", "", *figures(total))]))

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nnet.cli import options
+from nnet.cli.console import show
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
 from nnet.errors import Error, file_errors, printable
@@ -68,7 +69,7 @@ def predict(
     with ExitStack() as stack:
         writers = [stack.enter_context(context) for context in wanted if context]
         for record, frame in _records(network, files, Choice(top, threshold)):
-            print(json_line(record) if json else _line(record))
+            show(json_line(record) if json else _line(record), goes_on=bool(writers))
             for write in writers:
                 write(record, frame)
 
@@ -89,10 +90,8 @@ def _frame_records(network: Network, file: str, choice: Choice) -> Iterator[tupl
         while part := list(itertools.islice(frames, FRAMES_AT_ONCE)):
             records = network.infer([frame.pixels for frame in part], *choice)
             for record, frame in zip(records, part, strict=True):
-                yield (
-                    record | {"file": file, "frame": frame.number, "seconds": frame.seconds},
-                    frame,
-                )
+                place = {"file": file, "frame": frame.number, "seconds": frame.seconds}
+                yield record | place, frame
 
 
 def _line(record: Record) -> str:

@@ -87,12 +87,8 @@ def introduce(trainer: Trainer) -> None:
     if recipe.detect and recipe.detect.random != 1:
         augment["random"] = recipe.detect.random
     say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in augment.items()) or "off"))
-    frozen = [
-        n.section
-        for n in network._graph.nodes
-        if any(p.frozen for p in n.layer.parameters.values())
-    ]
-    if frozen:
+    nodes = network._graph.nodes
+    if frozen := [n.section for n in nodes if any(p.frozen for p in n.layer.parameters.values())]:
         say(f"frozen: layers {frozen[0]} to {frozen[-1]}")
         if not network._has_learned:
             say("warning: the frozen layers have random weights; give --weights")

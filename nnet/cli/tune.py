@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -60,9 +61,8 @@ def tune(
         raise Error("--grid sets the number of trials itself; drop --trials")
     dimensions = parse_space([*(space or ()), *(more_space or ())])
     pairs = options.pairs_of(settings, freeze)
-    order = Order(
-        cfg, data, weights, names, imports or [], pairs, seed, threads, device, fit_classes
-    )
+    order = Order(cfg, weights, pairs, seed, threads, device, names, fit_classes)
+    order = replace(order, data=data, imports=imports or ())
     tuner = Tuner(order, dimensions, None if grid else trials or TRIALS, seeds, prune, out, resume)
     folder, cores = tuner.study.folder, cpu_budget(threads).threads
     if jobs > cores:

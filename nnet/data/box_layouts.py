@@ -3,17 +3,13 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
 
 from nnet.data.layouts import Found, names_in
-from nnet.data.sources import Files
+from nnet.data.sources import Files, Unlabelled
 from nnet.data.sources.box_files import IMAGE_FOLDERS, has_boxes, with_label_files
-from nnet.data.sources.boxes import NoBoxes
 from nnet.data.sources.coco import open_coco
 from nnet.data.sources.darknet import SPLITS, read_data_file
 from nnet.data.sources.folders import (
@@ -24,13 +20,12 @@ from nnet.data.sources.folders import (
     visible_files,
 )
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.data.sources.splits import split_named
+from nnet.data.sources.splits import opened_splits, split_named
 from nnet.data.sources.ultralytics import read_yaml
-from nnet.errors import Error, Report, printable, warn
+from nnet.errors import Error, Report, printable
 from nnet.files import filled_lines, find
 
-Given = TypeVar("Given")
-Made = TypeVar("Made")
+Splits = dict[str, Callable[[], Files]]  # each opens its images
 
 PROBED = 50  # images, to tell whether data has boxes
 MOST_JSON = 12  # beyond, they are a file for each image, and not COCO's
@@ -105,14 +100,14 @@ class BoxOpener:
         names: list[str] | None,
         folder: Path | None = None,
     ) -> Found:
-        splits = _opened(
+        splits = opened_splits(
             images, lambda open_images: with_label_files(open_images(), self.report, folder)
         )
         named = {name for source in splits.values() for name in source.boxes.classes or ()}
         return Found("Pascal VOC" if named else "YOLO labels", splits, names or sorted(named))
 
     def _coco(self, files: Mapping[str, Path]) -> Found:
-        opened = _opened(files, lambda file: open_coco(file, self.report))
+        opened = opened_splits(files, lambda file: open_coco(file, self.report))
         names = dict.fromkeys(
             name for split in SPLITS if split in opened for name in opened[split][1]
         )
@@ -125,25 +120,14 @@ class BoxOpener:
         )
 
 
-def _opened(splits: Mapping[str, Given], open_split: Callable[[Given], Made]) -> dict[str, Made]:
-    """A test split often has no labels."""
-    opened = {}
-    for split, given in splits.items():
-        try:
-            opened[split] = open_split(given)
-        except NoBoxes as error:
-            if split != "test" or len(splits) == 1:
-                raise
-            warn(f"the test split is passed over: {error}")
-    return opened
-
-
 def _in_places(origin: Path, places: list[Path]) -> Files:
     if absent := [place for place in places if not place.exists()]:
-        raise NoBoxes(f"{printable(origin)}: there is no file or folder '{printable(absent[0])}'")
+        raise Unlabelled(
+            f"{printable(origin)}: there is no file or folder '{printable(absent[0])}'"
+        )
     first, *others = (_in_folder(place) if place.is_dir() else _listed(place) for place in places)
     paths = [part.path(n) for part in (first, *others) for n in range(len(part))] if others else []
-    return Files(paths, labels=np.zeros(len(paths))) if others else first
+    return Files.unlabelled(paths) if others else first
 
 
 def _names_splits(path: Path) -> bool:
@@ -181,39 +165,39 @@ def _by_split(paths: Iterable[Path], split_of: Callable[[Path], str | None]) -> 
     return splits
 
 
-def _image_splits(folder: Path) -> dict[str, Callable[[], Files]]:
-    """By Pascal VOC's sets, by lists, or by folders; or else all images are one split."""
-    sets = _matching(folder, *(f"{'*/' * depth}ImageSets/Main" for depth in range(3)))
-    if len(sets) == 1:
-        files = {name: sets[0] / f"{name}.txt" for name in ("trainval", "train", "val", "test")}
-        found = {split_named(n) or "train": path for n, path in files.items() if path.is_file()}
-        if found.get("train") == files["trainval"]:
-            found.pop("valid", None)
-        if found:
-            return {split: partial(_voc_set, path) for split, path in found.items()}
-    lists = [
-        path for path in _matching(folder, "*.txt") if split_named(path.stem) and _is_list(path)
-    ]
-    if lists:
-        return {
-            s: partial(_listed, p)
-            for s, p in _by_split(lists, lambda p: split_named(p.stem)).items()
-        }
+def _image_splits(folder: Path) -> Splits:
+    found = _voc_splits(folder) or _listed_splits(folder) or _folder_splits(folder)
+    return found or {"train": partial(_in_folder, folder)}
+
+
+def _voc_splits(folder: Path) -> Splits:
+    homes = _matching(folder, *(f"{'*/' * depth}ImageSets/Main" for depth in range(3)))
+    if len(homes) != 1:
+        return {}
+    sets = {"train": "train.txt", "valid": "val.txt", "test": "test.txt"}
+    if not (homes[0] / "train.txt").is_file() and (homes[0] / "trainval.txt").is_file():
+        sets = {"train": "trainval.txt", "test": "test.txt"}  # it holds the validation images too
+    paths = {split: homes[0] / name for split, name in sets.items()}
+    return {split: partial(_voc_set, path) for split, path in paths.items() if path.is_file()}
+
+
+def _listed_splits(folder: Path) -> Splits:
+    lists = (p for p in _matching(folder, "*.txt") if split_named(p.stem) and _is_list(p))
+    paths = _by_split(lists, lambda path: split_named(path.stem))
+    return {split: partial(_listed, path) for split, path in paths.items()}
+
+
+def _folder_splits(folder: Path) -> Splits:
+    """Without a folder for training, all images outside the others serve."""
     for home in (folder, *(p for p in subfolders(folder) if p.name.lower() in IMAGE_FOLDERS)):
         if named := [path for path in subfolders(home) if split_named(path.name)]:
-            parts = _by_split(named, lambda path: split_named(path.name))
-            splits: dict[str, Callable[[], Files]] = {
-                s: partial(_in_folder, p) for s, p in parts.items()
-            }
-            others = (
-                [p for p in image_files(home) if not any(map(Path(p).is_relative_to, named))]
-                if "train" not in parts
-                else []
-            )
-            return splits | (
-                {"train": partial(Files, others, labels=np.zeros(len(others)))} if others else {}
-            )
-    return {"train": partial(_in_folder, folder)}
+            paths = _by_split(named, lambda path: split_named(path.name))
+            splits: Splits = {split: partial(_in_folder, path) for split, path in paths.items()}
+            if "train" not in splits:
+                rest = [p for p in image_files(home) if not any(map(Path(p).is_relative_to, named))]
+                splits |= {"train": partial(Files.unlabelled, rest)} if rest else {}
+            return splits
+    return {}
 
 
 def _is_list(path: Path) -> bool:
@@ -223,8 +207,8 @@ def _is_list(path: Path) -> bool:
 
 def _in_folder(folder: Path) -> Files:
     if not (paths := image_files(folder)):
-        raise NoBoxes(f"{printable(folder)}: found no images; {EXPECTED}")
-    return Files(paths, labels=np.zeros(len(paths)))
+        raise Unlabelled(f"{printable(folder)}: found no images; {EXPECTED}")
+    return Files.unlabelled(paths)
 
 
 def _listed(listing: Path) -> Files:
@@ -232,11 +216,10 @@ def _listed(listing: Path) -> Files:
     if not entries:
         raise Error(f"{printable(listing)}: it lists no images")
     (lines, paths, _), folders = zip(*entries, strict=True), search_folders(listing)
-    if not find(paths[0], folders) and find(
-        paths[0].removeprefix("data/"), folders
-    ):  # as CVAT has it
+    is_cvats = not find(paths[0], folders) and find(paths[0].removeprefix("data/"), folders)
+    if is_cvats:
         paths = tuple(path.removeprefix("data/") for path in paths)
-    return Files(paths, folders, str(listing), lines, labels=np.zeros(len(paths)))
+    return Files.unlabelled(paths, folders, str(listing), lines)
 
 
 def _voc_set(listing: Path) -> Files:
@@ -245,15 +228,12 @@ def _voc_set(listing: Path) -> Files:
     by_stem = {Path(path).stem: Path(path).name for path in image_files(home)}
     entries = [(n, by_stem.get(stem, f"{stem}.jpg")) for n, stem in filled_lines(listing)]
     if not entries:
-        raise NoBoxes(f"{printable(listing)}: it lists no images")
-    files = Files([name for _, name in entries], [str(home)], labels=np.zeros(len(entries)))
-    return replace(files, listing=str(listing), lines=[number for number, _ in entries])
+        raise Unlabelled(f"{printable(listing)}: it lists no images")
+    lines, names = zip(*entries, strict=True)
+    return Files.unlabelled(names, [str(home)], str(listing), lines)
 
 
 def _names_near(folder: Path) -> list[str] | None:
     """Labelling tools leave classes.txt among the labels."""
-    homes = (
-        folder,
-        *_matching(folder, "labels", "images", "train", "labels/*", "*/labels"),
-    )
+    homes = (folder, *_matching(folder, "labels", "images", "train", "labels/*", "*/labels"))
     return next(filter(None, map(names_in, homes)), None)

@@ -15,7 +15,7 @@ from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of
 from nnet.data.sources.boxes import Boxed, Boxes
 from nnet.data.sources.splits import SPLITS
 from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
-from nnet.files import PathLike, beside, class_name
+from nnet.files import PathLike, beside, check_path, class_name
 from nnet.tensor import Shape
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def open_data(
     from nnet.data.box_layouts import BoxOpener, holds_boxes
     from nnet.data.layouts import Opener
 
+    check_path("data", data)
     with file_errors(data, "open the data"):
         location = location_of(data)
         path = _find(data, location)

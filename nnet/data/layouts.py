@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from nnet.data.sources import Arrays, Stored, Unlabelled
+from nnet.data.sources import Arrays, Stored
 from nnet.data.sources.arrays import open_npy, open_npz, role_of
 from nnet.data.sources.cifar import CIFAR_NAME, open_cifar
 from nnet.data.sources.darknet import open_darknet
@@ -20,7 +21,7 @@ from nnet.data.sources.folders import (
 )
 from nnet.data.sources.idx import IMAGES_NAME, open_idx
 from nnet.data.sources.lists import open_list
-from nnet.data.sources.splits import holds_no_class, split_named
+from nnet.data.sources.splits import holds_no_class, opened_splits, split_named
 from nnet.data.sources.tables import open_table
 from nnet.data.sources.tfrecord import RECORDS_NAME, open_records
 from nnet.data.sources.webdataset import open_tars
@@ -97,7 +98,7 @@ class Opener:
                 )
             return self.open(files[0])
         # A stray archive or table among class folders is no data, but files that set splits are.
-        if kind and (_weight(kind, files) > 1 or not _has_classes(folder)):
+        if kind and (_sureness(kind, files) > 1 or not _has_classes(folder)):
             return Found(kind, self._files(kind, files), names_in(folder))
         for table in filter(_may_hold_labels, sorted(folder.iterdir())):
             warn(
@@ -133,14 +134,7 @@ class Opener:
         groups: dict[str, list[Path]] = {}
         for file in files:
             groups.setdefault(split_named(file.name) or "train", []).append(file)
-        splits = {}
-        for split, group in groups.items():
-            try:
-                splits[split] = self._split(kind, group)
-            except Unlabelled as error:
-                if split != "test" or len(groups) == 1:
-                    raise
-                warn(f"the test split is passed over: {error}")
+        splits = opened_splits(groups, partial(self._split, kind))
         return _at_one_depth(splits) if kind == "CSV" else splits
 
     def _split(self, kind: str, files: list[Path]) -> Stored:
@@ -189,10 +183,10 @@ def _source_files(folder: Path) -> tuple[str | None, list[Path]]:
             files = named if named or kind == "list" else files
         if files:
             choices.append((kind, files))
-    return max(choices, key=lambda choice: _weight(*choice), default=(None, []))
+    return max(choices, key=lambda choice: _sureness(*choice), default=(None, []))
 
 
-def _weight(kind: str | None, files: list[Path]) -> int:
+def _sureness(kind: str | None, files: list[Path]) -> int:
     """How surely these files are the data: the splits that they name, up to two."""
     if kind in ("Darknet lists", "IDX", "CIFAR"):
         return 2

@@ -25,15 +25,18 @@ class Workers:
     def __init__(self, count: int, stopping: threading.Event) -> None:
         self.stopping, self._process = stopping, os.getpid()
         self._jobs: Jobs = SimpleQueue()
-        self._threads = [
-            threading.Thread(None, _work, "nnet-loader", (self._jobs,), daemon=True)
-            for _ in range(count)
-        ]
+        self._threads: list[threading.Thread] = []
         # The collector may run on any thread, with any lock held, so this part never waits.
         self._stop = weakref.finalize(self, _stop, self.stopping, self._jobs, count)
         _running.add(self)
-        for thread in self._threads:
-            thread.start()
+        for _ in range(count):
+            thread = threading.Thread(None, _work, "nnet-loader", (self._jobs,), daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                self.close()
+                raise Error(f"the system refuses {count} more threads; lower workers=") from None
+            self._threads.append(thread)
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from nnet.arrays import assign, on_host
 from nnet.engine.graph import INPUT, Graph
-from nnet.errors import Error, file_errors, located, printable, whole_number
+from nnet.errors import Error, OutputError, file_errors, located, printable, whole_number
 from nnet.files import PathLike, replacing
 from nnet.layers.base import KINDS, Layer
 from nnet.layers.parameter import Parameter
@@ -44,7 +44,8 @@ class Record:
     data: str | None = None
     images: int = 0  # in the training split
     best: float | None = None  # the run's best value of its metric
-    unimproved: int = 0  # validations since then
+    best_loss: float | None = None  # of the best checkpoint, which breaks ties
+    unimproved: int = 0  # validations since the metric was last beaten
     fingerprints: dict[str, str] = field(default_factory=dict)  # of its "images" and "order"
     skipped: list[int] = field(default_factory=list)  # damaged training images
 
@@ -56,7 +57,7 @@ class Record:
             all(isinstance(count, int) and 0 <= count < 2**63 for count in (*counts, *self.skipped))
             and all(isinstance(text, str) for text in texts)
             and isinstance(self.names, list | None)
-            and isinstance(self.best, int | float | None)
+            and all(isinstance(best, int | float | None) for best in (self.best, self.best_loss))
         ):
             raise TypeError("a value in its record is of the wrong kind")
 
@@ -121,7 +122,7 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
                 {METADATA_KEY: json.dumps(metadata, default=_plain)},
             )
         except SafetensorError as error:
-            raise OSError(str(error)) from error
+            raise OutputError(f"{printable(path)}: cannot write it: {error}") from error
         temporary.chmod(mode)
 
 

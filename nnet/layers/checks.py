@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from nnet.errors import Error, whole_number
+from nnet.arrays import as_array
+from nnet.errors import Error, real_number, whole_number
 from nnet.layers.parameter import Parameter
 from nnet.limits import MOST_CLASSES, MOST_WINDOW
 from nnet.operations import Pair, image_shape
@@ -48,9 +47,13 @@ def built_for(parameter: Parameter | None, axis: int, count: int, what: str) -> 
         raise Error(f"the layer was built for {parameter.shape[axis]} {what}, not {count}")
 
 
+def numbers(name: str, values: Sequence[float]) -> tuple[float, ...]:
+    return tuple(real_number(f"each of {name}", value) for value in as_array(values).ravel())
+
+
 def anchors(values: Sequence[float]) -> tuple[float, ...]:
     """Widths and heights in turn."""
-    sides = tuple(np.ravel(values).astype(float).tolist())
+    sides = numbers("anchors", values)
     if not sides or len(sides) % 2 or not min(sides) > 0:
         raise Error("anchors must list a width and a height for each, all above 0")
     return sides

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnet.arrays import module_of
 from nnet.boxes import Truths, iou
-from nnet.errors import Error, whole_number
+from nnet.errors import Error, real_number, whole_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import CLASSES, OBJECTNESS, Detector, softmax, softmax_gradient
@@ -40,8 +40,10 @@ class Detection(Detector):
         self.classes, self.side = checks.classes(classes), checks.side("side", side)
         self.num = whole_number("num", num)
         self.sqrt, self.softmax, self.rescore = bool(sqrt), bool(softmax), bool(rescore)
-        self.coord_scale, self.class_scale = float(coord_scale), float(class_scale)
-        self.object_scale, self.noobject_scale = float(object_scale), float(noobject_scale)
+        self.coord_scale = real_number("coord_scale", coord_scale)
+        self.class_scale = real_number("class_scale", class_scale)
+        self.object_scale = real_number("object_scale", object_scale)
+        self.noobject_scale = real_number("noobject_scale", noobject_scale)
 
     def _width(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)

@@ -1,7 +1,7 @@
 """Dropout."""
 
 from nnet import operations as op
-from nnet.errors import Error
+from nnet.errors import Error, real_number
 from nnet.layers.base import Layer, register
 from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
@@ -14,7 +14,7 @@ class Dropout(Layer):
 
     def __init__(self, probability: float = 0.2, seed: int = 0) -> None:
         super().__init__(seed)
-        if not 0 <= probability < 1:
+        if not 0 <= real_number("probability", probability) < 1:
             raise Error(f"probability must be at least 0 and below 1, not {probability}")
         self.probability = float(probability)
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from nnet import random
 from nnet.arrays import on_host
 from nnet.errors import Error
-from nnet.layers.base import Context, Layer
+from nnet.layers.array_code import Context
+from nnet.layers.base import Layer
 from nnet.layers.loss import Loss
 from nnet.tensor import Array, Shape
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error, printable, suggest, whole_number
+from nnet.errors import Error, printable, real_number, suggest, whole_number
 from nnet.layers.base import Head, register
 from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
@@ -36,7 +36,7 @@ class Softmax(Head):
     def __init__(self, groups: int = 1, temperature: float = 1.0) -> None:
         super().__init__()
         self.groups = whole_number("groups", groups)
-        if not temperature > 0:
+        if not real_number("temperature", temperature) > 0:
             raise Error(f"temperature must be above 0, not {temperature}")
         self.temperature = float(temperature)
 
@@ -103,7 +103,8 @@ class Cost(Head):
         super().__init__()
         if type not in COSTS:
             raise Error(f"unknown type '{printable(type)}'; {suggest(type, COSTS)}")
-        self.type, self.scale = type, float(scale)
+        self.type = type
+        self.scale = real_number("scale", scale)
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return x, lambda dy: (dy,)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error, whole_number
+from nnet.errors import Error, real_number, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.exported import Value
@@ -87,7 +87,8 @@ class Shortcut(Layer):
 
     def __init__(self, alpha: float = 1.0, beta: float = 1.0) -> None:
         super().__init__()
-        self.alpha, self.beta = float(alpha), float(beta)
+        self.alpha = real_number("alpha", alpha)
+        self.beta = real_number("beta", beta)
 
     def output_shape(self, shape: Shape, other: Shape, *others: Shape) -> Shape:
         for source in (other, *others):

@@ -7,7 +7,8 @@ import numpy as np
 from nnet import operations as op
 from nnet.arrays import assign, device_context, on_host, placed_like
 from nnet.errors import Error
-from nnet.layers.base import Context, Head, checked_shape, read_only
+from nnet.layers.array_code import Context, checked_shape, read_only, running
+from nnet.layers.base import Head
 from nnet.layers.exported import Value
 from nnet.layers.recorder import Recorder
 from nnet.tensor import Array, Shape, Tensor
@@ -63,7 +64,7 @@ class Loss(Head):
             earlier = [total.array.copy() if accumulate else 0 for total, accumulate in totals]
             for parameter in parameters:
                 parameter.zero_grad()
-            with self._running(counters, stream, in_network=True):
+            with running(self, counters, stream, in_network=True):
                 found, gradient = self._checked_loss(context, read_only(x), read_only(targets))
             for parameter, total, before in zip(parameters, sums, earlier, strict=True):
                 total.array[...] = before + parameter.grad * weight

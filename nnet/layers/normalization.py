@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnet.errors import Error
+from nnet.errors import Error, real_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.exported import Value
@@ -22,9 +22,11 @@ class Normalization(Layer):
     ) -> None:
         super().__init__()
         self.size = checks.side("size", size)
-        if not kappa > 0:
+        if not real_number("kappa", kappa) > 0:
             raise Error(f"kappa must be above 0, not {kappa}")
-        self.alpha, self.beta, self.kappa = float(alpha), float(beta), float(kappa)
+        self.alpha = real_number("alpha", alpha)
+        self.beta = real_number("beta", beta)
+        self.kappa = float(kappa)
 
     def _bases(self, x: Array) -> Array:
         squares, lost = x * x, self.size // 2

@@ -5,11 +5,12 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnet import operations as op
-from nnet.errors import Error
+from nnet.errors import Error, real_number, whole_number
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
+from nnet.limits import MOST_WINDOW
 from nnet.operations import Pair
 from nnet.tensor import Shape, Tensor
 
@@ -118,8 +119,9 @@ class Upsample(Layer):
 
     def __init__(self, stride: int = 2, scale: float = 1.0) -> None:
         super().__init__()
-        side = checks.side("the size of stride", abs(stride))
-        self.stride, self.scale = int(stride), float(scale)
+        side = checks.side("the size of stride", abs(whole_number("stride", stride, -MOST_WINDOW)))
+        self.stride = int(stride)
+        self.scale = real_number("scale", scale)
         self._window = op.Window((side, side), (side, side))
 
     def output_shape(self, shape: Shape) -> Shape:

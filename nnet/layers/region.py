@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnet.boxes import Truths, centred_iou, iou
+from nnet.errors import real_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import (
@@ -51,10 +52,14 @@ class Region(AnchoredDetector):
     ) -> None:
         super().__init__()
         self.classes, self.anchors = checks.classes(classes), checks.anchors(anchors)
-        self.softmax, self.thresh, self.pjreddie = bool(softmax), float(thresh), bool(pjreddie)
+        self.softmax = bool(softmax)
+        self.thresh = real_number("thresh", thresh)
+        self.pjreddie = bool(pjreddie)
         self.bias_match, self.rescore = bool(bias_match), bool(rescore)
-        self.coord_scale, self.class_scale = float(coord_scale), float(class_scale)
-        self.object_scale, self.noobject_scale = float(object_scale), float(noobject_scale)
+        self.coord_scale = real_number("coord_scale", coord_scale)
+        self.class_scale = real_number("class_scale", class_scale)
+        self.object_scale = real_number("object_scale", object_scale)
+        self.noobject_scale = real_number("noobject_scale", noobject_scale)
 
     def _anchors_in_cells(self) -> Array:
         return np.reshape(self.anchors, (-1, 2))

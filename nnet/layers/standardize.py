@@ -6,6 +6,7 @@ import numpy as np
 
 from nnet import operations as op
 from nnet.errors import Error
+from nnet.layers import checks
 from nnet.layers.base import Layer, register
 from nnet.layers.exported import Value
 from nnet.layers.recorder import Backward, Recorder
@@ -23,7 +24,7 @@ class Standardize(Layer):
         self, mean: Sequence[float] = (), std: Sequence[float] = (), per_image: bool = False
     ) -> None:
         super().__init__()
-        self.mean, self.std = tuple(map(float, mean)), tuple(map(float, std))
+        self.mean, self.std = checks.numbers("mean", mean), checks.numbers("std", std)
         self.per_image = bool(per_image)
         if not all(deviation > 0 for deviation in self.std):
             raise Error("std must be above 0")

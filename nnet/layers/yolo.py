@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnet.boxes import Truths, centred_iou
-from nnet.errors import Error, printable, suggest, whole_number
+from nnet.errors import Error, printable, real_number, suggest, whole_number
 from nnet.layers import checks
 from nnet.layers.base import register
 from nnet.layers.detector import (
@@ -56,18 +56,27 @@ class Yolo(AnchoredDetector):
         super().__init__()
         self.classes, self.anchors = checks.classes(classes), checks.anchors(anchors)
         count = len(self.anchors) // 2
-        self.mask = tuple(whole_number("mask", number, 0) for number in mask) or tuple(range(count))
+        picked = (whole_number("mask", number, 0) for number in np.ravel(np.array(mask, object)))
+        self.mask = tuple(picked) or tuple(range(count))
         if max(self.mask) >= count:
             raise Error(f"mask picks anchor {max(self.mask)}, but there are only 0 to {count - 1}")
         if iou_loss not in LOSSES:
             raise Error(f"unknown iou_loss '{printable(iou_loss)}'; {suggest(iou_loss, LOSSES)}")
-        self.stride = tuple(np.broadcast_to(stride, 2).astype(float).tolist())
-        self.scale_x_y, self.new_coords = float(scale_x_y), bool(new_coords)
-        self.ignore_thresh, self.truth_thresh = float(ignore_thresh), float(truth_thresh)
-        self.iou_thresh, self.iou_loss = float(iou_thresh), iou_loss
-        self.iou_normalizer, self.obj_normalizer = float(iou_normalizer), float(obj_normalizer)
-        self.objectness_smooth, self.max_delta = bool(objectness_smooth), float(max_delta)
-        self.label_smooth_eps, self.pjreddie = float(label_smooth_eps), bool(pjreddie)
+        self.stride = (2 * checks.numbers("stride", stride))[:2]  # one number serves both ways
+        if not min(self.stride, default=0) > 0:
+            raise Error(f"stride must be above 0, not {stride!r}")
+        self.scale_x_y = real_number("scale_x_y", scale_x_y)
+        self.new_coords = bool(new_coords)
+        self.ignore_thresh = real_number("ignore_thresh", ignore_thresh)
+        self.truth_thresh = real_number("truth_thresh", truth_thresh)
+        self.iou_thresh = real_number("iou_thresh", iou_thresh)
+        self.iou_loss = iou_loss
+        self.iou_normalizer = real_number("iou_normalizer", iou_normalizer)
+        self.obj_normalizer = real_number("obj_normalizer", obj_normalizer)
+        self.objectness_smooth = bool(objectness_smooth)
+        self.max_delta = real_number("max_delta", max_delta)
+        self.label_smooth_eps = real_number("label_smooth_eps", label_smooth_eps)
+        self.pjreddie = bool(pjreddie)
 
     def _all_anchors_in_cells(self) -> Array:
         return np.reshape(self.anchors, (-1, 2)) / self.stride[::-1]

@@ -1,6 +1,7 @@
 """Draws predictions and labels on images."""
 
 import colorsys
+import io
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -88,8 +89,7 @@ def annotate(
 
 def save_picture(picture: Image.Image, path: PathLike) -> None:
     """A JPEG if its name says so, and else a PNG."""
+    kind = "JPEG" if Path(path).suffix.lower() in (".jpg", ".jpeg") else "PNG"
+    picture.save(content := io.BytesIO(), kind, quality=90)  # Pillow overlooks a short write
     with replacing(path) as temporary:
-        if Path(path).suffix.lower() in (".jpg", ".jpeg"):
-            picture.save(temporary, "JPEG", quality=90)
-        else:
-            picture.save(temporary, "PNG")
+        temporary.write_bytes(content.getvalue())

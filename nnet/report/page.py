@@ -82,11 +82,8 @@ class Page:
         return "\n".join(parts)
 
     def _summary(self) -> Iterator[str]:
-        record, latest, metric = (
-            self.network._record,
-            self.history.latest,
-            self.network._recipe.metric,
-        )
+        record, metric = self.network._record, self.network._recipe.metric
+        latest = self.history.latest
         data = f" of {_text(record.data)}" * bool(record.data)
         yield (
             f"<p>Step {latest['step']:,} of {record.length:,} after "
@@ -118,10 +115,10 @@ class Page:
 
     def _classes(self) -> Iterator[str]:
         confusion, rows, names = self.details.confusion, self.details.per_class, self.network.names
-        if confusion and self.network._classes <= MOST_IN_MATRIX:
+        if confusion is not None and self.network._classes <= MOST_IN_MATRIX:
             yield "<section><h2>Confusion: true classes down, predicted ones across</h2>"
             yield from _matrix(confusion, [name_of(n, names) for n in range(self.network._classes)])
-        elif confusion:
+        elif confusion is not None:
             wrong = sorted(((-n, *pair) for pair, n in confusion.items() if pair[0] != pair[1]))
             cells = [
                 (name_of(a, names), name_of(b, names), -n) for n, a, b in wrong[:MOST_IN_MATRIX]
@@ -135,7 +132,9 @@ class Page:
                 ("", "boxes", "AP50", "AP50:95"),
                 [(r["name"], r["boxes"], figure(r["ap50"]), figure(r["ap"])) for r in weakest],
             )
-        yield "</section>" * bool(confusion or rows)
+        else:
+            return
+        yield "</section>"
 
     def _mistakes(self) -> Iterator[str]:
         if self.valid is None or not self.details.mistakes or len(self.network.input_shape) != 3:
@@ -179,10 +178,8 @@ def _matrix(counts: Mapping[tuple[int, int], int], names: list[str]) -> Iterator
     for true, title in enumerate(titles):
         row, cells = [counts.get((true, predicted), 0) for predicted in range(len(names))], []
         for predicted, count in enumerate(row):
-            colour, share = (
-                "0,114,178" if predicted == true else "213,94,0",
-                count / max(1, sum(row)),
-            )
+            colour = "0,114,178" if predicted == true else "213,94,0"
+            share = count / max(1, sum(row))
             cells.append(
                 f'<td style="background:rgba({colour},{0.6 * share**0.5:.2f})">{count or ""}</td>'
             )

@@ -17,7 +17,7 @@ import numpy as np
 
 from nnet.data.sources.box_files import is_a_label, is_labelled
 from nnet.errors import Error, file_errors, printable, refuse
-from nnet.files import PathLike, read_text, replacing, write_text
+from nnet.files import PathLike, replacing, write_text
 from nnet.images import as_image
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.video import Frame, is_video, writing_frames
@@ -39,6 +39,7 @@ def csv_table(path: PathLike, has_boxes: bool, has_frames: bool) -> Iterator[Wri
     """A row for each prediction; an image without any has a row of its name alone."""
     header = ["file", *["frame"] * has_frames, "class", "name", "score"]
     header += ["left", "top", "width", "height"] * has_boxes
+    _check_holds_only(path, r'"?file"?,("?frame"?,)?"?class"?,"?name"?,"?score')
     # The byte-order mark tells Excel that this is UTF-8.
     with (
         replacing(path) as temporary,
@@ -122,8 +123,19 @@ def coco_results(
 
 def check_holds_only_results(path: PathLike) -> None:
     """Earlier results, which are a list, may be replaced; annotations and other files may not."""
-    if Path(path).is_file() and not re.match(r"\s*(\[\s*[{\]]|$)", read_text(path)):
-        raise Error(f"{printable(path)}: it holds something else than results; choose another name")
+    _check_holds_only(path, r"\[\s*[{\]]")
+
+
+def _check_holds_only(path: PathLike, start: str) -> None:
+    if Path(path).is_file():
+        with (
+            file_errors(path, "read it"),
+            Path(path).open(encoding="utf-8-sig", errors="replace") as file,
+        ):
+            if not re.match(rf"\s*({start}|$)", file.read(1000)):
+                raise Error(
+                    f"{printable(path)}: it holds something else than results; choose another name"
+                )
 
 
 def _stems(files: Sequence[str]) -> Mapping[str, object]:

@@ -24,7 +24,8 @@ def classifies(graph: Graph, cfg: Cfg) -> bool:
         return last.layer.classifies
     if not ends_in_cost(graph):
         return True
-    return not cfg.net.get("regress", flag, not 1 < graph.classes == last.shape[-1])
+    is_map_or_number = graph.classes == 1 or graph.classes != last.shape[-1]
+    return not cfg.net.get("regress", flag, is_map_or_number)
 
 
 def task_for(graph: Graph, cfg: Cfg, recipe: Recipe) -> Task:

@@ -95,8 +95,10 @@ class ClassScores:
         self._worst = sorted([*self._worst, *zip(*wrong, strict=True)])[:MISTAKES]
 
     def merge(self, other: Self) -> None:
-        for name in ("_pairs", "_worst", "_loss", "_among_top"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self._pairs += other._pairs
+        self._worst += other._worst
+        self._loss += other._loss
+        self._among_top += other._among_top
 
     def _counts(self) -> Array:
         """Of each class: its images, those found, and the images taken for it."""

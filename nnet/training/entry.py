@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from nnet.errors import Error
-from nnet.files import PathLike
+from nnet.errors import Error, check_type
+from nnet.files import PathLike, check_path
 from nnet.loading import Request
 from nnet.network import Network
 from nnet.ranks import world
@@ -36,11 +36,16 @@ def train(
     arguments after it apply to a cfg only. Under an MPI launcher, every rank must make this call,
     and all end with the same network.
     """
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
+    callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, callbacks)):
+        raise Error("callbacks must be functions")
+    check_path("out", "" if out is None else out)
+    check_type("settings", settings or {}, Mapping, "a dict of cfg keys")
     if not isinstance(model, Network):
         keys = {**(settings or {}), **({} if freeze is None else {"freeze": freeze})}
         with world().together():
-            model = Request(model, weights, keys, seed, threads, device, None, fit_classes).load()
+            request = Request(model, weights, keys, seed, threads, device, fit_classes=fit_classes)
+            model = request.load()
     elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
         raise Error("this network is made already; give its options to nnet.load or nnet.build")
     model._fits_classes = fit_classes

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnet.data import Dataset
 from nnet.data.sources import Subset
-from nnet.errors import Error, TrainingError, printable, warn
+from nnet.errors import Error, OutputError, printable, warn
 from nnet.files import write_text
 from nnet.formats.cfg.outline import is_outline
 from nnet.layers import Standardize
@@ -81,9 +81,8 @@ class Outputs:
             self.folder.check_is_there()
             yield
         except Error as error:
-            kept = f"{printable(self.folder.last)} is whole, so make room and add --resume"
-            is_kept = isinstance(error.__cause__, OSError) and self.folder.last.exists()
-            raise TrainingError(f"{error}; {kept}" if is_kept else str(error)) from error
+            kept = f"; {printable(self.folder.last)} is whole, and --resume goes on from it"
+            raise OutputError(f"{error}{kept if self.folder.last.exists() else ''}") from error
 
     def _export(self) -> None:
         network, folder = self._network, self.folder.path

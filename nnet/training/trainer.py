@@ -178,7 +178,7 @@ class Trainer:
                 is_last = step == self.length or self.has_lost_patience
                 is_last |= bool(callbacks) and self._asks_to_stop(callbacks, progress)
                 if is_last or signal or step % self.save_every == 0:
-                    early = "stopped early" * is_last or "interrupted" * bool(signal)
+                    early = "stopped early" if is_last else "interrupted" if signal else None
                     self._save("finished" if step == self.length else early)
                 yield progress
                 if is_last:
@@ -223,17 +223,27 @@ class Trainer:
             return None
         with self.network._executor.average_shown():
             (metrics,) = self.inputs.validation()
-            record, value = self.network._record, metrics[self.recipe.metric]
-            sign = -1 if self.recipe.metric == "loss" else 1
-            is_best = record.best is None or sign * (value - record.best) > 0
-            record.unimproved += 1
-            if is_best and math.isfinite(value + metrics.get("loss", 0)):
-                record.best, record.unimproved = value, 0
-                if self._outputs:
-                    self._outputs.save_best()
+            if (
+                self._note_best(metrics[self.recipe.metric], metrics.get("loss", 0.0))
+                and self._outputs
+            ):
+                self._outputs.save_best()
         if self._outputs:
             self._outputs.reporter.scores = self.inputs.validation.scores[0]
         return metrics
+
+    def _note_best(self, value: float, loss: float) -> bool:
+        """A lower loss breaks a tie, which is common on few images, but renews no patience."""
+        record, sign = self.network._record, -1 if self.recipe.metric == "loss" else 1
+        record.unimproved += 1
+        if not math.isfinite(value + loss):
+            return False
+        if record.best is None or sign * (value - record.best) > 0:
+            record.unimproved = 0
+        elif value != record.best or loss >= (record.best_loss or 0):
+            return False
+        record.best, record.best_loss = value, loss
+        return True
 
     def _save(self, ending: str | None) -> None:
         network = self.network

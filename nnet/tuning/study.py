@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnet import random
-from nnet.errors import Error, file_errors, printable
+from nnet.errors import Error, OutputError, file_errors, import_extra, printable
 from nnet.training.run_folder import JOURNAL
 from nnet.tuning.locks import FileLock
 from nnet.tuning.space import Dimension, Settings
@@ -50,10 +50,7 @@ class Design:
 
 
 def import_optuna() -> Any:
-    try:
-        import optuna
-    except ImportError as error:
-        raise Error("tune needs Optuna; in nnet's folder, run: pip install '.[tune]'") from error
+    optuna = import_extra("optuna", "tune", "tune")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     return optuna
 
@@ -110,6 +107,8 @@ class Study:
     def _turn(self) -> Iterator[None]:
         """Keeps other tuners out, and first drops a line that a killed one left unfinished."""
         path = self.folder / JOURNAL
+        if not self.folder.is_dir():
+            raise OutputError(f"{printable(self.folder)}: the study's folder has gone")
         with self._lock, file_errors(path, "write it"), warnings.catch_warnings(action="ignore"):
             if path.exists() and path.stat().st_size:
                 with path.open("rb+") as file:

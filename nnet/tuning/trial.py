@@ -9,35 +9,30 @@ import signal
 import sys
 import threading
 import traceback
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import IO, Any
 
-from nnet.errors import Error, TrainingError
+from nnet.errors import Error, OutputError, TrainingError
 from nnet.loading import Request, import_layers
 from nnet.network import Network
 from nnet.training.trainer import Trainer
 
+UNWRITTEN = "unwritten"  # an ending that stops the study, and is recorded as an interruption
+
 
 @dataclass(frozen=True)
-class Order:
+class Order(Request):
     """The train command's options."""
 
-    cfg: str
-    data: str | None
-    weights: str | None
-    names: str | None
-    imports: list[str]
-    settings: dict[str, str]
-    seed: int
-    threads: int | None
-    device: str
-    fit_classes: bool = False
+    settings: dict[str, str] = field(default_factory=dict)
+    data: str | None = None
+    imports: Sequence[str] = ()
     out: str = ""
 
-    def network(self) -> Network:
+    def load(self) -> Network:
         import_layers(self.imports)
-        common = self.cfg, self.weights, self.settings, self.seed, self.threads, self.device
-        return Request(*common, self.names, self.fit_classes).load()
+        return super().load()
 
 
 def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
@@ -47,7 +42,7 @@ def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
 
 
 def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) -> dict[str, Any]:
-    network = order.network()
+    network = order.load()
     with Trainer(network, order.data, order.out) as trainer:
         print(json.dumps({"started": True}), file=reports, flush=True)
         for progress in trainer.steps():
@@ -78,7 +73,9 @@ def main() -> None:
         traceback.print_exc()
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         result = {"ending": "failed", "reason": reason}
-        if isinstance(error, TrainingError):  # the rest is advice about a checkpoint, which goes
+        if isinstance(error, OutputError):  # no fault of these settings
+            result = {"ending": UNWRITTEN, "reason": reason.partition(";")[0]}
+        elif isinstance(error, TrainingError):  # the rest is advice about a checkpoint, which goes
             result = {"ending": "diverged", "reason": re.split(r" \(|;", reason)[0]}
     sys.stdout.flush()
     print(json.dumps(result), file=reports, flush=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from nnet.backends import backend_for
 from nnet.data import Dataset
-from nnet.errors import Error, Interrupted, file_errors, printable, warn
+from nnet.errors import Error, Interrupted, OutputError, file_errors, printable, warn
 from nnet.files import PathLike
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.network import Network
@@ -23,7 +23,7 @@ from nnet.tuning.process import TrialProcess
 from nnet.tuning.results import Group, publish
 from nnet.tuning.space import Dimension, Settings, checked, grid_of
 from nnet.tuning.study import LOST, Design, Study, Trial, import_optuna
-from nnet.tuning.trial import Order
+from nnet.tuning.trial import UNWRITTEN, Order
 
 POLL_SECONDS = 0.1
 # Keys whose values only the data can judge.
@@ -61,7 +61,7 @@ class Tuner:
             prunes=prunes,
         )
         # Drawn weights follow from the seed, and may differ in their last bits between hosts.
-        is_pretrained = order.weights or is_checkpoint(order.cfg)
+        is_pretrained = order.weights or is_checkpoint(order.model)
         identity = {
             "--space": list(map(asdict, space)),
             "--grid": trials is None,
@@ -76,9 +76,7 @@ class Tuner:
         self.study = Study(folder, design, identity, resume)
 
     def _network(self, settings: Settings) -> Network:
-        return replace(
-            self._order, settings=self._order.settings | settings, device="cpu"
-        ).network()
+        return replace(self._order, settings=self._order.settings | settings, device="cpu").load()
 
     def _check(self, settings: Settings, key: str) -> None:
         try:
@@ -130,7 +128,11 @@ class Tuner:
                 select.select([process for _, process in running.values()], [], [], POLL_SECONDS)
                 for slot, (trial, process) in list(running.items()):
                     if ending := self._attend(trial, process, timeout):
-                        self._finish(*running.pop(slot), ending)
+                        if ending["ending"] == UNWRITTEN:
+                            raise OutputError(
+                                f"{ending['reason']}; --resume goes on with the study"
+                            )
+                        self._finish(*running.pop(slot), **ending)
                         self.results()
                         may_claim = True
                         yield trial
@@ -165,14 +167,22 @@ class Tuner:
             return {"ending": "timed out", "reason": f"it ran past --trial-timeout {timeout:g}"}
         return None
 
-    def _finish(self, trial: Trial, process: TrialProcess, ending: dict[str, Any]) -> None:
+    def _finish(
+        self,
+        trial: Trial,
+        process: TrialProcess,
+        ending: str,
+        reason: str | None = None,
+        value: float | None = None,
+    ) -> None:
         process.end()
-        vars(trial).update(ending, seconds=round(process.seconds, 3))
+        trial.ending, trial.reason, trial.seconds = ending, reason, round(process.seconds, 3)
+        trial.value = trial.value if value is None else value
         self.study.record(trial)
 
     def _abandon(self, running: dict[int, tuple[Trial, TrialProcess]]) -> None:
         for _, process in running.values():
             process.end()
         for trial, process in running.values():
-            self._finish(trial, process, {"ending": LOST, "reason": "its tuner was stopped"})
+            self._finish(trial, process, LOST, "its tuner was stopped")
         self.results()

@@ -52,7 +52,10 @@ def test_check_suggests_a_pixel_range_and_refuses_what_cannot_fit(run, make_cfg)
     assert "reach only 3000; set pixel_range=4095" in run("check", make_cfg(data="cells")).err
     assert "pixel_range" not in run("check", make_cfg(data="cells", pixel_range=4095)).err
     assert (
-        "needs more memory" in run("check", make_cfg(batch=10**8, subdivisions=10**5), status=2).out
+        "MB that are available"
+        in run(
+            "check", make_cfg(batch=10**6, subdivisions=10**5, height=256, width=256), status=2
+        ).out
     )
 
 

@@ -146,3 +146,38 @@ def test_a_child_that_is_forked_while_a_thread_predicts(net_and_batch):
     for process in children:
         process.join(30)
     assert [process.exitcode for process in children] == [0] * 5
+
+
+@pytest.mark.parametrize(("layer", "shapes"), {c[0].kind: c for c in CASES}.values(), ids=repr)
+def test_settings_of_layers(layer, shapes):
+    xs = [normal(number, *shape) for number, shape in enumerate(shapes)]
+
+    def use(settings):
+        y, back = type(layer)(**settings).vjp(*xs)
+        back(y)
+
+    for name in layer._settings():
+        for wrong in (None, "a", -1, 0, 2.5, np.nan, 10**20, (), (1, 2, 3), [None], {}):
+            survive(use, layer._settings() | {name: wrong})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda net: nnet.load(None),
+        lambda net: nnet.load("net", weights=1.5),
+        lambda net: nnet.load("net", settings="a"),
+        lambda net: nnet.load("net", threads="2"),
+        lambda net: nnet.build([layers.AvgPool()], (2, 2, 1), settings="a"),
+        lambda net: nnet.train("net", settings="a"),
+        lambda net: nnet.train(net, out=1.5),
+        lambda net: nnet.train(net, callbacks=None),
+        lambda net: nnet.data.open_data(None),
+        lambda net: nnet.optim.Adam(net, epsilon=None),
+        lambda net: net.save(None),
+        lambda net: net.infer([], top=1.5),
+    ],
+)
+def test_arguments_of_the_wrong_type(call):
+    with pytest.raises(nnet.Error, match="must be"):
+        call(nnet.load("net"))

@@ -13,12 +13,13 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 import nnet
+from tests.detect.shapes import write_images
 from tests.helpers import ROOT
 
 KILLS = int(os.environ.get("NNET_TEST_KILLS", 8))
@@ -37,6 +38,17 @@ def started(cfg, out="run", **options):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def room_for(size):
+    """No file can grow beyond so many bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def await_save(process, path=Path("run/last.safetensors")):
@@ -97,21 +109,14 @@ def test_a_forked_child_does_not_keep_the_lock(make_cfg):
 def test_a_full_disk_fails_the_run_and_keeps_its_checkpoint(make_cfg, room):
     cfg = make_cfg(WIDE)
     nnet.train(cfg, out="run", callbacks=lambda progress: progress.step == 7)
-    before, (_, hard) = (
-        Path("run/last.safetensors").read_bytes(),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
-
-    def fill_disk(progress):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard))
-
-    try:
-        with pytest.raises(
-            nnet.TrainingError, match=r"cannot write it.*last\.safetensors is whole"
-        ):
-            nnet.train(cfg, out="run", resume=True, callbacks=fill_disk)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (hard, hard))
+    before = Path("run/last.safetensors").read_bytes()
+    with (
+        ExitStack() as stack,
+        pytest.raises(nnet.TrainingError, match=r"cannot write it.*last\.safetensors is whole"),
+    ):
+        nnet.train(
+            cfg, out="run", resume=True, callbacks=lambda _: stack.enter_context(room_for(room))
+        )
     assert Path("run/last.safetensors").read_bytes() == before
     for out in ("run", "whole"):
         nnet.train(cfg, out=out, resume=True)
@@ -128,3 +133,29 @@ def test_a_vanished_folder_fails_the_run(make_cfg, replaced):
     with pytest.raises(nnet.TrainingError, match=r"^run: .*the run's folder"):
         nnet.train(make_cfg(), out="run", callbacks=move)
     assert nnet.load("moved/last.safetensors").step == 6 and not list(Path().glob("run/*"))
+
+
+def test_other_commands_leave_no_half_files_on_a_full_disk(make_cfg, run):
+    cfg = make_cfg(WIDE)
+    write_images("photos", range(2), labels=False)
+    for words in (
+        ("predict", cfg, "photos", "--draw", "out"),
+        ("predict", cfg, "photos", "--csv", "out.csv"),
+        ("export", cfg, "--to", "out.weights"),
+        ("export", cfg, "--to", "out.safetensors"),
+        ("pack", "stripes", "--to", "out.records"),
+    ):
+        with room_for(100):
+            error = run(*words, status=1).err
+        assert "out" in error and "cannot write it" in error
+        assert [
+            path for path in Path().glob("*out*") if path.is_file() or any(path.iterdir())
+        ] == []
+
+
+def test_a_full_disk_stops_a_study_and_blames_no_settings(make_cfg, run):
+    pytest.importorskip("optuna")
+    words = "tune", make_cfg(WIDE), "--space", "flip=0,1", "--grid", "--out", "study", "--resume"
+    with room_for(100_000):
+        assert "--resume goes on with the study" in run(*words, status=1).err
+    assert "2 finished" in run(*words).out

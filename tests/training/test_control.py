@@ -46,8 +46,8 @@ def test_patience_counts_validations_since_the_best(make_cfg, run):
     cfg = make_cfg(patience=3, valid_every=2, max_batches=200)
     nnet.train(cfg, out="run", callbacks=[lambda at: at.step == 5])
     assert "stopped early" in "".join(run("train", cfg, "--out", "run", "--resume"))
-    best, last = (nnet.load(f"run/{name}.safetensors").step for name in ("best", "last"))
-    assert last == best + 6 == nnet.train(cfg, out="whole").step
+    best = max(metrics("run"), key=lambda record: record.get("balanced_accuracy", 0))["step"]
+    assert nnet.load("run/last.safetensors").step == best + 6 == nnet.train(cfg, out="whole").step
     assert Path("run/final.weights").exists()
     assert "finished already" in run("train", cfg, "--out", "run", "--resume").out
 

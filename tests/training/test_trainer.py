@@ -42,7 +42,9 @@ def test_a_run_learns_and_leaves_its_files(make_cfg):
     assert records[-1]["top1"] == 1 and records[-1]["images"] == 30
     assert digest(nnet.load("run/final.cfg", "run/final.weights")) == digest(network)
     assert Path("run/final.names").read_text() == "rows\ncolumns\nplain\n"
-    best = max((r for r in records if "top1" in r), key=lambda record: record["balanced_accuracy"])
+    validations = [record for record in records if "top1" in record]
+    best = max(validations, key=lambda record: (record["balanced_accuracy"], -record["valid_loss"]))
+    assert sum(record["balanced_accuracy"] == 1 for record in validations) > 1
     assert nnet.load("run/best.safetensors").step == best["step"]
 
 

@@ -98,7 +98,7 @@ def partial(words: Words = None) -> None:
     parser = _parser("partial", "cfg", "weights", "out")
     parser.add_argument("layers", metavar="N", type=int)
     call = parser.parse_args(words or [])
-    network = Request(call.cfg, call.weights, {}, 0, None, "cpu", any_backbone=True).load()
+    network = Request(call.cfg, call.weights, any_backbone=True).load()
     if not 0 < call.layers <= len(network._cfg.layers):
         raise Error(f"N must be from 1 to {len(network._cfg.layers)}, not {call.layers}")
     if Path(call.out).resolve() in (Path(call.cfg).resolve(), Path(call.weights).resolve()):

@@ -79,7 +79,8 @@ def train(call: Call) -> None:
                 if call.map:
                     top = f"top1 accuracy = {metrics.get('top1', 0):f}"
                     print(map_line(metrics["map50"], 0.5) if call.detects else top)
-                if metrics[trainer.recipe.metric] == network._record.best:
+                best_so_far = network._record.best, network._record.best_loss
+                if (metrics[trainer.recipe.metric], metrics.get("loss", 0.0)) == best_so_far:
                     save("best")
             if progress.step % NUMBERED_EVERY == 0:
                 save(progress.step)

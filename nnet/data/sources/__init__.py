@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Source(Protocol):
 
 
 class Unlabelled(Error):
-    """Images without classes, as a competition's test split is."""
+    """Images without classes or boxes, as a competition's test split is."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -91,6 +91,10 @@ class Files(Encoded):
     folders: Sequence[str] = field(default_factory=lambda: (os.getcwd(),))  # noqa: PTH109
     listing: str | None = None
     lines: Sequence[int] = ()
+
+    @classmethod
+    def unlabelled(cls, paths: Sequence[str], *where: Any) -> Self:
+        return cls(paths, *where, labels=np.zeros(len(paths)))
 
     @property
     def files(self) -> Sequence[str]:

@@ -8,14 +8,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from nnet.boxes import SLACK
-from nnet.data.sources import Files, as_whole_number
+from nnet.data.sources import Files, Unlabelled, as_whole_number
 from nnet.data.sources.boxes import (
     DIFFICULT,
     PLAIN,
     Box,
     Boxed,
     Collector,
-    NoBoxes,
     from_corners,
     some_of,
 )
@@ -81,7 +80,7 @@ def with_label_files(images: Files, report: Report, folder: Path | None = None) 
     )
     if suffix is None:
         tried = " or ".join(map(printable, label_places(present[0], ".txt", folder)))
-        raise NoBoxes(
+        raise Unlabelled(
             f"{images.describe(paths.index(present[0]))}: neither this image nor any other of its "
             f"{len(paths):,} has a file of boxes, as .txt or .xml; it would be {tried}"
         )

@@ -19,10 +19,6 @@ MOST_NAMED = 3  # places in one warning
 Box = tuple[float, float, float, float]
 
 
-class NoBoxes(Error):
-    """Images of which none has labels."""
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Boxes(Stored):
     """All boxes of a split as the items of a source, so that their classes are numbered and checked

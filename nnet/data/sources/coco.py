@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnet.data.sources import as_whole_number
-from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, NoBoxes, from_corners
+from nnet.data.sources import Unlabelled, as_whole_number
+from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, from_corners
 from nnet.errors import Error, Report, printable
 from nnet.files import class_name, find, read_text
 from nnet.images import size_of
@@ -25,7 +25,7 @@ def open_coco(path: Path, report: Report) -> tuple[Boxed, dict[str, Any]]:
         return _open(path, content, report)
     except KeyError as error:
         if error.args == ("annotations",):
-            raise NoBoxes(f"{printable(path)}: it has no annotations") from None
+            raise Unlabelled(f"{printable(path)}: it has no annotations") from None
         raise Error(f"{printable(path)}: {error} is missing; {EXPECTED}") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Error(f"{printable(path)}: {EXPECTED} ({error})") from None

@@ -1,6 +1,14 @@
 """Tells a split from the name of a file, a folder or an array."""
 
 import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from nnet.data.sources import Unlabelled
+from nnet.errors import warn
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,3 +32,18 @@ def holds_no_class(folder: str) -> bool:
     """Whether a folder's name says no more than that it has images, as train_images does."""
     words = words_of(folder)
     return bool(words) and all(word in SPLITS or word in CONTAINERS for word in words)
+
+
+def opened_splits(
+    splits: Mapping[str, Given], open_split: Callable[[Given], Made]
+) -> dict[str, Made]:
+    """A test split often has no labels."""
+    opened = {}
+    for split, given in splits.items():
+        try:
+            opened[split] = open_split(given)
+        except Unlabelled as error:
+            if split != "test" or len(splits) == 1:
+                raise
+            warn(f"the test split is passed over: {error}")
+    return opened

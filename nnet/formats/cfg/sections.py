@@ -184,7 +184,8 @@ class _Builder:
         return size, size // 2 if section.get("pad", flag, False) else padding
 
     def convolutional(self, section: Section) -> None:
-        (size, padding), dilation = self.window(section), section.get("dilation", positive, 1)
+        size, padding = self.window(section)
+        dilation = checks.side("dilation", section.get("dilation", positive, 1))
         normalized = section.get("batch_normalize", flag, False)
         conv = layers.Conv(
             section.get("filters", positive, 1),

@@ -84,9 +84,8 @@ class Detect(Task):
     ) -> dict[str, Any]:
         threshold = self.keys.threshold if choice.threshold is None else choice.threshold
         found, (height, width) = select(output, threshold, self.keys), size_of(image)
-        pixels = np.hstack([boxes.edges(found.boxes)[0], found.boxes[:, 2:]]) * np.tile(
-            [width, height], 2
-        )
+        corners, sizes = boxes.edges(found.boxes)[0], found.boxes[:, 2:]
+        pixels = np.hstack([corners, sizes]) * (width, height, width, height)
         predictions = [
             prediction(int(found.classes[n]), float(found.scores[n]), names)
             | {"box": pixels[n].tolist()}

@@ -128,14 +128,9 @@ class CocoScores(BoxScores):
             zip(self._truths.tolist(), self._ranked(), strict=True)
         ):
             each = [average_precision(column, truths, 101) for column in verdicts.T]
-            figures = (
-                {"ap50": each[0], "ap": float(np.mean(each))}
-                if truths
-                else {"ap50": None, "ap": None}
-            )
-            table.append(
-                {"class": number, "name": name_of(number, names), "boxes": truths, **figures}
-            )
+            ap50, ap = (each[0], float(np.mean(each))) if truths else (None, None)
+            name = name_of(number, names)
+            table.append({"class": number, "name": name, "boxes": truths, "ap50": ap50, "ap": ap})
         means = {
             f"m{key}": float(np.mean([row[key] for row in table if row["boxes"]] or [np.nan]))
             for key in ("ap50", "ap")

@@ -1,0 +1,144 @@
+"""Runs a user's `forward` and `backward`, which work on arrays, as operations of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnet import operations as op
+from nnet import random
+from nnet.arrays import assign, module_of, on_host, placed_like
+from nnet.errors import Error
+from nnet.layers.alone import enclosing
+from nnet.layers.parameter import Parameter
+from nnet.layers.recorder import Backward, Recorder
+from nnet.tensor import Array, Shape, Tensor
+
+if TYPE_CHECKING:
+    from nnet.layers.base import Layer
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a user's layer sees: the array module, the mode, and this step's random numbers."""
+
+    xp: ModuleType
+    training: bool
+    rng: np.random.Generator | _Draws
+
+    @classmethod
+    def _at(cls, counters: Array, stream: int, training: bool) -> Context:
+        seed, step, position = counters.tolist()
+        rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
+        xp = module_of(counters)
+        return cls(xp, training, rng if xp is np else _Draws(rng, counters))
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """A generator whose arrays arrive on a GPU, so that a layer draws the same on every device."""
+
+    _rng: np.random.Generator
+    _like: Array
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._rng, name)
+
+        def draw(*arguments: Any, **keywords: Any) -> Any:
+            drawn = method(*map(on_host, arguments), **{k: on_host(v) for k, v in keywords.items()})
+            return placed_like(drawn, self._like) if isinstance(drawn, np.ndarray) else drawn
+
+        return draw
+
+
+def record_array_code(
+    layer: Layer, recorder: Recorder, inputs: Sequence[Tensor]
+) -> tuple[Tensor, Backward]:
+    training, stream, name = recorder.training, recorder.node, type(layer).__name__
+    state, in_network = list[Any](), recorder.in_network
+    statistics = [p for _, p in layer._named_parameters() if p.role == "statistic" and in_network]
+    totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
+
+    def forward(counters: Array, *arrays: Array) -> None:
+        context = Context._at(counters, stream, training)
+        with _observed(statistics, totals), running(layer, counters, stream, in_network):
+            found = layer.forward(context, *map(read_only, arrays[: len(inputs)]))
+        if not isinstance(found, tuple) or len(found) != 2:
+            raise Error(f"{name}.forward must return its output, and whatever backward needs")
+        assign(y.array, checked_shape(found[0], y.shape, f"{name}.forward"))
+        state[:] = context, found[1]
+
+    y = recorder.tensor(tuple(layer.output_shape(*(x.shape for x in inputs))))
+    recorder.emit(op.Call(forward, (recorder.counters, *inputs), (y, *(t for t, _ in totals))))
+
+    def record_backward(dy: Tensor) -> tuple[Tensor, ...]:
+        gradients = [
+            recorder.gradient(p) for _, p in layer._named_parameters() if p.role != "statistic"
+        ]
+        dxs = tuple(recorder.tensor(x.shape) for x in inputs)
+
+        def backward(*_: Array) -> None:
+            for gradient, accumulate in gradients:
+                if not accumulate:
+                    gradient.array[...] = 0
+            found = layer.backward(state[0], state[1], read_only(dy.array))
+            if len(dxs) > 1 and (not isinstance(found, tuple | list) or len(found) != len(dxs)):
+                raise Error(f"{name}.backward must return a gradient for each of its inputs")
+            for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
+                assign(dx.array, checked_shape(array, dx.shape, f"{name}.backward"))
+
+        # What forward saved may be a view of an input, which must therefore still be there.
+        results = (*dxs, *(gradient for gradient, _ in gradients))
+        recorder.emit(op.Call(backward, (dy, y, *inputs), results))
+        return dxs
+
+    return y, record_backward
+
+
+@contextmanager
+def running(layer: Layer, counters: Array, stream: int, in_network: bool) -> Iterator[None]:
+    """Around a call of a user's code."""
+    seed, step, position = counters.tolist()
+    known = dict(layer._named_parameters())
+    with enclosing(seed, stream, step=step, position=position):
+        yield
+    if in_network and (late := dict(layer._named_parameters()).keys() - known):
+        raise Error(
+            f"{type(layer).__name__} made its parameter '{min(late)}' too late for its network "
+            "to train it; make it, or call the layer that has it, in build"
+        )
+
+
+@contextmanager
+def _observed(statistics: list[Parameter], totals: list[tuple[Tensor, bool]]) -> Iterator[None]:
+    """A network moves running statistics once a step, alike on all ranks. So a change that array
+    code makes to one is taken back, and handed in as the observation that would cause it."""
+    before = [(parameter._value.copy(), parameter._grad.copy()) for parameter in statistics]
+    for parameter in statistics:
+        parameter.zero_grad()
+    yield
+    for number, (parameter, (value, total)) in enumerate(zip(statistics, before, strict=True)):
+        observation = value + (parameter._value - value) / op.UpdateRule.statistics_rate
+        parameter._value[...], parameter._grad[...] = value, total
+        if totals:  # in training
+            tensor, accumulate = totals[number]
+            tensor.array[...] = tensor.array + observation if accumulate else observation
+
+
+def read_only(array: Array) -> Array:
+    if module_of(array) is not np:  # CuPy has no such flag
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def checked_shape(array: Any, shape: Shape, source: str) -> Any:
+    if np.shape(array) != shape:
+        raise Error(f"{source} returned shape {np.shape(array)}, where {shape} was expected")
+    return array
