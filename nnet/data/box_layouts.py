@@ -22,7 +22,7 @@ from nnet.data.sources.folders import (
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
 from nnet.data.sources.splits import opened_splits, split_named
 from nnet.data.sources.ultralytics import read_yaml
-from nnet.errors import Error, Report, printable
+from nnet.errors import Error, Report, located, printable
 from nnet.files import filled_lines, find
 
 Splits = dict[str, Callable[[], Files]]  # each opens its images
@@ -125,7 +125,8 @@ def _in_places(origin: Path, places: list[Path]) -> Files:
         raise Unlabelled(
             f"{printable(origin)}: there is no file or folder '{printable(absent[0])}'"
         )
-    first, *others = (_in_folder(place) if place.is_dir() else _listed(place) for place in places)
+    with located(printable(origin)):
+        first, *others = (_in_folder(p) if p.is_dir() else _listed(p) for p in places)
     paths = [part.path(n) for part in (first, *others) for n in range(len(part))] if others else []
     return Files.unlabelled(paths) if others else first
 

@@ -31,3 +31,10 @@ def test_no_listed_name_leads_out_of_the_output_folder(run, tmp_path):
     after = {path: path.read_bytes() for path in Path().rglob("*.*")}
     assert len(after) == len(before) + 6
     assert {path: content for path, content in after.items() if path.parts[0] != "out"} == before
+
+
+def test_a_fault_behind_a_yaml_file_names_that_file_too():
+    Path("empty").mkdir()
+    Path("set.yaml").write_text("train: empty\n")
+    with pytest.raises(nnet.Error, match=r"set\.yaml: .*empty: found no images"):
+        nnet.data.open_data("set.yaml")
