@@ -188,7 +188,9 @@ def test_a_users_layer_needs_no_change(make_cfg, device, monkeypatch):
 
 
 def test_too_little_memory_is_explained(run, make_cfg, device):
-    cfg = make_cfg("[conv] filters=4096 batch_normalize=1 [upsample] stride=40 [avgpool] [softmax]")
+    # Each tensor, of 7.5 GB, is within nnet's limit, but no card holds forty.
+    block = "[conv] filters=64 batch_normalize=1 "
+    cfg = make_cfg(f"{block} [upsample] stride=32 {block * 40} [avgpool] [softmax]")
     error = run("bench", cfg, "--set", "batch=200", "--device", device, status=2).err
     assert "has too little memory" in error and "use more subdivisions" in error
 
