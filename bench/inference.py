@@ -1,5 +1,6 @@
 """Races one image against ONNX Runtime and OpenVINO, and start-up against importing torch."""
 
+import compileall
 import json
 import statistics
 import subprocess
@@ -68,6 +69,7 @@ def _export(cfg: str, folder: Path) -> None:
 def startup(rounds: Rounds = 15, json_path: Json = None) -> None:
     """Time a new process that loads cfg/net.cfg and predicts, against one that imports torch."""
     report = heading(Cpu())
+    compileall.compile_dir(ROOT / "nnet", quiet=1)  # as pip does, and did for PyTorch
     times: dict[str, list[float]] = {name: [] for name in START_UP}
     for _ in range(rounds):
         for name, code in START_UP.items():
