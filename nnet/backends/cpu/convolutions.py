@@ -96,7 +96,9 @@ def convolution(
     problem = Problem.of(operation.window, *shapes, operation.groups, backward)
     match algorithm := problem.algorithm(machine, forced):
         case "depthwise":
-            return channelwise(algorithm, problem.grid, problem.source, machine)
+            # A prediction sums nothing over a band, and larger bands load fewer rows twice.
+            tasks = 2 * machine.threads if steady else MANY_THREADS
+            return channelwise(algorithm, problem.grid, problem.source, machine, tasks=tasks)
         case "direct":
             plain = operation.source.stage == op.Stage()
             windowless = operation.window == op.Window((1, 1))

@@ -1,7 +1,7 @@
 """Cuts a kernel's work into tasks.
 
 The algorithm, the bands, the chunks and the blocks that a sum runs over fix the order of every
-sum, so they depend on shapes alone. Blocks that only share out results may follow the threads.
+sum, so they depend on shapes alone. Cuts that only share out results may follow the threads.
 """
 
 import math
@@ -94,7 +94,12 @@ def pointwise(shape: Shape) -> Grid:
 
 
 def channelwise(
-    algorithm: str, grid: Grid, source: Shape, machine: Machine, whole_rows: bool = False
+    algorithm: str,
+    grid: Grid,
+    source: Shape,
+    machine: Machine,
+    whole_rows: bool = False,
+    tasks: int = MANY_THREADS,
 ) -> Plan:
     """For kernels that do little but load and store: long runs of memory, and few rows twice."""
     channels, rows, columns = source[-1], grid.vertical, grid.horizontal
@@ -103,7 +108,7 @@ def channelwise(
     cells = 49152 // (max(block, machine.lanes) * pixels)
     if rows.span > rows.advance:
         cells = max(cells, 4 * columns.cells // rows.advance)
-    for_many = max(grid.cells * pieces(channels, 64) // MANY_THREADS, 2048 // (block * pixels))
+    for_many = max(grid.cells * pieces(channels, 64) // tasks, 2048 // (block * pixels))
     grid = cut(grid, max(1, min(cells, for_many)), whole_rows)
     block = min(block, max(64, 131072 // grid.patch_pixels))
     return Plan(
