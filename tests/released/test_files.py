@@ -1,6 +1,7 @@
 """Files that a release wrote open whole. Those in v1/ are never made anew."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -57,3 +58,29 @@ def test_a_study_goes_on(run):
         Path(s, "trials.jsonl").read_text().splitlines() for s in (V1 / "study", "study")
     )
     assert list(map(json.loads, after[:2])) == list(map(json.loads, before)) and len(after) == 3
+
+
+@pytest.mark.parametrize("name", ["classifier", "detector"])
+def test_a_pickled_network_trains_on_as_it_did(name):
+    network, then = pickle.loads((V1 / f"{name}.pickle").read_bytes()), np.load(V1 / f"{name}.npz")
+    assert (network.names, network.step) == (NAMES, 6)
+    assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)
+    assert_close(network.predict(then["images"]), then["after"], 1e-3)
+
+
+def test_a_network_pickled_with_its_optimizer():
+    network, optimizer = pickle.loads((V1 / "own_loop.pickle").read_bytes())
+    data, then = np.load(V1 / "classifier.npz"), np.load(V1 / "pickles.npz")
+    assert_close(network.predict(data["images"]), then["own_loop_before"], 1e-4)
+    run = network.forward(data["images"], to=-2)
+    optimizer.zero_grad()
+    run.backward(run.output - np.eye(3)[data["targets"]])
+    optimizer.step()
+    assert_close(network.predict(data["images"]), then["own_loop_after"], 1e-3)
+
+
+def test_an_estimator_saved_with_joblib():
+    model = pytest.importorskip("joblib").load(V1 / "estimator.joblib")
+    images, then = np.load(V1 / "classifier.npz")["images"], np.load(V1 / "pickles.npz")
+    assert list(model.classes_) == ["a", "b", "c"]
+    assert_close(model.predict_proba(images), then["estimator"], 1e-4)
