@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from bench.busy import busy
 from bench.chart import chart
 from bench.cores import cores
 from bench.data import data
@@ -36,6 +37,7 @@ COMMANDS = (
     pretrained,
     finetune,
     cores,
+    busy,
     gpu,
     fashion,
     data,

@@ -23,7 +23,7 @@ from bench.nnet_side import SEVEN, describe, head_inputs, open_cfg
 from bench.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.cli.console import say
-from nnet.report.profile import flops_of, peak_flops, random_batch, training_programs
+from nnet.report.profile import flops_of, random_batch, training_programs
 
 COLUMNS = {
     "network": ("network", "{}"),
@@ -61,7 +61,7 @@ def training(
     """Race a training step against tuned PyTorch, after checking that both compute the same."""
     backend, keys = Cpu(threads), parse_settings(settings)
     report: dict[str, Any] = heading(backend) | {
-        "peak_gflops": peak_flops(backend) / 1e9,
+        "peak_gflops": backend.peak_flops() / 1e9,
         "rows": [],
     }
     modes = ["eager", *["compiled"] * compiled, *["bfloat16"] * bfloat16]
@@ -83,7 +83,7 @@ def training(
                 )
             results = race(contestants, rounds)
         # The machine's own speed wanders, and its peak is the most that it ever shows.
-        report["peak_gflops"] = max(report["peak_gflops"], peak_flops(backend) / 1e9)
+        report["peak_gflops"] = max(report["peak_gflops"], backend.peak_flops() / 1e9)
         report["rows"].append(_row(Path(cfg).stem, flops, results) | {"errors": errors})
     for row in report["rows"]:
         row["share_of_peak"] = row["gflops"] / report["peak_gflops"]

@@ -7,13 +7,10 @@ two tables: where each cell starts, and where each (channel, tap) lies from ther
 import numpy as np
 
 from cython.parallel cimport parallel, prange
-from libc.stdint cimport uint64_t
 
 from nnet._filters cimport FilterKernel, Task
-from nnet._kernel cimport Machine
-from nnet._leaves cimport (
-    Lookahead, Product, flush_denormals, index_t, pace_over, pieces, round_up, set_float_mode,
-)
+from nnet._kernel cimport PERFORM, PREPARE, TOTAL, Machine
+from nnet._leaves cimport Lookahead, Product, index_t, pace_over, pieces, round_up
 from nnet._stage cimport GradientKernel, Range, block, moved
 
 
@@ -71,19 +68,17 @@ cdef class Convolution(FilterKernel):
             )
 
     cdef void run(self) noexcept nogil:
-        cdef index_t share, task, packing_tasks = self.packing_tasks if self.stale else 0
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for task in prange(packing_tasks, schedule="static"):
-                self.pack_panel(task)
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total(task)
-            set_float_mode(mode)
-        self.stale = not self.kept
+        cdef index_t share
+        with parallel(num_threads=self.team):
+            if self.early_tasks:
+                for share in prange(self.team, schedule="static"):
+                    self.work(PREPARE, share)
+            for share in prange(self.team, schedule="static"):
+                self.work(PERFORM, share)
+            if self.sum_tasks:
+                for share in prange(self.team, schedule="static"):
+                    self.work(TOTAL, share)
+        self.note_packed()
 
     cdef Range taps_of(self, index_t phase) noexcept nogil:
         return Range(self.phase_taps[phase], self.phase_taps[phase + 1] - self.phase_taps[phase])
@@ -94,7 +89,8 @@ cdef class Convolution(FilterKernel):
         cdef index_t row = ((group * self.panels + panel) * self.taps + taps.start) * self.inputs
         return self.packed() + (row + channel * taps.count) * self.filter_pitch
 
-    cdef void pack_panel(self, index_t task) noexcept nogil:
+    cdef void prepare(self, index_t task) noexcept nogil:
+        """Packs one block of channels of one panel."""
         cdef index_t panel = task % self.panels, rest = task // self.panels, phase
         cdef index_t group = rest // self.channel_blocks
         cdef Range channels = self.channels(rest % self.channel_blocks)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from nnet._kernel cimport Kernel, Machine
@@ -54,14 +53,11 @@ cdef class Dropout(Kernel):
         self.threshold = int(operation.probability * 2.0**32)
         self.scale = 1 / (1 - operation.probability)
 
-    cdef void run(self) noexcept nogil:
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef uint64_t key = mix(mix(mix(mix(0, self.purpose), self.seed[0]), self.step[0]),
                                 self.stream)
-        cdef index_t task
-        for task in prange(self.tasks, schedule="static", num_threads=self.team()):
-            self.drop(task // self.pieces, block(task % self.pieces, TASK_FLOATS, self.size), key)
-
-    cdef void drop(self, index_t image, Range floats, uint64_t key) noexcept nogil:
+        cdef index_t image = task // self.pieces
+        cdef Range floats = block(task % self.pieces, TASK_FLOATS, self.size)
         cdef index_t start = image * self.size + floats.start
         self.leaves.dropout(self.x + start, self.result + start, floats.count, floats.start,
                             mix(key, self.first_position[0] + image), self.threshold, self.scale)

@@ -43,7 +43,7 @@ cdef class FilterKernel(BandKernel):
         self.tasks = pieces(self.bands.count, self.stack) * self.groups * self.filter_blocks
 
     def refresh(self):
-        self.stale = self.packs_ahead
+        self.early_tasks = self.tile_tasks + self.packing_tasks
 
     cdef Task task(self, index_t number, index_t previous) noexcept nogil:
         """Tasks are numbered by stack of bands, then group, then block of filters."""
@@ -63,14 +63,20 @@ cdef class FilterKernel(BandKernel):
         return block(number, self.channel_block, self.inputs)
 
     cdef int reserve_packed(self, str packing, index_t floats) except -1:
-        self.packs_ahead = self.stale = packing in ("shared", "kept")
+        self.packs_ahead = packing in ("shared", "kept")
         if self.packs_ahead:
             self.packing_tasks = self.groups * self.panels * self.channel_blocks
         if packing == "shared":
             self.packed_at = self.reserve_shared(floats)
         elif packing == "kept":
             self.kept = <float *>self.address(Tensor.of(aligned_zeros(floats, np.float32)))
+        self.refresh()
         return 0
+
+    cdef void note_packed(self) noexcept nogil:
+        """After a run. Filters that are kept need no packing until the next `refresh`."""
+        if self.kept:
+            self.early_tasks = self.tile_tasks
 
     cdef float *packed(self) noexcept nogil:
         return self.kept if self.kept else self.shared + self.packed_at

@@ -105,6 +105,7 @@ cdef extern from "leaves.h" nogil:
         void transpose(const Block *) noexcept nogil
         void pointwise(const Pipeline *, const Span *) noexcept nogil
         void weigh_windows(const Windows *, const float *, index_t) noexcept nogil
+        void sum_windows(const Windows *) noexcept nogil
         void correlate_windows(const Windows *, float *, index_t) noexcept nogil
         void max_windows(const Windows *, const Winners *) noexcept nogil
         void spread(const Block *, const Winners *, int) noexcept nogil

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cython.parallel cimport prange
 from libc.math cimport expf, log
 
 from nnet._kernel cimport Kernel, Machine
@@ -26,12 +25,7 @@ cdef class Softmax(Kernel):
         self.result = <float *>self.address(result)
         self.temperature = temperature
 
-    cdef void run(self) noexcept nogil:
-        cdef index_t image
-        for image in prange(self.tasks, schedule="static", num_threads=self.team()):
-            self.compute(image)
-
-    cdef void compute(self, index_t image) noexcept nogil:
+    cdef void perform(self, index_t image, index_t previous) noexcept nogil:
         cdef index_t group
         for group in range(self.groups):
             self.normalize((image * self.groups + group) * self.classes)
@@ -65,7 +59,7 @@ cdef class SoftmaxLoss(Softmax):
         self.losses = <float *>self.address(operation.losses)
         self.weight = operation.weight
 
-    cdef void compute(self, index_t image) noexcept nogil:
+    cdef void perform(self, index_t image, index_t previous) noexcept nogil:
         cdef double loss = 0, log_total, mass
         cdef index_t group, start, i
         for group in range(self.groups):
@@ -88,6 +82,7 @@ cdef class AddLoss(Kernel):
 
     def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
+        self.threads = 1
         self.losses = <float *>self.address(operation.losses)
         self.total = <double *>self.address(operation.scalars, np.float64) + <int>LOSS
         self.images = operation.losses.size

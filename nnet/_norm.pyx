@@ -24,6 +24,7 @@ cdef class SumsKernel(Kernel):
 
     def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
+        self.threads = 1
         self.channels = operation.sums.shape[1]
         self.sums = <double *>self.address(operation.sums, np.float64)
         self.products = self.sums + self.channels
@@ -83,6 +84,7 @@ cdef class Normalize(Kernel):
 
     def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
+        self.threads = 1
         self.channels = operation.gain.size
         self.epsilon = NORM_EPSILON
         self.gain = <float *>self.address(operation.gain)

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from cython.parallel cimport parallel, prange
 from libc.math cimport isfinite, pow, sqrt
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
 from nnet._kernel cimport Kernel, Machine
-from nnet._leaves cimport Update, flush_denormals, index_t, set_float_mode
+from nnet._leaves cimport Update, index_t
 
 from nnet.operations import LOSS, RATE, STEP
 
@@ -27,6 +26,8 @@ cdef class Optimizer(Kernel):
     cdef const index_t *starts
     cdef const index_t *stops
     cdef const index_t *observations
+    cdef const index_t *missed
+    cdef index_t gradient_scale  # in scratch
     cdef const double[::1] decays, rates
     cdef double[::1] squares
 
@@ -59,42 +60,27 @@ cdef class Optimizer(Kernel):
         self.starts = self.table([task.start for task in tasks])
         self.stops = self.table([task.stop for task in tasks])
         self.observations = self.table([task.observations for task in tasks])
+        self.missed = self.table([task.missed for task in tasks])
         self.decays = np.array([task.decay for task in tasks], np.float64)
         self.rates = np.array([task.rate for task in tasks], np.float64)
         self.squares = np.zeros(self.tasks)
+        self.early_tasks = self.tasks if self.clip_norm else 0
+        self.gradient_scale = self.reserve_scratch(1)
 
     cdef void run(self) noexcept nogil:
-        if not isfinite(self.loss[0]):
-            return
-        cdef Update *update = &self.common
-        update.gradient_scale = self.clipping() if self.clip_norm else 1
-        update.rate = self.rate[0]
-        if self.adaptive:
-            update.rate = self.rate[0] / (1 - pow(self.momentum, self.step[0] + 1))
-            update.energy_scale = 1 / (1 - pow(self.energy_momentum, self.step[0] + 1))
-        cdef index_t share
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            set_float_mode(mode)
+        if isfinite(self.loss[0]):
+            Kernel.run(self)
+
+    cdef void prepare(self, index_t task) noexcept nogil:
+        if not self.observations[task]:
+            self.squares[task] = self.leaves.sum_of_squares(
+                self.common.gradient + self.starts[task], self.stops[task] - self.starts[task]
+            )
 
     cdef double clipping(self) noexcept nogil:
         """The factor that brings the whole gradient's length down to the limit."""
         cdef index_t task
-        cdef uint64_t mode = 0
         cdef double total = 0
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for task in prange(self.tasks, schedule="static"):
-                if not self.observations[task]:
-                    self.squares[task] = self.leaves.sum_of_squares(
-                        self.common.gradient + self.starts[task],
-                        self.stops[task] - self.starts[task],
-                    )
-            set_float_mode(mode)
         for task in range(self.tasks):
             total += self.squares[task]
         return self.clip_norm / max(self.clip_norm, sqrt(total))
@@ -102,7 +88,16 @@ cdef class Optimizer(Kernel):
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef Update update = self.common
         cdef index_t start = self.starts[task], i
+        cdef int64_t updates = self.step[0] + 1 - self.missed[task]
         cdef float observed
+        cdef float *gradient_scale = self.scratch() + self.gradient_scale
+        if previous < 0:
+            gradient_scale[0] = self.clipping() if self.clip_norm else 1
+        update.gradient_scale = gradient_scale[0]
+        update.rate = self.rate[0]
+        if self.adaptive:
+            update.rate = self.rate[0] / (1 - pow(self.momentum, updates))
+            update.energy_scale = 1 / (1 - pow(self.energy_momentum, updates))
         update.value += start
         update.gradient += start
         update.count = self.stops[task] - start

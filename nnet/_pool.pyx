@@ -4,13 +4,10 @@ import numpy as np
 
 from cython.parallel cimport parallel, prange
 from libc.math cimport INFINITY
-from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
-from nnet._kernel cimport Machine
-from nnet._leaves cimport (
-    Block, Windows, Winners, flush_denormals, index_t, pieces, set_float_mode,
-)
+from nnet._kernel cimport PERFORM, TOTAL, Machine
+from nnet._leaves cimport Block, Windows, Winners, index_t, pieces
 from nnet._stage cimport BandKernel, Box, Range, block, inside
 
 
@@ -56,16 +53,13 @@ cdef class PoolKernel(BandKernel):
         self.band = self.reserve_scratch(grid.band_pixels * self.pitch)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total(task)
-            set_float_mode(mode)
+        cdef index_t share
+        with parallel(num_threads=self.team):
+            for share in prange(self.team, schedule="static"):
+                self.work(PERFORM, share)
+            if self.sum_tasks:
+                for share in prange(self.team, schedule="static"):
+                    self.work(TOTAL, share)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef Range channels = block(task % self.channel_blocks, self.channel_block,
@@ -128,7 +122,7 @@ cdef class Pool(PoolKernel):
         if self.by_maximum:
             self.leaves.max_windows(&windows, &winners)
         else:
-            self.leaves.weigh_windows(&windows, NULL, 0)
+            self.leaves.sum_windows(&windows)
         if self.by_mean:
             self.divide(pooled, windows.band, channels.count)
         self.store(band, channels, windows.band, self.pitch)

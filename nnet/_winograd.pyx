@@ -6,15 +6,11 @@ which the convolution is one product over channels. _simd/winograd.h has the alg
 
 import numpy as np
 
-from cython.parallel cimport parallel, prange
-from libc.stdint cimport uint64_t
-
 from nnet._filters cimport FilterKernel, Task
 from nnet._kernel cimport Kernel, Machine
 from nnet._leaves cimport (
     F2X3, F2X5, F4X3, F4X5, FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Leaves,
-    Lookahead, Product, Squares, TransformKind, WinogradKind, flush_denormals, index_t, pace_over,
-    pieces, round_up, set_float_mode,
+    Lookahead, Product, Squares, TransformKind, WinogradKind, index_t, pace_over, pieces, round_up,
 )
 from nnet._stage cimport Bands, GradientKernel, Port, Range, block, moved
 
@@ -135,6 +131,7 @@ cdef class Winograd(FilterKernel):
         self.algorithm = algorithm_for(grid)
         self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, self.groups,
                            self.panels > 1)
+        self.tile_tasks = self.tiles.tasks
         self.filter_planes = lay_out(self, grid, self.channel_block, pitch)
         self.sum_planes = lay_out(self, grid, self.stack * grid.band_cells, pitch)
         channels = np.arange(self.channel_block)
@@ -152,25 +149,20 @@ cdef class Winograd(FilterKernel):
             self.own_filters = self.reserve_scratch(self.filter_planes.floats)
 
     cdef void run(self) noexcept nogil:
-        cdef index_t share, task, packing_tasks = self.packing_tasks if self.stale else 0
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for task in prange(packing_tasks, schedule="static"):
-                self.transform_filters(
-                    self.packed() + task * self.filter_planes.floats,
-                    task // (self.panels * self.channel_blocks),
-                    task // self.channel_blocks % self.panels, task % self.channel_blocks,
-                )
-            for task in prange(self.tiles.tasks, schedule="static"):
-                self.tiles.make_ahead(self.shared, self.scratch(), task)
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total(task)
-            set_float_mode(mode)
-        self.stale = not self.kept
+        Kernel.run(self)
+        self.note_packed()
+
+    cdef void prepare(self, index_t task) noexcept nogil:
+        """Transforms tiles ahead or, in the later tasks, filters."""
+        if task < self.tiles.tasks:
+            self.tiles.make_ahead(self.shared, self.scratch(), task)
+            return
+        task -= self.tiles.tasks
+        self.transform_filters(
+            self.packed() + task * self.filter_planes.floats,
+            task // (self.panels * self.channel_blocks),
+            task // self.channel_blocks % self.panels, task % self.channel_blocks,
+        )
 
     cdef void transform_filters(self, float *result, index_t group, index_t panel,
                                 index_t number) noexcept nogil:
@@ -263,6 +255,7 @@ cdef class WinogradGradient(GradientKernel):
         self.gradients = Tiles(self, self.bands, self.gradient, plan, OUTPUT_GRADIENT, groups,
                                False)
         self.source_ahead, self.gradient_ahead = plan.tiles_ahead, plan.gradients_ahead
+        self.early_tasks = self.tiles.tasks + self.gradients.tasks
         self.tasks = self.chunks * groups * self.tiles.blocks * self.gradients.blocks
         self.sum_planes = lay_out(self, grid, plan.channel_block, plan.filter_block)
         tap = plan.channel_block * self.sum_planes.pitch
@@ -271,21 +264,11 @@ cdef class WinogradGradient(GradientKernel):
         self.sums = self.reserve_scratch(self.sum_planes.floats)
         self.raw_filters = self.reserve_scratch(self.taps * tap)
 
-    cdef void run(self) noexcept nogil:
-        cdef index_t share, task
-        cdef uint64_t mode = 0
-        self.deal()
-        with parallel(num_threads=self.team()):
-            mode = flush_denormals()
-            for task in prange(self.tiles.tasks, schedule="static"):
-                self.tiles.make_ahead(self.shared, self.scratch(), task)
-            for task in prange(self.gradients.tasks, schedule="static"):
-                self.gradients.make_ahead(self.shared, self.scratch(), task)
-            for share in prange(self.threads, schedule="static"):
-                self.work(share)
-            for task in prange(self.sum_tasks, schedule="static"):
-                self.total(task)
-            set_float_mode(mode)
+    cdef void prepare(self, index_t task) noexcept nogil:
+        if task < self.tiles.tasks:
+            self.tiles.make_ahead(self.shared, self.scratch(), task)
+        else:
+            self.gradients.make_ahead(self.shared, self.scratch(), task - self.tiles.tasks)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t panel = task % self.gradients.blocks

@@ -298,6 +298,7 @@ class Segment(NamedTuple):
     decay: float = 0.0
     observations: int = 0
     rate: float = 1.0  # times the step's
+    missed: int = 0  # earlier steps that it sat out, which Adam must not count
 
 
 @dataclass(frozen=True)

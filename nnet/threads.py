@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -11,6 +13,7 @@ from nnet.errors import whole_number
 
 MOST_THREADS = 1024
 REQUESTED = "as requested"
+TOPOLOGY = Path("/sys/devices/system/cpu")
 
 Owner = TypeVar("Owner")
 _MENDS: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
@@ -37,6 +40,28 @@ def allowed_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
+
+
+def are_one_core(processors: Collection[int]) -> bool:
+    """Whether these are one processor, or the hyperthreads of one core."""
+    try:
+        lists = (TOPOLOGY / f"cpu{n}/topology/thread_siblings_list" for n in processors)
+        return len({path.read_text() for path in lists}) == 1
+    except OSError:  # only Linux tells
+        return len(processors) == 1
+
+
+def openmp_stack_bytes() -> int:
+    """The stack that the environment gives each of OpenMP's threads, or 0."""
+    for name in ("OMP_STACKSIZE", "GOMP_STACKSIZE"):
+        if size := re.fullmatch(r"\s*([0-9]{1,9})\s*([BKMG]?)\s*", os.getenv(name, "").upper()):
+            return int(size[1]) << 10 * "BKMG".index(size[2] or "K")
+    return 0
+
+
+def pool_threads(wanted: int) -> int:
+    """The size for a pool of Python's threads, to which more than the cores are of no use."""
+    return min(wanted, len(allowed_cores()))
 
 
 def after_fork(owner: Owner, mend: Callable[[Owner], None]) -> None:

@@ -124,6 +124,7 @@ typedef struct {
     void (*transpose)(const Block *);
     void (*pointwise)(const Pipeline *, const Span *);
     void (*weigh_windows)(const Windows *, const float *weights, ptrdiff_t pitch);
+    void (*sum_windows)(const Windows *);
     void (*correlate_windows)(const Windows *, float *sums, ptrdiff_t pitch);
     void (*max_windows)(const Windows *, const Winners *);
     void (*spread)(const Block *, const Winners *, int tap);

@@ -19,6 +19,7 @@ const Leaves LEAVES = {
     .transpose = transpose,
     .pointwise = pointwise,
     .weigh_windows = weigh_windows,
+    .sum_windows = sum_windows,
     .correlate_windows = correlate_windows,
     .max_windows = max_windows,
     .spread = spread,

@@ -23,6 +23,31 @@ static void weigh_windows(const Windows *restrict w, const float *weights, ptrdi
     for (; first < w->cells; first++) weigh_cells(w, weights, pitch, first, 1);
 }
 
+#define SHORT_SUM 256 /* taps that float32 adds in turn to within 1e-5 */
+
+/* band[cell] = the window's sum. A long one is added in parts, with Kahan's compensation. */
+static void sum_windows(const Windows *restrict w) {
+    if (w->tap_count <= SHORT_SUM) {
+        weigh_windows(w, NULL, 0);
+        return;
+    }
+    for (ptrdiff_t cell = 0; cell < w->cells; cell++)
+        for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
+            const float *window = w->patch + w->patch_cells[cell] + channel;
+            vec sum = splat(0), lost = splat(0);
+            for (ptrdiff_t first = 0; first < w->tap_count; first += SHORT_SUM / 4) {
+                vec part = splat(0);
+                for (ptrdiff_t tap = first; tap < least(first + SHORT_SUM / 4, w->tap_count); tap++)
+                    part += load(window + w->taps[tap]);
+                vec before = sum, addend = part + lost;
+                sum += addend;
+                lost = addend - (sum - before);
+                lost = choose(lost - lost == 0, lost, splat(0)); /* an infinite sum stays so */
+            }
+            store(w->band + w->band_cells[cell] + channel, sum);
+        }
+}
+
 INLINE void correlate_taps(const Windows *w, float *sums, ptrdiff_t pitch, ptrdiff_t first,
                            const int taps) {
     for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
@@ -42,12 +67,19 @@ INLINE void correlate_taps(const Windows *w, float *sums, ptrdiff_t pitch, ptrdi
     }
 }
 
+#define CELLS_AT_ONCE 2048 /* so that a long sum rounds like several short ones */
+
 /* sums[tap] += sum over cells of band[cell] * window[tap] */
-static void correlate_windows(const Windows *restrict w, float *sums, ptrdiff_t pitch) {
-    ptrdiff_t first = 0;
-    for (; first + 9 <= w->tap_count; first += 9) correlate_taps(w, sums, pitch, first, 9);
-    for (; first + 3 <= w->tap_count; first += 3) correlate_taps(w, sums, pitch, first, 3);
-    for (; first < w->tap_count; first++) correlate_taps(w, sums, pitch, first, 1);
+static void correlate_windows(const Windows *restrict whole, float *sums, ptrdiff_t pitch) {
+    Windows w = *whole;
+    for (ptrdiff_t cell = 0; cell < whole->cells; cell += CELLS_AT_ONCE) {
+        w.patch_cells = whole->patch_cells + cell, w.band_cells = whole->band_cells + cell;
+        w.cells = least(CELLS_AT_ONCE, whole->cells - cell);
+        ptrdiff_t first = 0;
+        for (; first + 9 <= w.tap_count; first += 9) correlate_taps(&w, sums, pitch, first, 9);
+        for (; first + 3 <= w.tap_count; first += 3) correlate_taps(&w, sums, pitch, first, 3);
+        for (; first < w.tap_count; first++) correlate_taps(&w, sums, pitch, first, 1);
+    }
 }
 
 INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first, const int cells) {

@@ -252,12 +252,12 @@ def _add_loss(o: op.AddLoss) -> None:
 def _update(o: op.Update) -> None:
     if not np.isfinite(o.scalars.array[op.LOSS]):
         return
-    rule, step = o.rule, o.counters.array[op.STEP] + 1
+    rule = o.rule
     trained = [o.gradients.array[s.start : s.stop] for s in o.segments if not s.observations]
     length = np.sqrt(sum(np.sum(gradient**2, dtype=np.float64) for gradient in trained))
     clipping = rule.clip_norm / max(rule.clip_norm, length) if rule.clip_norm else 1
-    for start, stop, decay, observations, factor in o.segments:
-        rate = factor * o.scalars.array[op.RATE]
+    for start, stop, decay, observations, factor, missed in o.segments:
+        rate, step = factor * o.scalars.array[op.RATE], o.counters.array[op.STEP] + 1 - missed
         value, gradient, velocity, energy = (
             tensor.array[start:stop] for tensor in (o.values, o.gradients, o.velocity, o.energy)
         )

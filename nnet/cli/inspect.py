@@ -11,7 +11,6 @@ from nnet.cli.console import say
 from nnet.errors import printable
 from nnet.report.profile import (
     Timing,
-    peak_flops,
     profile_inference,
     profile_training,
     random_batch,
@@ -98,7 +97,7 @@ def bench(
     """Time each layer and pass of a training step, and name the kernel that ran."""
     network = options.open_model(model, None, settings, imports, threads=threads, device=device)
     backend = network._executor.backend
-    peak = peak_flops(backend) if isinstance(backend, Cpu) else None
+    peak = backend.peak_flops() if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))
     profile = (profile_inference if inference else profile_training)(network)
 

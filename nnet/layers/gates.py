@@ -38,7 +38,7 @@ class Sam(Layer):
             np.multiply(gate.reshape(narrow), x.reshape(full), out=result.reshape(full))
 
         def correlate(dy: Array, x: Array, result: Array) -> None:
-            sums = np.einsum(f"nhwc,nhwc->{kept}", dy.reshape(full), x.reshape(full))
+            sums = np.einsum(f"nhwc,nhwc->{kept}", dy.reshape(full), x.reshape(full), dtype=float)
             result[...] = sums.reshape(result.shape)
 
         def backward(dy: Tensor) -> tuple[Tensor, Tensor]:

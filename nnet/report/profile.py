@@ -10,7 +10,6 @@ import numpy as np
 
 from nnet import operations as op
 from nnet import random
-from nnet.backends import Cpu
 from nnet.backends.base import Program, Step
 from nnet.network import Network
 from nnet.tensor import Array
@@ -39,14 +38,6 @@ class Profile:
     @property
     def flops(self) -> int:
         return sum(timing.flops for timing in self.timings)
-
-
-def peak_flops(backend: Cpu) -> float:
-    """The most multiplications and additions a second that the back end's threads can do."""
-    machine, rounds = backend.machine, 4_000_000
-    return machine.spin(rounds) / min(
-        backend.seconds_of(lambda: machine.spin(rounds)) for _ in range(10)
-    )
 
 
 def random_batch(network: Network, images: int) -> tuple[Array, Array]:

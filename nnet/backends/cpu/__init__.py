@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from nnet import _conv, _depthwise, _dropout, _loss, _norm, _optim, _pool, _stage, _winograd
 from nnet import operations as op
-from nnet._kernel import INSTRUCTION_SETS, OPENMP, Kernel, Machine, Sequence
+from nnet._kernel import INSTRUCTION_SETS, OPENMP, Copy, Kernel, Machine, Sequence, Spin
 from nnet.backends.base import Backend, Feed, Program, Step
 from nnet.backends.cpu import convolutions, cutting
 from nnet.backends.cpu.groups import widen_groups
@@ -21,6 +20,7 @@ from nnet.threads import Budget, cpu_budget
 
 # Waking the other threads costs about as much as this much work, counted in floats touched.
 PARALLEL_WORK = 20_000
+PEAK_ROUNDS = 4_000_000
 
 CONVOLUTIONS = {"direct": _conv.Convolution, "depthwise": _depthwise.Depthwise}
 FILTER_GRADIENTS = {"direct": _conv.FilterGradient, "depthwise": _depthwise.DepthwiseGradient}
@@ -68,13 +68,25 @@ class Cpu(Backend):
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
     def feed(self, destination: Array) -> Feed:
-        return partial(self._upload, destination)
+        copy = Copy(self._machine_for(destination.size), destination.ravel())
+        run = Sequence([copy])
 
-    def _upload(self, destination: Array, array: Array) -> None:
-        if array.size >= PARALLEL_WORK and array.dtype == np.float32 and array.flags.c_contiguous:
-            self.machine.copy(destination.ravel(), array.ravel())
-        else:
-            destination[...] = array
+        def upload(array: Array) -> None:
+            if array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned:
+                copy.read_from(array.ravel())
+                run()
+            else:
+                destination[...] = array
+
+        return upload
+
+    def _machine_for(self, work: int) -> Machine:
+        return self.machine if work >= PARALLEL_WORK else Machine(self.instruction_set, 1)
+
+    def peak_flops(self) -> float:
+        """The most multiplications and additions a second that its threads can do."""
+        spin = Spin(self.machine, PEAK_ROUNDS)
+        return spin.operations / min(self.seconds_of(Sequence([spin])) for _ in range(10))
 
     def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
         steps: list[Step] = []
@@ -93,7 +105,7 @@ class Cpu(Backend):
     def _choose(self, operation: op.Operation, steady: bool) -> tuple[str, Kernel] | None:
         """The name and the kernel for an operation, if it has one."""
         work = sum(tensor.size for tensor in (*operation.reads(), *operation.writes()))
-        machine = self.machine if work >= PARALLEL_WORK else Machine(self.instruction_set, 1)
+        machine = self._machine_for(work)
         match operation:
             case op.Convolve() | op.InputGradient():
                 plan = convolutions.convolution(operation, machine, self.algorithm, steady)

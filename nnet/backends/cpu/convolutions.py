@@ -32,6 +32,7 @@ WINOGRAD = {
     "winograd 4x5": (4, 5),
 }
 DEPTH = 576  # of a direct product, so that a panel of filters stays in the cache
+LONG_SUM = 1 << 15  # inputs, beyond which small blocks would cost accuracy
 SHARED_FILTERS = 2 << 20  # transformed filters that a shared cache can be trusted with
 SHARED_TILES = 8 << 20  # the most memory to spend on tiles that are transformed ahead
 
@@ -137,6 +138,8 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
         width = even_block(outputs, min(width, pieces(outputs, 2 * machine.threads)), machine.panel)
     else:
         width = shared_out(outputs, width, machine.panel, grid.bands * problem.groups, machine)
+    if inputs > LONG_SUM:  # as many blocks as terms in each, which rounds least
+        depth = even_block(inputs, max(depth, math.isqrt(inputs)), machine.lanes)
     return Plan("direct", grid, problem.source, depth, width, packing, machine.panel)
 
 

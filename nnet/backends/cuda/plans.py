@@ -147,8 +147,8 @@ def _update(o: op.Update) -> Plan:
             clip_norm=rule.clip_norm,
             rate=segment.rate,
         )
-        buffers = o.values, o.gradients, o.velocity, o.energy
-        arguments = *buffers, *bounds, struct, squares, o.counters, o.scalars
+        buffers, missed = (o.values, o.gradients, o.velocity, o.energy), np.int64(segment.missed)
+        arguments = *buffers, *bounds, struct, squares, o.counters, o.scalars, missed
         plan.launch(kernel("update", "update"), grid, arguments)
     return plan
 

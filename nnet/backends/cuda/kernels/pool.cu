@@ -23,19 +23,20 @@ __global__ void __launch_bounds__(THREADS)
     Staging<V> loading(source.stage, min(region.channel, sweep.channels - V));
     store_region<V, 1>(result, region, [&](int cell) {
         Pack<V> total = filled<V>(REDUCTION == MAX ? __uint_as_float(0xFF800000) : 0);
+        double sum[V] = {};  // a window may be a whole map
         int taps[V] = {}, count = 0;
         visit_taps(window, cell, [&](int pixel, int tap) {
             Pack<V> x = loading.read(source.image, pixel);
             count++;
             EACH(i, V) {
-                if (REDUCTION != MAX) total[i] += x[i];
+                if (REDUCTION != MAX) sum[i] += x[i];
                 else if (x[i] > total[i] || x[i] != x[i]) total[i] = x[i], taps[i] = tap;
             }
         });
         long long index = (long long)cell * sweep.channels + region.channel;
         EACH(i, V) {
             if (REDUCTION == MAX) Winners{bytes, ints}.set(index + i, taps[i]);
-            if (REDUCTION == MEAN) total[i] /= count;
+            else total[i] = REDUCTION == MEAN ? float(sum[i]) / count : float(sum[i]);
         }
         return total;
     });

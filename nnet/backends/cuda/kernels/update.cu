@@ -44,12 +44,13 @@ __global__ void follow_statistics(float *values, const float *totals, long long 
     });
 }
 
-// `squares` is the whole gradient's squared length, where that is clipped.
+// `squares` is the whole gradient's squared length, where that is clipped. The segment sat out
+// `missed` of the earlier steps.
 __global__ void update(float *values, const float *gradients, float *velocities, float *energies,
                        long long start, long long stop, Rule rule, const double *squares,
-                       const long long *counters, const double *scalars) {
+                       const long long *counters, const double *scalars, long long missed) {
     if (!is_finite(scalars[LOSS])) return;
-    float rate = rule.rate * scalars[RATE], steps = counters[STEP] + 1;
+    float rate = rule.rate * scalars[RATE], steps = counters[STEP] + 1 - missed;
     float clipping = squares ? rule.clip_norm / fmaxf(rule.clip_norm, sqrt(*squares)) : 1;
     // Adam's averages start at zero, and have so far gathered only these shares of their weight.
     float share = -expm1f(steps * log1pf(-rule.rest));
