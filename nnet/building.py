@@ -16,6 +16,7 @@ from nnet.layers import Layer
 from nnet.layers.symbol import Symbol
 from nnet.loading import apply_settings, new_network
 from nnet.network import Network
+from nnet.undo import undone_on_error
 
 Model = Callable[[Any], Any] | Iterable[Layer]
 
@@ -34,7 +35,8 @@ def build(
 
     `input_shape` is (height, width, channels), or (inputs,). `settings` has keys of a cfg's [net].
     A layer that is called twice shares its parameters. The network keeps the layers themselves;
-    those of another network are copied, with their weights.
+    those of another network are copied, with their weights. A layer with a seed of its own draws
+    from that, and the others from `seed`.
     """
     return assemble(model, input_shape, backend_for(device, threads), seed, settings or {})
 
@@ -68,15 +70,19 @@ def assemble(
     cfg = outline(x.shape[1:], layers, [[sections[s] for s in y._inputs] for y in symbols])
     settle(cfg)
     apply_settings(cfg, settings)
-    for graph in (start_graph(cfg, seed, draft=True), start_graph(cfg, seed)):
-        if graph.input_shape != x.shape:
-            raise Error("the input's size is input_shape, and no setting")
-        numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
-        for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
-            inputs = [numbers[source] for source in symbol._inputs]
-            numbers[symbol] = graph.add(layer, inputs, section)
-    graph.returned = [numbers[end] for end in ends] * (len(ends) > 1)
-    network = new_network(graph, cfg, Record(seed=seed), backend)
+    members = [member for layer in layers for _, member in layer._members()]
+    with undone_on_error([*members, *(p for m in members for p in m.parameters.values())]):
+        for graph in (start_graph(cfg, seed, draft=True), start_graph(cfg, seed)):
+            if graph.input_shape != x.shape:
+                raise Error(
+                    "set the input size with input_shape, not with height or width in settings"
+                )
+            numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
+            for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
+                inputs = [numbers[source] for source in symbol._inputs]
+                numbers[symbol] = graph.add(layer, inputs, section)
+        graph.returned = [numbers[end] for end in ends] * (len(ends) > 1)
+        network = new_network(graph, cfg, Record(seed=seed), backend)
     network._has_learned = True  # or may have; its layers are the user's
     return network
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,20 +20,23 @@ from nnet.backends import Backend, backend_for
 from nnet.backends.base import Loss
 from nnet.data.dataset import Dataset, data_beside
 from nnet.data.survey import channel_moments
+from nnet.engine.edits import Edits
 from nnet.engine.executor import Executor
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, Report, located, printable, refuse
 from nnet.files import PathLike, class_name
 from nnet.formats.cfg.learning import frozen_until, own_rates
+from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.recipe import read_recipe, rescale_schedule
 from nnet.formats.cfg.syntax import Cfg
-from nnet.formats.checkpoint import Checkpoint, Record
+from nnet.formats.checkpoint import Checkpoint, Record, implied_updates
 from nnet.layers import Layer, Parameter
 from nnet.operations import image_shape
 from nnet.preprocess import Preprocess, Resize, full_scale
 from nnet.tasks import classifies, task_for
 from nnet.tensor import Array, Shape, aligned_empty
 from nnet.threads import REQUESTED
+from nnet.undo import undone_on_error
 
 PREDICTED_PIXELS = 1 << 19  # at a time, which bounds the memory of a prediction
 PREDICTED_IMAGES = 256
@@ -64,6 +69,24 @@ class Core:
         for parameter, rate in own_rates(cfg, graph).items():
             parameter.rate = rate
         self._executor = Executor(graph, backend)
+        self._executor.edits = Edits(graph) if is_outline(cfg) else None
+
+    @contextmanager
+    def _unchanged_if_refused(self) -> Iterator[None]:
+        """For changes to anything but the values of weights and of the optimizer's state."""
+        parts = self, self._record, self._executor.backend, *self._cfg.sections
+        try:
+            with undone_on_error([*parts, *self._graph.members(), *self.parameters.values()]):
+                yield
+        except BaseException:
+            self._executor.settings_changed()
+            raise
+
+    def _set_keys(self, keys: Mapping[str, str], origin: str) -> None:
+        """Overrides keys of [net], and all that was read from them."""
+        for key, value in keys.items():
+            self._cfg.net.override(key, value, origin)
+        self._read_recipe()
 
     def _read_recipe(self) -> None:
         self._recipe = read_recipe(self._cfg, classifies(self._graph, self._cfg))
@@ -101,13 +124,13 @@ class Core:
         if not (count := len(images)):
             raise Error("a training step needs at least one image")
         self._check_trainable()
-        if self._awaits_moments:
-            self._set_moments(*channel_moments([on_host(images)]))
         with device_context(self._reachable(targets)):
             weights = self._task.encode(targets, count)
+        rate = self._next_rate()
+        if self._awaits_moments:
+            self._set_moments(*channel_moments([on_host(images)]))
         for parameter, thaw in self._thaws.items():
             parameter.frozen = record.step + 1 < thaw
-        rate = self._next_rate()
         pending = self._executor.start_training(
             images, weights, recipe.rule, recipe.subdivisions, record.step, rate, chained
         )
@@ -155,10 +178,10 @@ class Core:
 
     def _set_moments(self, mean: Sequence[float], std: Sequence[float]) -> None:
         """The cfg gets them too, so they are rounded as it shows them."""
+        if not np.isfinite([*mean, *std]).all():
+            raise Error("normalize=dataset cannot measure pixels that are not finite")
         for key, values in (("mean", mean), ("std", std)):
             texts = [f"{value:.6g}" for value in values]
-            if not np.isfinite(values).all():
-                raise Error("normalize=dataset cannot measure pixels that are not finite")
             setattr(self._graph.normalization, key, tuple(map(float, texts)))
             self._cfg.net.override(key, ",".join(texts) or None, "the data's moments")
         self._executor.settings_changed()
@@ -225,18 +248,23 @@ class Core:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         """Takes up the step and the optimizer state of a checkpoint of this network."""
+        buffers, saved = self._executor.buffers, checkpoint.optimizer
+        has_shadow = any(name.endswith(".shadow") for name in saved)
+        shapes = {name: array.shape for name, array in buffers.state(self._recipe.rule).items()}
+        shapes = {name: shape for name, shape in shapes.items() if not name.endswith(".shadow")}
+        if has_shadow:
+            shapes |= {f"{name}.shadow": p.shape for name, p in buffers.parameters.items()}
+        for name, shape in shapes.items():
+            if saved and np.shape(saved.get(name, ())) != shape:
+                raise Error(f"the checkpoint's optimizer state for {name} is missing or damaged")
         self._record, self._graph.learning = checkpoint.record, checkpoint.learning
-        buffers = self._executor.buffers
-        if any(name.endswith(".shadow") for name in checkpoint.optimizer):
-            with self._executor.backend.active():
-                buffers.shadow = self._executor.backend.zeros(buffers.values.size, np.float32)
-        for name, array in buffers.state(self._recipe.rule).items():
-            if checkpoint.optimizer:
-                if np.shape(checkpoint.optimizer.get(name, ())) != array.shape:
-                    raise Error(
-                        f"the checkpoint's optimizer state for {name} is missing or damaged"
-                    )
-                assign(array, checkpoint.optimizer[name])
+        with self._executor.backend.active():
+            zeros = self._executor.backend.zeros
+            buffers.shadow = zeros(buffers.values.size, np.float32) if has_shadow else None
+        if saved:
+            for name, array in buffers.state(self._recipe.rule).items():
+                assign(array, saved[name])
+        buffers.updates = Counter(checkpoint.updates)
         self._executor.parameters_changed()
 
     def _restart(self) -> None:
@@ -244,6 +272,7 @@ class Core:
         if self.step:
             self._executor.buffers.forget_momenta()
         forgotten: dict[str, Any] = {"best": None, "best_loss": None, "unimproved": 0}
+        forgotten |= {"unvalidated_loss": None}
         self._record = replace(self._record, step=0, seen=0, skipped=[], **forgotten)
         self._executor.parameters_changed()
 
@@ -279,16 +308,26 @@ class Core:
 
     def _fitted(self, items: Sequence[Any]) -> tuple[Array, Array]:
         """Files or arrays of any size as inputs, and the frame of each."""
-        preprocess = self._preprocess
-        shape = len(items), *self.input_shape
-        batch = aligned_empty(math.prod(shape), np.float32).reshape(shape)
-        frames = np.empty((len(items), 4))
-        for slot, frame, item in zip(batch, frames, items, strict=True):
-            image = preprocess.read(item)
-            frame[...] = preprocess.frame(image.shape)
-            with located(printable(item) if isinstance(item, str | os.PathLike) else "an array"):
-                preprocess.fill_one(slot, image)
+        batch, frames, faults = self._fitted_where_possible(items)
+        if faults:
+            raise faults[min(faults)]
         return batch, frames
+
+    def _fitted_where_possible(self, items: Sequence[Any]) -> tuple[Array, Array, dict[int, Error]]:
+        """`_fitted`, and by their places the faults of the items that are left blank."""
+        preprocess, shape = self._preprocess, (len(items), *self.input_shape)
+        batch = aligned_empty(math.prod(shape), np.float32).reshape(shape)
+        frames, faults = np.ones((len(items), 4)), {}
+        for place, item in enumerate(items):
+            name = printable(item) if isinstance(item, str | os.PathLike) else "an array"
+            try:
+                image = preprocess.read(item)
+                frames[place] = preprocess.frame(image.shape)
+                with located(name):
+                    preprocess.fill_one(batch[place], image)
+            except Error as error:
+                batch[place], faults[place] = 0, error
+        return batch, frames, faults
 
     def _from_loader(self, images: Array) -> Array:
         """To a loader, a flat input is one pixel."""
@@ -299,6 +338,7 @@ class Core:
         threads = backend.threads if backend.budget.reason == REQUESTED else None
         return {name: getattr(self, name) for name in PICKLED} | {
             "optimizer": {name: on_host(array) for name, array in optimizer.items()},
+            "updates": dict(self._executor.buffers.updates),
             "backend": (backend.device, threads),
             "shows_average": self._executor.buffers.shows_average,
             "forwards": self._executor.forwards,
@@ -306,7 +346,9 @@ class Core:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in PICKLED})
-        checkpoint = Checkpoint(self._graph, self._record, state["optimizer"])
+        optimizer, updates = state["optimizer"], state.get("updates")
+        updates = implied_updates(optimizer, self.step) if updates is None else updates
+        checkpoint = Checkpoint(self._graph, self._record, optimizer, updates)
         self._adopt(self._graph, self._cfg, backend_for(*state["backend"]))
         self._restore(checkpoint)
         self._executor.forwards = state["forwards"]

@@ -6,10 +6,14 @@ import importlib
 import math
 import numbers
 import os
+import signal
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+LEAST_LIKENESS = 0.75  # by difflib; two letters swapped in a word of four
+MOST_LISTED = 40
 
 
 class Error(Exception):
@@ -29,11 +33,22 @@ class DamagedImage(Error):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A run that a signal stopped, raised once its checkpoint is saved."""
+    """Work that a signal stopped, raised once what was done is saved."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+class Signalled(Exception):
+    """A signal that was held back, raised where work can stop. Its text is the signal's name."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+    def __str__(self) -> str:
+        return signal.Signals(self.number).name
 
 
 class InputWarning(UserWarning):
@@ -46,15 +61,19 @@ def printable(text: str | os.PathLike[str]) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def suggest(word: str, known: Iterable[str], always: bool = False) -> str:
-    """A clause that offers a known word that is near or, if none is, all of them. With `always`,
-    it names the nearest however far off."""
-    word, choices = str(word), sorted(known)
-    if near := difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.7):
-        return f"did you mean '{printable(near[0])}'?"
-    if always:
-        return f"the nearest is '{printable(difflib.get_close_matches(word, choices, 1, 0)[0])}'"
-    return f"use one of: {printable(', '.join(choices))}"
+def near_word(word: str, known: Iterable[str]) -> str:
+    """A clause that offers a known word, if this one may be a slip for it; or else nothing."""
+    word, spellings = str(word).lower(), {choice.lower(): choice for choice in sorted(known)}
+    near = difflib.get_close_matches(word, spellings, n=1, cutoff=LEAST_LIKENESS)
+    return f"did you mean '{printable(spellings[near[0]])}'?" if near else ""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A clause that offers a known word that is near or, if none is, lists them."""
+    choices = sorted(known)
+    more = f" and {len(choices) - MOST_LISTED:,} more" * (len(choices) > MOST_LISTED)
+    listed = printable(", ".join(choices[:MOST_LISTED]))
+    return near_word(word, choices) or f"use one of: {listed}{more}"
 
 
 @contextmanager

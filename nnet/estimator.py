@@ -17,6 +17,7 @@ from nnet.loading import Request
 from nnet.network import Network
 from nnet.tensor import Array, Shape
 from nnet.training.entry import train
+from nnet.undo import undone_on_error
 
 import_extra("sklearn", "sklearn", "NetClassifier")
 
@@ -82,6 +83,11 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         self.threads, self.device = threads, device
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        with undone_on_error([self]):  # or an earlier network would get the new labels
+            self._fit(X, y)
+        return self
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         x, y = validate_data(self, X, y, allow_nd=True)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -92,7 +98,6 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
             data = self._images(x), labels
             train(network, data, out, callbacks=[lambda progress: losses.append(progress.loss)])
         self.network_, self.loss_curve_ = network, losses
-        return self
 
     def _gives_probabilities(self) -> bool:
         if not hasattr(self, "network_"):

@@ -1,7 +1,9 @@
 """Reading text, and writing files so that a crash never leaves half of one."""
 
+import itertools
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -12,6 +14,7 @@ from nnet.errors import Error, check_type, file_errors, printable
 from nnet.limits import check_memory
 
 PathLike = str | os.PathLike[str]
+Stamp = tuple[int, int]  # a file's size, and when it was last written
 
 
 def check_path(name: str, path: object) -> None:
@@ -85,23 +88,61 @@ def cache_folder() -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` once it is written and on the disk."""
     path = Path(path)
-    # A folder, since a library may put files of its own beside the one that it is asked for.
-    scratch = path.parent / f".{path.name}.partial"
+    # A folder, since a library may put files of its own beside the one that it is asked for. Each
+    # writer has its own, so of two at once the later wins whole.
     with file_errors(path, "write it"):
-        scratch.mkdir(exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(".partial", f".{path.name[:40]}.", path.parent))
         try:
             yield (temporary := scratch / "file")
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
-            temporary.replace(path)
+            _settle(temporary, path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those of a writer that was killed."""
-    for scratch in folder.glob(".*.partial"):
-        shutil.rmtree(scratch, ignore_errors=True)
+def _settle(temporary: Path, path: Path) -> None:
+    with temporary.open("rb+") as written:
+        os.fsync(written.fileno())
+    temporary.replace(path)
+
+
+@contextmanager
+def replacing_in_parts(path: PathLike) -> Iterator[Path]:
+    """`replacing`, for results that are of use even if their work is cut short. They then get a
+    name of their own, which a note on the exception gives, so that they never pass for whole."""
+    path = Path(path)
+    with replacing(path) as temporary:
+        try:
+            yield temporary
+        except OSError:
+            raise  # the file itself has failed
+        except BaseException as error:
+            if temporary.exists() and temporary.stat().st_size:
+                marks = (f"incomplete-{n}" if n > 1 else "incomplete" for n in itertools.count(1))
+                names = (path.with_stem(f"{path.stem}.{mark}") for mark in marks)
+                (kept := next(name for name in names if not name.exists())).touch()
+                _settle(temporary, kept)
+                error.add_note(f"the results so far are in {printable(kept)}")
+            raise
+
+
+def remove_partial_files(folder: Path, names: Iterable[str]) -> None:
+    """Those of a writer that was killed, whose files' names start like one of these."""
+    for name in names:
+        for scratch in folder.glob(f".{name}*.partial"):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+def check_unchanged(path: PathLike, stamp: Stamp, status: os.stat_result) -> None:
+    """For a file that is read in pieces, at places that were found when it had this stamp."""
+    if stamp_of(status) != stamp:
+        raise Error(
+            f"{printable(path)}: it has changed since it was opened; leave it alone while it is "
+            "in use"
+        )
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -26,7 +26,20 @@ from nnet.formats.checkpoint import (
 )
 from nnet.formats.resnet import ResNet, is_resnet, open_resnet
 from nnet.formats.weights import classes_in, read_weights
+from nnet.images import IMAGE_SUFFIXES
 from nnet.network import Network
+from nnet.video import VIDEO_SUFFIXES
+
+FOREIGN_FILES = {
+    ".onnx": "an ONNX file, for other runtimes",
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), "a file of PyTorch's"),
+    **dict.fromkeys((".h5", ".keras", ".pb", ".tflite"), "a file of TensorFlow's"),
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a pickle"),
+    **dict.fromkeys((".zip", ".gz", ".tar"), "an archive"),
+    **dict.fromkeys((".npy", ".npz"), "a file of arrays"),
+    **dict.fromkeys(IMAGE_SUFFIXES, "an image"),
+    **dict.fromkeys(VIDEO_SUFFIXES, "a video"),
+}
 
 
 def load(
@@ -65,6 +78,8 @@ class Request:
     def load(self) -> Network:
         check_path("the model", self.model)
         check_path("weights", "" if self.weights is None else self.weights)
+        if self.weights and not is_resnet(self.weights):
+            _refuse_foreign(self.weights)
         resnet = open_resnet(self.weights) if self.weights and is_resnet(self.weights) else None
         network = self._without_weights(resnet)
         network._file, network._fits_classes = Path(self.model), self.fit_classes
@@ -157,6 +172,13 @@ class Request:
             network._set_moments(theirs.normalization.mean, theirs.normalization.std)
         if repr(theirs.normalization) != repr(network._graph.normalization):
             warn(f"{printable(path)}: it was trained with another normalize=, mean= or std=")
+        trained_range = checkpoint.record.preprocess.get("pixel_range")
+        is_deliberate = network._cfg.net.is_overridden("pixel_range")
+        if trained_range != network._recipe.data.pixel_range and not is_deliberate:
+            warn(
+                f"{printable(path)}: it was trained with pixel_range={trained_range or 'unset'}, "
+                "and the cfg has another"
+            )
 
 
 def apply_settings(cfg: Cfg, settings: Mapping[str, object]) -> None:
@@ -193,12 +215,21 @@ def stored_cfg(checkpoint: Checkpoint, path: PathLike) -> Cfg:
     return cfg
 
 
+def _refuse_foreign(path: PathLike) -> None:
+    if kind := FOREIGN_FILES.get(Path(path).suffix.lower()):
+        raise Error(
+            f"{printable(path)}: this is {kind}, which nnet does not open as a model or as "
+            "weights; give a cfg, a .safetensors checkpoint or Darknet's .weights"
+        )
+
+
 def find_cfg(model: PathLike) -> Path:
     path, package = Path(model), Path(__file__).parent
     if path.suffix.lower() == ".weights":
         raise Error(
             f"{printable(model)}: weights need their cfg; give the cfg, and these as weights"
         )
+    _refuse_foreign(path)
     # Installed, the cfgs lie in the package; in a checkout, beside it.
     shipped = [folder / "cfg" / f"{path.name}.cfg" for folder in (package, package.parent)]
     bare = os.fspath(model) == path.stem and not os.path.isfile(path)  # noqa: PTH113 (never raises)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 
 from nnet.arrays import assign, device_context, on_host
 from nnet.core import Core, LayerName
+from nnet.data.damage import Damage
 from nnet.data.survey import channel_moments
 from nnet.engine.refit import carry_over, resized
 from nnet.engine.summary import layer_table
-from nnet.errors import Error, printable, real_number, whole_number
+from nnet.errors import DamagedImage, Error, printable, real_number, warn, whole_number
 from nnet.files import PathLike, check_path, class_name, write_text
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
@@ -72,10 +73,10 @@ class Network(Core):
         images = self._scaled(self._images(x))
         if not len(images):
             raise Error("a forward pass needs at least one image")
-        if self._awaits_moments and training:
-            self._set_moments(*channel_moments([on_host(images)]))
         ends, form = self._ends(to)
         kept = {layer: self._node(layer) for layer in _listed(keep)}
+        if self._awaits_moments and training:
+            self._set_moments(*channel_moments([on_host(images)]))
         self._has_learned |= training
         return Pass(self, images, bool(training), ends, form, kept)
 
@@ -123,25 +124,40 @@ class Network(Core):
     def infer(
         self, images: Iterable[PathLike | ArrayLike], top: int = 5, threshold: float | None = None
     ) -> list[dict[str, Any]]:
-        """For files or arrays of any size, a record each: a classifier's `top` likeliest classes,
-        or a detector's boxes that score above `threshold`, which defaults to the cfg's."""
+        """For files or arrays of any size, a record each: a classifier's `top` likeliest classes
+        or a detector's boxes, without those that score below `threshold`. A detector's defaults to
+        the cfg's. With damaged=skip, the record of an image that cannot be read has an `error`."""
+        items: list[Any] = [images] if is_one_image(images) else list(images)
+        threshold = None if threshold is None else real_number("threshold", threshold)
+        choice = Choice(whole_number("top", top), threshold)
+        self._task.check_choice(choice)
+        keys, records = self._recipe.data, []
+        damage = Damage(keys.damaged, keys.max_damaged, len(items))
+        for item, record in zip(items, self._inferred(items, choice), strict=True):
+            if isinstance(record, Error):
+                damage.skip(record)
+                record = {"file": _file_of(item), "predictions": [], "error": str(record)}
+            records.append(record)
+        return records
+
+    def _inferred(self, items: Sequence[Any], choice: Choice) -> Iterator[dict[str, Any] | Error]:
+        """Each item's record, or what is wrong with it."""
         if len(self.input_shape) != 3:
             raise Error(
                 f"{self._cfg.net.place}: to read images, [net] needs height, width and channels"
             )
-        items: list[Any] = [images] if is_one_image(images) else list(images)
-        threshold = None if threshold is None else real_number("threshold", threshold)
-        choice = Choice(whole_number("top", top), threshold)
-        size, records = self._predicted_at_once, []
-        for start in range(0, len(items), size):
+        for start in range(0, len(items), size := self._predicted_at_once):
             part = items[start : start + size]
-            batch, frames = self._fitted(part)
+            batch, frames, faults = self._fitted_where_possible(part)
             outputs = self._task.of_images(self.predict(batch), frames)
-            for item, output in zip(part, outputs, strict=True):
-                file = os.fspath(item) if isinstance(item, str | os.PathLike) else None
-                found = self._task.record(output, item, self.names, choice)
-                records.append({"file": file, **found})
-        return records
+            for place, (item, output) in enumerate(zip(part, outputs, strict=True)):
+                yield faults.get(place) or self._record_of(item, output, choice)
+
+    def _record_of(self, item: Any, output: Array, choice: Choice) -> dict[str, Any] | Error:
+        try:
+            return {"file": _file_of(item), **self._task.record(output, item, self.names, choice)}
+        except DamagedImage as error:  # a detector reads its size again
+            return error
 
     def train_step(self, x: ArrayLike, targets: ArrayLike) -> float:
         """One update with the cfg's optimizer and schedule. Returns the images' mean loss; if that
@@ -159,16 +175,20 @@ class Network(Core):
         count = checks.classes(classes if names is None else len(names))
         known = [self.names.index(n) if self.names and n in self.names else -1 for n in names or ()]
         if count != self._classes or (self.names and names and names != self.names):
-            if is_outline(cfg := copy.deepcopy(self._cfg)):
-                graph = resized(self._graph, count)
-            else:
-                set_classes(cfg, count)
-                graph = build_graph(cfg, self._record.seed)
-            self._has_learned |= bool(self.step)
-            carry_over(self._graph, graph, known if self._has_learned else None)
-            learning = self._graph.learning
-            self._adopt(graph, cfg, self._executor.backend)
+            with self._unchanged_if_refused():
+                if is_outline(cfg := copy.deepcopy(self._cfg)):
+                    graph = resized(self._graph, count)
+                else:
+                    set_classes(cfg, count)
+                    graph = build_graph(cfg, self._record.seed)
+                self._has_learned |= bool(self.step)
+                carry_over(self._graph, graph, known if self._has_learned else None)
+                learning, thaws = self._graph.learning, self._thaws
+                thawing = {name for name, p in self.parameters.items() if p in thaws}
+                self._adopt(graph, cfg, self._executor.backend)
             graph.learning = learning
+            kept = {p for name, p in self.parameters.items() if name in thawing}
+            self._thaws = {p: step for p, step in self._thaws.items() if p in kept}
             self._restart()
             self._record.names = None
         self._record.names = names or self.names
@@ -177,6 +197,7 @@ class Network(Core):
         """By the suffix: a checkpoint (.safetensors), .onnx, Darknet's .weights, or the .cfg."""
         check_path("path", path)
         with self._executor.lock, self._executor.average_shown():
+            self._executor.follow_edits()
             self._write(path)
 
     def _write(self, path: PathLike) -> None:
@@ -190,7 +211,9 @@ class Network(Core):
             case ".safetensors":
                 preprocess = self._described()["preprocess"]
                 record = replace(self._record, cfg=self._cfg.text(), preprocess=preprocess)
-                write_checkpoint(path, Checkpoint(self._graph, record, self._optimizer_state()))
+                state = self._optimizer_state(), dict(+self._executor.buffers.updates)
+                write_checkpoint(path, Checkpoint(self._graph, record, *state))
+                self._warn_of_held_networks()
             case ".weights":
                 write_weights(path, self._graph, self._record.seen)
             case ".cfg":
@@ -199,6 +222,15 @@ class Network(Core):
                 raise Error(
                     f"{printable(path)}: the name must end in .safetensors, .onnx, .weights or .cfg"
                 )
+
+    def _warn_of_held_networks(self) -> None:
+        for layer in self._graph.members():
+            for name, held in layer._held(Network):
+                if not all(parameter.frozen for parameter in held.parameters.values()):
+                    warn(
+                        f"{type(layer).__name__}.{name} is a Network, whose weights are not in "
+                        "this checkpoint; save it too, or freeze it"
+                    )
 
     def _described(self) -> dict[str, Any]:
         """What a program needs to know, besides the graph, to use the network."""
@@ -220,3 +252,7 @@ def _listed(layers: LayerName | Iterable[LayerName]) -> list[LayerName]:
     if isinstance(layers, Iterable) and not isinstance(layers, str):
         return list(layers)
     return [layers]
+
+
+def _file_of(item: object) -> str | None:
+    return os.fspath(item) if isinstance(item, str | os.PathLike) else None

@@ -44,9 +44,7 @@ class Optimizer:
         settings["epsilon"] = rule.epsilon
         shares = {"momentum": rule.momentum, "energy_momentum": rule.energy_momentum}
         for name, value in (settings | shares).items():
-            limit = 1 if name in shares else math.inf
-            if not isinstance(value, int | float | np.number) or not 0 <= float(value) < limit:
-                raise Error(f"{name} must be at least 0 and below {limit}, not {value!r}")
+            _check_setting(name, value, 1 if name in shares else math.inf)
         self.learning_rate, self.steps = learning_rate, 0
         self._owners, self._rule, self._clip_norm = list(_owners(model)), rule, clip_norm
         self._moments: dict[Parameter, list[Array]] = {}
@@ -59,6 +57,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Moves each parameter by its `grad`."""
+        _check_setting("learning_rate", float(self.learning_rate), math.inf)
         parameters = [p for p in self._parameters() if not p.frozen]
         if not parameters:
             why = "a layer has no parameters until its first call"
@@ -129,6 +128,11 @@ class Optimizer:
         return f"<{type(self).__name__}: learning_rate={self.learning_rate:g}, step {self.steps}>"
 
 
+def _check_setting(name: str, value: object, limit: float) -> None:
+    if not isinstance(value, int | float | np.number) or not 0 <= float(value) < limit:
+        raise Error(f"{name} must be at least 0 and below {limit}, not {value!r}")
+
+
 def _owners(model: Trainable) -> Iterator[Network | Layer | Parameter]:
     if isinstance(model, Network | Layer | Parameter):
         yield model
@@ -141,9 +145,11 @@ def _owners(model: Trainable) -> Iterator[Network | Layer | Parameter]:
 
 def _clip(gradients: list[Array], limit: float) -> None:
     with device_context(gradients[0]):
-        length = math.sqrt(sum(float(np.einsum("i,i", *[g.reshape(-1)] * 2)) for g in gradients))
-        for gradient in gradients if length > limit else ():
-            gradient *= limit / length
+        flat = (gradient.reshape(-1) for gradient in gradients)
+        length = math.sqrt(sum(float(np.einsum("i,i", g, g, dtype=float)) for g in flat))
+        if length > limit:
+            for gradient in gradients:
+                gradient *= limit / length
 
 
 class SGD(Optimizer):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from nnet.arrays import as_array, device_context
 from nnet.engine.tape import Tape
 from nnet.errors import Error
+from nnet.layers.guards import WeightsAtForward, check_would_be_trained
 from nnet.tensor import Array
 
 if TYPE_CHECKING:
@@ -40,6 +41,9 @@ class Pass:
         self._ends, self._form, self._kept = ends, form, kept
         self._tape: Tape | None
         self._tape, found = self._executor.forward(images, training, ends, list(kept.values()))
+        self._weights = WeightsAtForward(self._tape.parameters)
+        if training:
+            check_would_be_trained(self._weights.parameters, network)
         parts = [found[number] for number in ends]
         self._shapes = [part.shape for part in parts]
         self.output: Any = tuple(parts) if form == "tuple" else parts[0]
@@ -50,9 +54,11 @@ class Pass:
         self.gradients: dict[LayerName, Array] = {}
 
     def backward(self, gradient: ArrayLike | Sequence[ArrayLike]) -> None:
-        """From the gradient of `output`, adds into each parameter's `grad`. It can run once."""
+        """From the gradient of `output`, adds into each parameter's `grad`. It can run once,
+        and only while the weights are those of the forward pass."""
         if self._tape is None:
             raise Error("this pass has gone backward already; call forward again")
+        self._weights.check_unchanged()
         seeds: dict[int, Array] = {}
         for number, part in zip(self._ends, self._parts(gradient), strict=True):
             seeds[number] = seeds[number] + part if number in seeds else part

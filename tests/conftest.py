@@ -9,6 +9,7 @@ import nnet
 from nnet import tensor
 from nnet._kernel import INSTRUCTION_SETS
 from nnet.cli import main
+from nnet.layers import guards
 from tests.detect.shapes import write_cfg, write_shapes
 from tests.helpers import SMALL, cfg_text, stripes, write_idx
 
@@ -45,6 +46,11 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("NNET_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_twins_from_earlier_tests():
+    guards._UNSEEDED.clear()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 # A module imports only from its own row and those before it.
 ROWS = [
     {"errors", "cgroups", "limits", "files", "text", "threads", "ranks", "random"}
-    | {"tensor", "arrays", "recycling", "operations"},
+    | {"tensor", "arrays", "recycling", "operations", "undo"},
     {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
     {"boxes", "images", "preprocess", "video"},
     {"backends"},

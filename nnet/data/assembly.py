@@ -14,13 +14,16 @@ import numpy as np
 from nnet import random
 from nnet.data.augment import Augment
 from nnet.data.cache import Cache
+from nnet.data.damage import HOW_TO_SKIP, check_damage
 from nnet.data.sources import Arrays, Encoded, Source, as_pair, describe, whole
+from nnet.data.sources.array_files import FileRows
 from nnet.errors import DamagedImage, Error, located
 from nnet.images import as_image
 from nnet.preprocess import Preprocess
-from nnet.tensor import Array
+from nnet.tensor import Array, Shape
 
 DECODED_AT_ONCE = 4 << 20  # bytes; their views are worked out together
+LEAST_MAP_SIDE = 16
 
 AugmentFunction = Callable[[Array, Any, "np.random.Generator"], tuple[Any, Any]]
 
@@ -110,9 +113,7 @@ class Assembler:
                     return index, self.read(index, position)
             except DamagedImage as error:
                 if not self.most_damaged:
-                    raise DamagedImage(
-                        f"{error}; mend it, or set damaged=skip"
-                    ) from error.__cause__
+                    raise DamagedImage(f"{error}; {HOW_TO_SKIP}") from error.__cause__
                 damaged[index] = str(error)
                 check_damage(damaged, self.most_damaged, len(self.read.source))
         raise AssertionError("check_damage allows no source that is all damaged")
@@ -144,6 +145,8 @@ class ClassAssembler(Assembler):
     def __call__(self, images: Array, batch: Array, start: int, slots: Array) -> Stretch:
         draws = self.augment.draws(self.read.seed, start + slots)
         made = self._render(images, batch, start, slots, draws)
+        if self.augment.moving_keys:
+            self._check_targets_need_no_moving(made.targets)
         if self.augment.mixes:
             # Each is mixed with the next of the whole batch, so a stretch needs just one more.
             slot, after = (slots[-1:] + 1) % len(batch), np.empty_like(images[:1])
@@ -164,10 +167,14 @@ class ClassAssembler(Assembler):
         base, picks = whole(source, batch[slots])
         if isinstance(base, Arrays) and self.takes_arrays:
             shapes = np.broadcast_to(base.images.shape[1:3], (len(slots), 2))
+            views, pixels = self.augment.views(self.fit, shapes, draws), base.images
+            pixels, places = (
+                (pixels[picks], np.arange(len(picks)))
+                if isinstance(pixels, FileRows)
+                else (pixels, picks)
+            )
             with located(base.origin):
-                self.fit.fill(
-                    images, base.images, picks, self.augment.views(self.fit, shapes, draws)
-                )
+                self.fit.fill(images, pixels, places, views)
             return Stretch(batch[slots], base.labels[picks])
         indices: list[int] = []
         targets, decoded, size = [], [], 0
@@ -191,6 +198,14 @@ class ClassAssembler(Assembler):
                 decoded, size = [], 0
         return Stretch(np.array(indices), joined(targets), damaged)
 
+    def _check_targets_need_no_moving(self, targets: Array) -> None:
+        """Targets of unequal shapes are each looked at."""
+        for target in targets if targets.dtype == object else targets[:1]:
+            if _is_map(np.shape(target), self.fit):
+                raise self.augment.cannot_move(
+                    f"targets that are maps, of shape {np.shape(target)}"
+                )
+
     def _weights(self, targets: Array) -> Array:
         if targets.ndim == 2 and targets.dtype.kind in "fiub":
             return targets.astype(np.float32)
@@ -203,13 +218,13 @@ class ClassAssembler(Assembler):
         return weights
 
 
-def check_damage(damaged: dict[int, str], most: int, images: int) -> None:
-    if len(damaged) > most or len(damaged) == images:
-        limit = f"more than max_damaged={most}" if len(damaged) > most else "all of them"
-        raise DamagedImage(
-            f"{list(damaged.values())[-1]}; that makes {len(damaged)} damaged images, {limit}. "
-            "`nnet check` lists them"
-        )
+def _is_map(shape: Shape, fit: Preprocess) -> bool:
+    """Whether a target has two sides like an image's: long, or in the input's proportions."""
+    return any(
+        min(height, width) >= LEAST_MAP_SIDE
+        or (min(height, width) > 1 and height * fit.width == width * fit.height)
+        for height, width in itertools.pairwise(shape)
+    )
 
 
 def joined(targets: list[Any]) -> Array:

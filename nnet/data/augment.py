@@ -17,6 +17,8 @@ CROP_TRIES = 10  # for a crop of random area and shape to fit
 DECODED_ZOOM = 2  # the detail that a reduced JPEG keeps for crops of random area
 MOST: dict[str, float] = {"flip": 1, "mixup": 1, "cutmix": 1, "mosaic": 1, "hue": 1, "crop_area": 1}
 MOST |= {"angle": 360, "aspect": 100, "resize": 10, "jitter": 0.9}
+MOVING_KEYS = ("flip", "angle", "shift", "min_crop", "max_crop", "crop_area", "aspect", "cutmix")
+
 # The columns of a sample's uniform draws. Saved runs rely on their order.
 FLIP, ANGLE, ZOOM, HUE, MIXED, KIND = range(6)
 SHIFT, PLACE, HOLE, ASPECT, SATURATION, EXPOSURE, PATCH, PATCH_PLACE = (
@@ -109,6 +111,17 @@ class Augment(Augmentation):
     @property
     def mixes(self) -> bool:
         return bool(self.mixup or self.cutmix)
+
+    @property
+    def moving_keys(self) -> list[str]:
+        """Those of the active keys that move pixels about."""
+        return [key for key in self.active if key in MOVING_KEYS]
+
+    def cannot_move(self, targets: str) -> Error:
+        return Error(
+            f"{', '.join(self.moving_keys)} would move the images but not their {targets}; turn "
+            "that off, or move both in a function given as a Loader's augment="
+        )
 
     @property
     def _zooms(self) -> bool:

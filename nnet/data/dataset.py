@@ -143,7 +143,7 @@ def _numbered(
                 if classes[code] not in places:
                     advice = "the training labels are numbers"
                     if names:
-                        advice = suggest(classes[code], names, always=len(names) > 20)
+                        advice = suggest(classes[code], names)
                     first = source.describe(int((labels == code).argmax()))
                     report(f"{first}: there is no class '{printable(classes[code])}'; {advice}")
             labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]

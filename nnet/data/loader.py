@@ -26,12 +26,12 @@ from nnet.data.assembly import (
     Reader,
     Stopped,
     Stretch,
-    check_damage,
     joined,
 )
 from nnet.data.augment import Augment
 from nnet.data.box_augment import BoxAssembler, BoxAugment
 from nnet.data.cache import Cache
+from nnet.data.damage import DAMAGED, check_damage, most_damaged
 from nnet.data.samplers import Order, Sampler, order_of
 from nnet.data.sources import Encoded, Source, Stored, as_source, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
@@ -46,7 +46,6 @@ from nnet.threads import MOST_THREADS, cpu_budget
 PREFETCH_BYTES = 256 << 20
 CACHE_MB = 1024
 MOST_WORKERS = 8  # by default; past that, they mostly wait for the GIL
-DAMAGED = ("stop", "skip")
 
 
 @dataclass(frozen=True)
@@ -125,11 +124,10 @@ class Loader:
         self.boxes, self.letterbox = _holds_boxes(source) if boxes is None else boxes, letterbox
         if letterbox and not self.boxes:
             raise Error("letterbox is for images with boxes")
-        keys = {} if callable(augment) else augment or {}
-        self._augment = BoxAugment.from_keys(keys) if self.boxes else Augment.from_keys(keys)
+        self._augment  # noqa: B018 (it checks the keys)
         self._size_at: Callable[[int], tuple[int, int]] | None = None  # by step, for boxes
         self._order()  # checks the sampler
-        self._cache = Cache(cache_mb * 2**20, len(source))
+        self._cache, self._cached = Cache(cache_mb * 2**20, len(source)), (source, cache_mb)
         self._passes_per_rank = 1  # a trainer's subdivisions, which decide where slices end
         self._recycler = Recycler(self.workers + 3)
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
@@ -155,7 +153,14 @@ class Loader:
         return Loader(**(arguments | changes))
 
     def _from_step(self, step: int) -> Pass:
-        running = Pass(self, step)
+        """An iteration keeps the settings that the loader has as it starts."""
+        settled = self._with()  # checks those that were set since
+        if self._cached[0] is not self.source or self._cached[1] != self.cache_mb:
+            self._cache, self._cached = settled._cache, (self.source, self.cache_mb)
+            self.skipped.clear()
+        for shared in ("skipped", "_cache", "_recycler", "_size_at", "_passes_per_rank"):
+            setattr(settled, shared, getattr(self, shared))
+        running = Pass(settled, step)
         self._passes.add(running)
         return running
 
@@ -174,10 +179,13 @@ class Loader:
         return order_of(self.sampler, self.source, self.seed, self.epochs, self.weights)
 
     @property
+    def _augment(self) -> Augment | BoxAugment:
+        keys = {} if callable(self.augment) else self.augment or {}
+        return BoxAugment.from_keys(keys) if self.boxes else Augment.from_keys(keys)
+
+    @property
     def _most_damaged(self) -> int:
-        default = max(10, len(self.source) // 100)
-        allowed = default if self.max_damaged is None else self.max_damaged
-        return allowed if self.damaged == "skip" else 0
+        return most_damaged(self.damaged, self.max_damaged, len(self.source))
 
     @property
     def _antialiases(self) -> bool:
@@ -186,7 +194,7 @@ class Loader:
         )
 
     def _assembler(self) -> Assembler:
-        function = self.augment if callable(self.augment) else None
+        augment, function = self._augment, self.augment if callable(self.augment) else None
         read = Reader(self.source, self.seed, function, self._cache)
         size, channels, classes = self.size, self.channels, self.classes
         if channels is None and isinstance(whole(self.source, np.arange(0))[0], Encoded):
@@ -194,18 +202,18 @@ class Loader:
         if size is None or channels is None:
             image = self._first_image(replace(read, cache=Cache(0, 1)))
             size, channels = image.shape[:2] if size is None else size, channels or image.shape[2]
-        if self._augment.mixes and classes is None:
+        if augment.mixes and classes is None:
             labels = labels_of(whole(self.source, np.arange(0))[0])
             classes = int(labels.max()) + 1 if labels is not None else None
         resize: Resize = "letterbox" if self.letterbox else "stretch" if self.boxes else "cover"
         share = 1.0 if self.boxes else self.crop_fraction
         resizing = self._antialiases, resize, self.bicubic, share
         fit = Preprocess(size[0], size[1], channels, self.pixel_range, *resizing)
-        read = replace(read, fit=fit, zoom=self._augment.detail(fit.width))
+        read = replace(read, fit=fit, zoom=augment.detail(fit.width))
         common = read, fit, self._most_damaged, threading.Event()
-        if isinstance(self._augment, BoxAugment):
-            return BoxAssembler(*common, self._augment)
-        return ClassAssembler(*common, self._augment, classes)
+        if isinstance(augment, BoxAugment):
+            return BoxAssembler(*common, augment)
+        return ClassAssembler(*common, augment, classes)
 
     def _first_image(self, read: Reader) -> Array:
         for index in range(min(self._most_damaged, len(self.source) - 1)):

@@ -26,6 +26,7 @@ from nnet.files import PathLike
 from nnet.images import decode, encode
 from nnet.preprocess import Preprocess, upright_views
 from nnet.tensor import Array
+from nnet.threads import pool_threads
 
 SHARD_BYTES = 256 << 20
 READ_AT_ONCE = 64  # images
@@ -71,7 +72,7 @@ class Packer:
     def _records(self, source: Source) -> Iterator[bytes]:
         base, picks = whole(source, np.arange(len(source)))
         assert isinstance(base, Stored)
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPoolExecutor(pool_threads(self.threads)) as pool:
             for start in range(0, len(picks), READ_AT_ONCE):
                 part = picks[start : start + READ_AT_ONCE].tolist()
                 for record in [pool.submit(self._record, base, pick) for pick in part]:

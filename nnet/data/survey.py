@@ -15,6 +15,7 @@ from nnet.errors import Error, located, printable
 from nnet.images import decode
 from nnet.preprocess import Preprocess
 from nnet.tensor import Array
+from nnet.threads import pool_threads
 
 MEASURED_VALUES = 1 << 28  # a larger data set's moments come from an even sample of so many
 READ_AT_ONCE = 64  # images for each thread
@@ -81,7 +82,7 @@ def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) ->
         return found
 
     total = Survey()
-    with ThreadPoolExecutor(threads if isinstance(base, Encoded) else 1) as pool:
+    with ThreadPoolExecutor(pool_threads(threads) if isinstance(base, Encoded) else 1) as pool:
         for found in pool.map(part, range(0, len(source), READ_AT_ONCE)):
             total.add(found)
     return total

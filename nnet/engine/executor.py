@@ -1,10 +1,12 @@
 """Turns a graph into programs, once for each batch size and mode, and runs them."""
 
+import math
 import threading
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from nnet import operations as op
 from nnet.arrays import assign, on_host, placed_like
 from nnet.backends.base import Backend, Feed, Loss, Program, Reducer
 from nnet.engine.buckets import with_reductions
+from nnet.engine.edits import Edits
 from nnet.engine.fuse import fuse, prune
 from nnet.engine.graph import Graph, Trace
 from nnet.engine.memory import Layout
@@ -48,11 +51,17 @@ class Pass:
     position: int  # of its first image, in the batch of all ranks
 
 
-@dataclass(frozen=True)
+@dataclass
 class Training:
+    """`counted` names the parameters whose updates are counted, and `missed` the earlier steps
+    that `update` takes each to have sat out."""
+
     key: object
     passes: list[Pass]
+    contributions: Counter[Parameter]
+    counted: list[str]
     update: Program
+    missed: dict[str, int]
 
     @property
     def nbytes(self) -> int:
@@ -91,10 +100,12 @@ class Executor:
         self.lock = threading.RLock()
         self._inferences: dict[object, Inference] = {}
         self._tapes: deque[Tape] = deque(maxlen=IDLE_TAPES)
+        self.edition = 0  # of the layers' settings; a tape of an earlier one is not used again
         self.forwards = 0  # made on tapes, in training mode
         self._training: Training | None = None
         self._changed = self._has_trained = False
         self.team: Team | None = None
+        self.edits: Edits | None = None  # where a user holds the layers
         after_fork(self, Executor._take_over)
 
     def _take_over(self) -> None:
@@ -116,6 +127,11 @@ class Executor:
             self.backend.synchronize()
             self._inferences, self._training = {}, None
             self._tapes.clear()
+            self.edition += 1
+
+    def follow_edits(self) -> None:
+        if self.edits and self.edits.were_made():
+            self.settings_changed()
 
     def show_average(self, shown: bool) -> None:
         """Puts the weights' moving average, if there is one, in their place, or them back."""
@@ -152,8 +168,10 @@ class Executor:
     ) -> tuple[Tape, dict[int, Array]]:
         """The tape is the caller's until it is given to `backward` or `release`."""
         frozen = tuple(parameter.frozen for parameter in self.buffers.parameters.values())
-        request = Request(x.shape, training, tuple(dict.fromkeys(ends)), tuple(kept), frozen)
+        nodes = tuple(dict.fromkeys(ends)), tuple(kept)
         with self.lock, self.backend.active():
+            self.follow_edits()
+            request = Request(x.shape, training, *nodes, frozen, self.edition)
             if tape := next((idle for idle in list(self._tapes) if idle.request == request), None):
                 self._tapes.remove(tape)
             tape = tape or Tape(self, request)
@@ -198,6 +216,10 @@ class Executor:
         is `chained` to one whose loss is not finite has that loss too."""
         with self.lock, self.backend.active():
             training = self.training(x.shape, targets.shape[1:], rule, subdivisions)
+            if (missed := self.buffers.missed(training.counted, step)) != training.missed:
+                self.backend.synchronize()
+                training.update = self._bind_update(rule, training.contributions, missed)
+                training.missed = missed
             self.clock.start_step(step, rate, chained)
             for part in training.passes:
                 if part.position:
@@ -210,7 +232,13 @@ class Executor:
                 self.team.reducer.finish()
             self._changed = True
             training.update()
-            return self.clock.loss()
+            self.buffers.updates.update(training.counted)
+            return partial(self._read_loss, self.clock.loss(), training.counted)
+
+    def _read_loss(self, pending: Loss, counted: list[str]) -> float:
+        if not math.isfinite(loss := pending()):  # and so there was no update
+            self.buffers.updates.subtract(counted)
+        return loss
 
     def inspect(self, x: Array, targets: Array | None) -> list[tuple[Array, Array | None]]:
         """Each node's output in training mode and, given targets, its gradient. Nothing learns."""
@@ -228,6 +256,7 @@ class Executor:
             return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]
 
     def inference(self, images: int, ends: Sequence[int] = ()) -> Inference:
+        self.follow_edits()
         inference = self._inferences.pop(key := (images, *ends), None)
         if inference is None:
             with self.backend.active():
@@ -241,13 +270,21 @@ class Executor:
         self, shape: Shape, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
     ) -> Training:
         """For images of this shape, which may have another size than the graph's."""
+        self.follow_edits()
         learning = [(p.frozen, p.rate) for p in self.buffers.parameters.values()]
         key = shape, target_shape, rule, subdivisions, learning
         if self._training is None or self._training.key != key:
             self.backend.synchronize()
             self._training = None  # frees its arena before the next is made
             with self.backend.active():
-                training = Training(key, *self._plan_training(*key[:4]))
+                passes, contributions = self._plan_training(shape, target_shape, subdivisions)
+                counted = [
+                    name
+                    for name, p in self.buffers.parameters.items()
+                    if p in contributions and p.role != "statistic" and rule.method != "sgd"
+                ]
+                update = self._bind_update(rule, contributions, {})
+            training = Training(key, passes, contributions, counted, update, {})
             state = self.buffers.training_bytes(rule) * (not self._has_trained)
             self.backend.check_room(training.nbytes + state, "a training step")
             self._training, self._has_trained = training, True
@@ -263,8 +300,8 @@ class Executor:
         return Inference(program, self.backend.feed(x.array), outputs)
 
     def _plan_training(
-        self, shape: Shape, target_shape: Shape, rule: op.UpdateRule, subdivisions: int
-    ) -> tuple[list[Pass], Program]:
+        self, shape: Shape, target_shape: Shape, subdivisions: int
+    ) -> tuple[list[Pass], Counter[Parameter]]:
         team, recorders, feeds, input_bytes = self.team, {}, {}, 0
         size, batch = (team.ranks.size, team.batch) if team else (1, shape[0])
         parts = np.array_split(np.arange(batch), size * subdivisions)
@@ -285,7 +322,7 @@ class Executor:
             x = self.input(kind.images, shape[1:])
             targets = self.input(kind.images, target_shape)
             recorder = recorders[kind] = self._recorder(True, kind.accumulates)
-            recorder.continues = kind.accumulates
+            recorder.continues, recorder.is_step = kind.accumulates, True
             if team and kind.shared:
                 recorder.sharing = Sharing(kind.shared, team.ranks.sums("statistics"))
             trace = Trace(self.graph, recorder, x)
@@ -312,9 +349,13 @@ class Executor:
         contributions: Counter[Parameter] = Counter()
         for kind in kinds * size:
             contributions.update(recorders[kind].contributions)
+        return passes, contributions
+
+    def _bind_update(
+        self, rule: op.UpdateRule, contributions: Counter[Parameter], missed: dict[str, int]
+    ) -> Program:
         clock = Tensor.of(self.clock.counters), Tensor.of(self.clock.scalars)
-        update = self.backend.bind([self.buffers.update(rule, contributions, *clock)])
-        return passes, update
+        return self.backend.bind([self.buffers.update(rule, contributions, *clock, missed)])
 
     def input(self, images: int, shape: Shape) -> Tensor:
         tensor = Tensor((images, *shape), self.dtype)

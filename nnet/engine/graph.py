@@ -63,7 +63,8 @@ class Graph:
             layer._prepare(shapes, np.float32, self.seed, number)
             if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
-                with np.errstate(all="ignore"), enclosing(self.seed, number):
+                key = (layer._seed,) if layer._seed else (self.seed, number)
+                with np.errstate(all="ignore"), enclosing(*key):
                     layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"
         self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
@@ -131,6 +132,10 @@ class Graph:
         for name, parameter in self.parameters().items():
             parameter.frozen, parameter.rate = learning[name]
 
+    def members(self) -> list[Layer]:
+        """Its layers, and those that they hold."""
+        return [member for node in self.nodes for _, member in node.layer._members()]
+
     def _owned(self) -> Iterator[tuple[str, Parameter]]:
         for node in self.nodes:
             for name, parameter in node.layer._named_parameters():
@@ -150,7 +155,7 @@ class Trace:
         self._backwards: dict[int, Backward] = {}
         needed = set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
         for number in sorted(needed) if ends else range(len(graph.nodes)):
-            recorder.node, node = number, graph.nodes[number]
+            node = self._enter(number, backward=False)
             inputs = [self.outputs[source] for source in node.inputs]
             node.layer._check_parameters(*(x.shape for x in inputs))
             self.outputs[number], self._backwards[number] = node.layer._record(recorder, *inputs)
@@ -158,8 +163,8 @@ class Trace:
     def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
         """Adds `weight` times every head's losses to the step's, and records all gradients."""
         reported = weight / max(1, len(self.graph.detectors))  # Darknet logs their mean
-        for number, node in reversed(list(enumerate(self.graph.nodes))):
-            self.recorder.node, self.recorder.backward = number, True
+        for number in reversed(range(len(self.graph.nodes))):
+            node = self._enter(number, backward=True)
             if isinstance(node.layer, Head):
                 x = self.outputs[node.inputs[0]]
                 losses, dx = node.layer._record_loss(self.recorder, x, targets, weight)
@@ -171,8 +176,15 @@ class Trace:
         """All gradients, from those of some nodes' outputs instead of from losses."""
         self.gradients |= seeds
         for number in reversed(self._backwards):
-            self.recorder.node, self.recorder.backward = number, True
+            self._enter(number, backward=True)
             self._pass_back(number)
+
+    def _enter(self, number: int, backward: bool) -> Node:
+        """Tells the recorder whose operations come next."""
+        node, recorder = self.graph.nodes[number], self.recorder
+        recorder.node, recorder.backward = number, backward
+        recorder.stream = node.layer._stream(number)
+        return node
 
     def _pass_back(self, number: int) -> None:
         if number in self.gradients:

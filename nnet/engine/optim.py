@@ -1,7 +1,8 @@
 """The flat buffers of parameters, gradients and optimizer state."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from numpy.typing import DTypeLike
 
@@ -29,6 +30,7 @@ class Buffers:
         self.parameters = dict(parameters)
         self.ranges: dict[str, tuple[int, int]] = {}
         self.lent: set[Parameter] = set()  # those whose values may change at any time
+        self.updates: Counter[str] = Counter()  # of each parameter by Adam, which corrects for them
         size = 0
         for name, parameter in sorted(parameters.items(), key=lambda item: item[1].role):
             padded = -(-parameter._value.size // ALIGNMENT) * ALIGNMENT
@@ -74,12 +76,17 @@ class Buffers:
             if parameter.role != "statistic"
         }
 
+    def missed(self, names: Iterable[str], step: int) -> dict[str, int]:
+        """Of so many steps, those that each of these parameters sat out, if any."""
+        return {name: step - self.updates[name] for name in names if self.updates[name] != step}
+
     def update(
         self,
         rule: op.UpdateRule,
         contributions: Mapping[Parameter, int],
         counters: Tensor,
         scalars: Tensor,
+        missed: Mapping[str, int] | None = None,
     ) -> op.Update:
         """The step for those parameters that received contributions, counted over the batch."""
         segments: list[op.Segment] = []
@@ -91,6 +98,7 @@ class Buffers:
                 segment = op.Segment(start, stop, observations=contributions[parameter])
             else:
                 segment = segment_for(parameter, rule, start, stop)
+                segment = segment._replace(missed=missed.get(name, 0) if missed else 0)
             if segments and segments[-1].stop == start and segments[-1][2:] == segment[2:]:
                 segment = segment._replace(start=segments.pop().start)
             segments.append(segment)
@@ -110,4 +118,5 @@ class Buffers:
     def forget_momenta(self) -> None:
         assign(self.velocity, 0)
         assign(self.energy, 0)
+        self.updates.clear()
         self.shadow = None

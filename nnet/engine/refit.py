@@ -44,6 +44,7 @@ def resized(graph: Graph, classes: int) -> Graph:
         if number in changed or changed.intersection(node.inputs):
             changed.add(number)
             fresh = type(layer)(**layer._settings() | changes.get(number, {}))
+            fresh._seed = layer._seed
             layer = made.setdefault(id(layer), fresh)
         new.add(layer, node.inputs, node.section)
     new.returned = graph.returned

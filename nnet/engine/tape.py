@@ -9,7 +9,7 @@ import numpy as np
 
 from nnet import operations as op
 from nnet.arrays import assign, placed_like
-from nnet.engine.graph import Trace
+from nnet.engine.graph import INPUT, Trace
 from nnet.layers.recorder import Recorder
 from nnet.tensor import Array, Shape, Tensor
 
@@ -25,6 +25,7 @@ class Request(NamedTuple):
     ends: tuple[int, ...]
     kept: tuple[int, ...]  # whose outputs and gradients are wanted too
     frozen: tuple[bool, ...]
+    edition: int
 
 
 class Tape:
@@ -39,6 +40,8 @@ class Tape:
         x = executor.input(request.shape[0], request.shape[1:])
         trace = Trace(graph, recorder, x, (*request.ends, *request.kept))
         self.outputs = {n: trace.outputs[n] for n in (*request.ends, *request.kept)}
+        nodes = (graph.nodes[number] for number in trace.outputs if number != INPUT)
+        self.parameters = [p for node in nodes for _, p in node.layer._named_parameters()]
         observed = Counter(
             {p: n for p, n in recorder.contributions.items() if p.role == "statistic"}
         )

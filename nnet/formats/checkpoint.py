@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from nnet import random
 from nnet.arrays import assign, on_host
 from nnet.engine.graph import INPUT, Graph
 from nnet.errors import Error, OutputError, file_errors, located, printable, whole_number
@@ -22,7 +23,7 @@ from nnet.layers.parameter import Parameter
 from nnet.limits import check_memory
 from nnet.tensor import Array
 
-VERSION = 1
+VERSION = 2
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
 DAMAGE = (
     SafetensorError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError,
@@ -46,18 +47,23 @@ class Record:
     best: float | None = None  # the run's best value of its metric
     best_loss: float | None = None  # of the best checkpoint, which breaks ties
     unimproved: int = 0  # validations since the metric was last beaten
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of its "images" and "order"
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of what decides the batches
+    valid_fingerprint: str | None = None  # of the images that `best` was scored on
+    unvalidated_loss: float | None = None  # of the last step, if its validation was cut short
     skipped: list[int] = field(default_factory=list)  # damaged training images
 
     def check(self) -> None:
         """For one that a file gave."""
         counts = self.seed, self.step, self.seen, self.length, self.images, self.unimproved
         texts = [self.cfg, self.data or "", *(self.names or ()), *self.fingerprints.values()]
+        texts.append(self.valid_fingerprint or "")
+        scores = self.best, self.best_loss, self.unvalidated_loss
         if not (
             all(isinstance(count, int) and 0 <= count < 2**63 for count in (*counts, *self.skipped))
             and all(isinstance(text, str) for text in texts)
             and isinstance(self.names, list | None)
-            and all(isinstance(best, int | float | None) for best in (self.best, self.best_loss))
+            and isinstance(self.preprocess, dict)
+            and all(isinstance(score, int | float | None) for score in scores)
         ):
             raise TypeError("a value in its record is of the wrong kind")
 
@@ -67,9 +73,19 @@ class Checkpoint:
     graph: Graph
     record: Record
     optimizer: dict[str, Array]
+    updates: dict[str, int]  # of each parameter, by Adam
 
     def __post_init__(self) -> None:
         self.learning = self.graph.learning  # as it was saved, before a cfg has its say
+
+
+def implied_updates(optimizer: dict[str, Array], step: int) -> dict[str, int]:
+    """For version 1, which did not count them. Adam's state is zero until its first update."""
+    return {
+        name.removesuffix(".energy"): step
+        for name, array in optimizer.items()
+        if name.endswith(".energy") and array.any()
+    }
 
 
 def is_checkpoint(path: PathLike) -> bool:
@@ -102,6 +118,7 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
             {
                 "kind": node.layer.kind,
                 "settings": node.layer._settings(),
+                "seed": node.layer._seed,
                 "inputs": node.inputs,
                 "section": node.section,
                 "parameters": {name: names[p] for name, p in node.layer._named_parameters()},
@@ -111,7 +128,8 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     graph |= {"returned": checkpoint.graph.returned}
     graph |= {"frozen": [name for name, parameter in parameters.items() if parameter.frozen]}
     graph |= {"rates": {name: p.rate for name, p in parameters.items() if p.rate != 1}}
-    metadata = {"version": VERSION, "graph": graph, **asdict(checkpoint.record)}
+    metadata = {"version": VERSION, "graph": graph, "updates": checkpoint.updates}
+    metadata |= asdict(checkpoint.record)
     with replacing(path) as temporary:
         temporary.touch()  # safetensors would make a file that only its owner may read
         mode = temporary.stat().st_mode
@@ -150,11 +168,12 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
 
 def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     version, description = metadata.pop("version"), metadata.pop("graph")
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise Error(
-            f"its format is version {printable(str(version))}, and this nnet reads {VERSION}; "
-            "upgrade nnet"
+            f"its format is version {printable(str(version))}, and this nnet reads up to "
+            f"{VERSION}; upgrade nnet"
         )
+    updates = None if version == 1 else metadata.pop("updates")
     record = Record(**metadata)
     record.check()
     shape = tuple(whole_number("the input's size", side) for side in description["input"])
@@ -185,7 +204,11 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
         for name in file.keys()  # noqa: SIM118 (it is not a mapping)
         if name.startswith("optimizer.")
     }
-    return Checkpoint(graph, record, optimizer)
+    if updates is None:
+        updates = implied_updates(optimizer, record.step)
+    for name, count in updates.items():
+        whole_number(f"the updates of {printable(name)}", count, 0, record.step)
+    return Checkpoint(graph, record, optimizer, updates)
 
 
 def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
@@ -196,13 +219,13 @@ def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
             kind = printable(node["kind"])
             raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
         layer = KINDS[node["kind"]](**node["settings"])
+        layer._seed = random.check_seed(node.get("seed", layer._seed))
         identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
         layers.append(weighted.setdefault(identity, layer) if node["parameters"] else layer)
     return layers
 
 
-def copy_parameters(source: Graph, target: Graph) -> None:
-    """Copies all parameters by name or, if the two networks differ, none."""
+def check_same_parameters(source: Graph, target: Graph) -> None:
     theirs, ours = source.parameters(), target.parameters()
     for name in theirs | ours:
         have, need = (side[name].shape if name in side else "none" for side in (theirs, ours))
@@ -211,5 +234,11 @@ def copy_parameters(source: Graph, target: Graph) -> None:
                 f"it does not fit this network: for {printable(name)} it has {have}, where the "
                 f"network has {need}; use the cfg that it was trained with"
             )
-    for name, parameter in ours.items():
+
+
+def copy_parameters(source: Graph, target: Graph) -> None:
+    """Copies all parameters by name or, if the two networks differ, none."""
+    check_same_parameters(source, target)
+    theirs = source.parameters()
+    for name, parameter in target.parameters().items():
         assign(parameter._value, theirs[name]._value)

@@ -17,6 +17,7 @@ from nnet.arrays import as_array, device_of, module_of, placed_like
 from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Program
 from nnet.errors import Error
+from nnet.layers.guards import WeightsAtForward, check_would_be_trained, warn_of_twin
 from nnet.layers.recorder import Recorder
 from nnet.recycling import Recycler
 from nnet.tensor import Array, Tensor
@@ -50,12 +51,18 @@ def differentiate(
     """Layer.vjp, on a back end of choice."""
     arrays = [_numeric(x) for x in inputs]
     layer._checked_shape(*(x.shape for x in arrays))
-    backend = backend or backend_for(device_of(arrays[0]))
+    backend, is_new = backend or backend_for(device_of(arrays[0])), not layer._built
     with backend.active():
         y, back = _differentiate(layer, arrays, training, backend)
+        weights = WeightsAtForward(layer.parameters.values())
+    if training:
+        check_would_be_trained(weights.parameters, layer)
+    if is_new and _INNER_CALLS.get() is None:
+        warn_of_twin(layer)
 
     def back_on_device(dy: ArrayLike) -> Any:
         with backend.active():
+            weights.check_unchanged()
             return back(_numeric(dy))
 
     return y, back_on_device
@@ -68,7 +75,7 @@ def _differentiate(
     shapes, xp, is_new = [x.shape for x in arrays], module_of(arrays[0]), not layer._built
     shape = tuple(layer.output_shape(*shapes))
     seed, step, position = next(_INNER_CALLS.get() or iter([(0, layer._calls, 0)]))
-    layer._prepare(shapes, dtype, layer._seed or seed)
+    layer._prepare(shapes, dtype, seed)
     for parameter in layer.parameters.values() if is_new else ():
         parameter._place_like(arrays[0])
     values = [parameter._value for parameter in layer.parameters.values()]

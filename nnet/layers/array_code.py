@@ -15,6 +15,7 @@ from nnet import random
 from nnet.arrays import assign, module_of, on_host, placed_like
 from nnet.errors import Error
 from nnet.layers.alone import enclosing
+from nnet.layers.guards import stepping
 from nnet.layers.parameter import Parameter
 from nnet.layers.recorder import Backward, Recorder
 from nnet.tensor import Array, Shape, Tensor
@@ -59,14 +60,18 @@ class _Draws:
 def record_array_code(
     layer: Layer, recorder: Recorder, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, Backward]:
-    training, stream, name = recorder.training, recorder.node, type(layer).__name__
-    state, in_network = list[Any](), recorder.in_network
+    training, stream, name = recorder.training, recorder.stream, type(layer).__name__
+    state, in_network, is_step = list[Any](), recorder.in_network, recorder.is_step
     statistics = [p for _, p in layer._named_parameters() if p.role == "statistic" and in_network]
     totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
 
     def forward(counters: Array, *arrays: Array) -> None:
         context = Context._at(counters, stream, training)
-        with _observed(statistics, totals), running(layer, counters, stream, in_network):
+        with (
+            _observed(statistics, totals),
+            running(layer, counters, stream, in_network),
+            stepping(layer if is_step else None),
+        ):
             found = layer.forward(context, *map(read_only, arrays[: len(inputs)]))
         if not isinstance(found, tuple) or len(found) != 2:
             raise Error(f"{name}.forward must return its output, and whatever backward needs")

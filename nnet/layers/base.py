@@ -34,6 +34,7 @@ class Layer:
 
     kind: ClassVar[str | None] = None
     _backward_reads_output: ClassVar[bool] = False
+    _is_random = False  # whether its seed decides its first weights or its masks
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
@@ -168,14 +169,22 @@ class Layer:
                 raise Error(f"{self!r} needs a Parameter of shape {shape} as its '{name}'")
 
     def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
+        """Builds it once. Its weights are drawn from its own seed or, without one, from `key`."""
         if not self._built:
             check_weights(self._weight_count(*shapes))
-            with enclosing(random.Stream.WEIGHTS, *key):
-                self.build(random.generator(random.Stream.WEIGHTS, *key), *shapes)
+            key = random.Stream.WEIGHTS, *((self._seed,) if self._seed else key)
+            unused = (rng := random.generator(*key)).bit_generator.state
+            with enclosing(*key):
+                self.build(rng, *shapes)
+            self._is_random |= rng.bit_generator.state != unused
             self._check_parameters_are_listed()
             self._built = True
             for parameter in self.parameters.values():
                 parameter._cast(dtype)
+
+    def _stream(self, node: int) -> int:
+        """Keeps its draws in a network apart from other layers', and follows its own seed."""
+        return int(random.bits(self._seed, node)[0] >> 33) if self._seed else node
 
     def _check_parameters_are_listed(self) -> None:
         listed = {parameter for _, parameter in self._named_parameters()}

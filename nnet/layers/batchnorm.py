@@ -48,13 +48,11 @@ class BatchNorm(Layer):
         def vectors(number: int) -> list[Tensor]:
             return [recorder.tensor(x.shape[-1:]) for _ in range(number)]
 
-        def gradients(first: Parameter, second: Parameter) -> tuple[Tensor, Tensor, bool]:
-            return recorder.gradient(first)[0], *recorder.gradient(second)
-
         mean, variance = vectors(2) if training else map(recorder.value, running)
         if training:
             sums = recorder.across_ranks(recorder.channel_sums(x, for_variance=True))
-            recorder.emit(op.Moments(sums, count, mean, variance, *gradients(*running)))
+            totals = recorder.gradient_pair(*running)
+            recorder.emit(op.Moments(sums, count, mean, variance, *totals))
         norm = op.Normalizer(*vectors(4))
         recorder.emit(
             op.Normalize(recorder.value(gain), recorder.value(bias), mean, variance, norm)
@@ -63,9 +61,8 @@ class BatchNorm(Layer):
         def backward(dy: Tensor) -> tuple[Tensor]:
             sums = recorder.channel_sums(dy, op.Affine(x, shift=norm.minus_mean))
             x_scale, x_shift = vectors(2)
-            recorder.emit(
-                op.NormalizeGradient(sums, count, norm, x_scale, x_shift, *gradients(gain, bias))
-            )
+            gradients = recorder.gradient_pair(gain, bias)
+            recorder.emit(op.NormalizeGradient(sums, count, norm, x_scale, x_shift, *gradients))
             if recorder.sharing:  # dx needs all ranks' sums; the parameters' get added up later
                 (x_scale, x_shift, *unused), sums = vectors(4), recorder.across_ranks(sums)
                 recorder.emit(

@@ -87,17 +87,21 @@ class Conv(Filtering):
         self.filters = whole_number("filters", filters)
         self.groups = whole_number("groups", groups)
         self.bias = bool(bias)
-        self._window = op.Window(
-            checks.pair("size", size),
-            checks.pair("stride", stride),
-            checks.pair("padding", padding, least=0),
-            checks.pair("dilation", dilation),
-        )
+        self.size, self.stride, self.padding, self.dilation = size, stride, padding, dilation
         self.size, self.stride, self.padding, self.dilation = map(
             checks.tidy, vars(self._window).values()
         )
         if filters % groups:
             raise Error(f"groups={groups} must divide filters={filters}")
+
+    @property
+    def _window(self) -> op.Window:
+        return op.Window(
+            checks.pair("size", self.size),
+            checks.pair("stride", self.stride),
+            checks.pair("padding", self.padding, least=0),
+            checks.pair("dilation", self.dilation),
+        )
 
     def output_shape(self, shape: Shape) -> Shape:
         images, *sides, channels = checks.images(shape)
@@ -147,7 +151,10 @@ class Deconv(Weighted):
         self.filters, self.size = whole_number("filters", filters), checks.side("size", size)
         self.stride, self.bias = checks.side("stride", stride), bool(bias)
         self.padding = checks.side("padding", padding, least=0)
-        self._window = op.Window((size, size), (stride, stride), (padding, padding))
+
+    @property
+    def _window(self) -> op.Window:
+        return op.Window(*((side, side) for side in (self.size, self.stride, self.padding)))
 
     def output_shape(self, shape: Shape) -> Shape:
         images, *sides, channels = checks.images(shape)

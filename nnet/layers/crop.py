@@ -18,6 +18,8 @@ class Crop(Layer):
     """Cuts out the centre or, in training, a random part of each image, mirrored half of the time
     if `flip`. Unless `noadjust`, it also maps 0..1 to -1..1."""
 
+    _is_random = True
+
     def __init__(
         self,
         crop_height: int,
@@ -41,7 +43,7 @@ class Crop(Layer):
         return images, self.crop_height, self.crop_width, channels
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        training, stream = recorder.training, recorder.node
+        training, stream = recorder.training, recorder.stream
         spare_rows, spare_columns = x.shape[1] - self.crop_height, x.shape[2] - self.crop_width
 
         def parts(counters: Array, images: Array) -> Iterator[Array]:

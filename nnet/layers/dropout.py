@@ -12,6 +12,8 @@ from nnet.tensor import Shape, Tensor
 class Dropout(Layer):
     """In training, zeroes each element with this probability and scales up the others."""
 
+    _is_random = True
+
     def __init__(self, probability: float = 0.2, seed: int = 0) -> None:
         super().__init__(seed)
         if not 0 <= real_number("probability", probability) < 1:
@@ -19,7 +21,7 @@ class Dropout(Layer):
         self.probability = float(probability)
 
     def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        active, stream = recorder.training and self.probability > 0, recorder.node
+        active, stream = recorder.training and self.probability > 0, recorder.stream
 
         def drop(v: Tensor) -> Tensor:
             if not active:

@@ -52,7 +52,7 @@ class Loss(Head):
     def _record_loss(
         self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
     ) -> tuple[Tensor, Tensor]:
-        stream = recorder.node
+        stream = recorder.stream
         parameters = [p for _, p in self._named_parameters() if p.role != "statistic"]
         totals = [recorder.gradient(parameter) for parameter in parameters]
         sums = [total for total, _ in totals]

@@ -42,15 +42,19 @@ class WindowPool(Layer):
     ) -> None:
         super().__init__()
         self.size = checks.side("size", size)
-        strides = checks.pair("stride", size if stride is None else stride)
-        self.stride = checks.tidy(strides)
+        self.stride = checks.tidy(checks.pair("stride", size if stride is None else stride))
         self.padding = checks.side("padding", size - 1 if padding is None else padding, least=0)
         if self.padding > 2 * (size - 1):
             raise Error(
                 f"padding={padding} would leave windows of size={size} empty; it counts both "
                 f"sides together, and can be at most {2 * (size - 1)}"
             )
-        self._window = op.Window((size, size), strides, (self.padding // 2, self.padding // 2))
+
+    @property
+    def _window(self) -> op.Window:
+        before = self.padding // 2
+        strides = checks.pair("stride", self.stride)
+        return op.Window((self.size, self.size), strides, (before, before))
 
     def output_shape(self, shape: Shape) -> Shape:
         images, *sides, channels = checks.images(shape)
@@ -119,10 +123,14 @@ class Upsample(Layer):
 
     def __init__(self, stride: int = 2, scale: float = 1.0) -> None:
         super().__init__()
-        side = checks.side("the size of stride", abs(whole_number("stride", stride, -MOST_WINDOW)))
+        checks.side("the size of stride", abs(whole_number("stride", stride, -MOST_WINDOW)))
         self.stride = int(stride)
         self.scale = real_number("scale", scale)
-        self._window = op.Window((side, side), (side, side))
+
+    @property
+    def _window(self) -> op.Window:
+        sides = abs(self.stride), abs(self.stride)
+        return op.Window(sides, sides)
 
     def output_shape(self, shape: Shape) -> Shape:
         images, height, width, channels = checks.images(shape)

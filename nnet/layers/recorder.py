@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,9 @@ class Recorder:
         self.sharing: Sharing | None = None
         self.in_network = False
         self.continues = False  # a step, whose earlier passes have observed statistics too
-        self.node = 0  # the layer's number, which keeps its random numbers apart from others'
+        self.is_step = False  # whether an update of the network's parameters follows
+        self.node = 0  # the layer's number
+        self.stream = 0  # keeps the layer's random numbers apart from others'
         self.backward = False
         self.operations: list[op.Operation] = []
         self.contributions: dict[Parameter, int] = {}
@@ -66,6 +69,15 @@ class Recorder:
         self.contributions[parameter] = earlier + 1
         is_new = parameter.role == "statistic" and not self.continues
         return Tensor.of(parameter._grad), (self.accumulate and not is_new) or earlier > 0
+
+    def gradient_pair(self, first: Parameter, second: Parameter) -> tuple[Tensor, Tensor, bool]:
+        """`gradient`, for an operation that writes two and either adds to both or to neither."""
+        pairs = self.gradient(first), self.gradient(second)
+        accumulate = any(adds for _, adds in pairs)
+        for gradient, adds in pairs:
+            if accumulate and not adds and gradient.memory is not None:
+                self.emit(op.Call(partial(assign, values=0), (), (gradient,)))
+        return pairs[0][0], pairs[1][0], accumulate
 
     def pointwise(self, x: Tensor, stage: op.Stage) -> Tensor:
         y = self.tensor(x.shape)

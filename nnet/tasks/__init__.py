@@ -1,5 +1,7 @@
 """A task is targets, a metric, and a way to present predictions."""
 
+import math
+
 from nnet.engine.graph import Graph
 from nnet.errors import Error
 from nnet.formats.cfg.recipe import Recipe
@@ -33,8 +35,18 @@ def task_for(graph: Graph, cfg: Cfg, recipe: Recipe) -> Task:
         last = graph.nodes[graph.outputs[-1]]
         head = last.layer if isinstance(last.layer, Head) else Softmax()
         judged = last.inputs[:1] if isinstance(head, Loss) else ()
-        kind = Classify if classifies(graph, cfg) else Regress
-        return kind(graph.classes, recipe.label_smoothing, head, judged)
+        *sides, channels = layout = (
+            graph.shape(last.inputs[0]) if head is last.layer else last.shape
+        )[1:]
+        if isinstance(last.layer, Softmax):  # which reads a map channel by channel
+            layout = channels, *sides
+        common = graph.classes, recipe.label_smoothing, head, layout, judged
+        if classifies(graph, cfg):
+            return Classify(*common)
+        gives_images = math.prod(sides) > 1 or graph.classes == math.prod(graph.input_shape)
+        return Regress(
+            *common, gives_images and len(graph.input_shape) == 4, recipe.data.pixel_range
+        )
     if graph.detectors != graph.heads:
         raise Error("a detector cannot have [softmax] or [cost] too, since they need other targets")
     heads = [graph.outputs.index(number) for number in graph.detectors]

@@ -45,7 +45,7 @@ class Scores(Protocol):
 
 
 class Choice(NamedTuple):
-    """Which predictions are wanted: a classifier's `top`, or a detector's above `threshold`."""
+    """Which predictions are wanted: a classifier's `top`, and none below `threshold`."""
 
     top: int
     threshold: float | None
@@ -80,6 +80,13 @@ class Task:
 
     def scores(self, source: Source) -> Scores:
         raise NotImplementedError
+
+    def scoring_bytes(self, images: int, outputs: int) -> int:
+        """The most that scoring so many images holds, if each has so many numbers as its output."""
+        return 0
+
+    def check_choice(self, choice: Choice) -> None:
+        """Warns of a choice that cannot apply."""
 
     def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice

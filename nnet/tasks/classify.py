@@ -14,7 +14,7 @@ from nnet.data.sources import Source, describe, labels_of
 from nnet.errors import Error, Report
 from nnet.layers.base import Head
 from nnet.tasks.base import MISTAKES, Choice, Details, Mistake, Scores, Task, name_of, prediction
-from nnet.tensor import Array
+from nnet.tensor import Array, Shape
 
 
 def check_labels(source: Source, classes: int, items: str, widening: str, report: Report) -> None:
@@ -142,11 +142,12 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Classify(Task):
-    """`head` gives the loss of an output."""
+    """`head` gives the loss of an output. `layout` is the shape of a target that is no flat row."""
 
     classes: int
     smoothing: float
     head: Head
+    layout: Shape
     judged: Sequence[int] = ()
 
     def check_labels(self, source: Source, outputs: str, report: Report) -> None:
@@ -156,7 +157,18 @@ class Classify(Task):
             check_labels(source, self.classes, "images", fix, report)
 
     def encode(self, targets: ArrayLike, images: int) -> Array:
-        return encode_targets(targets, images, self.classes, self.smoothing)
+        weights = encode_targets(given := as_array(targets), images, self.classes, self.smoothing)
+        self._check_layout(given.shape[1:])
+        return weights
+
+    def _check_layout(self, given: Shape) -> None:
+        """Equally many numbers in another order would be compared with the wrong outputs."""
+        theirs, ours = ([side for side in shape if side > 1] for shape in (given, self.layout))
+        if min(len(theirs), len(ours)) > 1 and theirs != ours:
+            raise Error(
+                f"each target has shape {given}, but the head compares it with {self.layout}; "
+                "transpose the targets to that"
+            )
 
     def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
         return rng.integers(self.classes, size=images)
@@ -178,4 +190,6 @@ class Classify(Task):
     ) -> dict[str, Any]:
         output = output.ravel()
         likeliest = np.argsort(-output, kind="stable")[: choice.top].tolist()
+        if choice.threshold is not None:
+            likeliest = [n for n in likeliest if not output[n] < choice.threshold]  # a NaN shows
         return {"predictions": [prediction(n, float(output[n]), names) for n in likeliest]}

@@ -10,16 +10,23 @@ from numpy.typing import ArrayLike
 from nnet.arrays import as_array
 from nnet.data import Batch
 from nnet.data.sources import Source
-from nnet.errors import Error, Report
+from nnet.errors import Error, Report, warn
 from nnet.layers import Cost
+from nnet.preprocess import full_scale
 from nnet.tasks.base import Choice, Details
 from nnet.tasks.classify import Classify
 from nnet.tensor import Array
 
+DARKEST_PIXELS = 32  # a whole batch of real images has brighter ones
+
 
 @dataclass(frozen=True)
 class Regress(Classify):
-    """`classes` counts the output's numbers."""
+    """`classes` counts the output's numbers. `gives_images` if they are a map, or as many as the
+    input's."""
+
+    gives_images: bool = False
+    pixel_range: float | None = None
 
     def check_labels(self, source: Source, outputs: str, report: Report) -> None:
         pass
@@ -32,9 +39,31 @@ class Regress(Classify):
             raise Error(
                 f"expected {images} targets{each}, not {given.dtype} of shape {given.shape}"
             )
-        if needed > 1 and given.dtype.kind == "u":  # pixels, as for an autoencoder
-            return given / np.float32(np.iinfo(given.dtype).max)
+        if needed:
+            self._check_layout(given.shape[1:])
+        if needed > 1 and given.dtype.kind == "u":
+            return self._as_pixels(given)
         return given.astype(np.float32, copy=False)
+
+    def _as_pixels(self, given: Array) -> Array:
+        """Unsigned targets are scaled, as an autoencoder's need to be."""
+        # Masks and other 8-bit targets may stand beside inputs of more bits.
+        is_narrower = (self.pixel_range or 0) > np.iinfo(given.dtype).max
+        scale = full_scale(given.dtype, None if is_narrower else self.pixel_range)
+        largest, are_images = int(given.max()), self.gives_images or given.ndim > 2
+        taken = f"{given.dtype} targets are taken as pixels and divided by {scale:,.0f}"
+        fix = "to learn them as they are, convert them to floats"
+        if not are_images and largest == 1:
+            raise Error(f"{taken}, but these are rows of 0 and 1; {fix}")
+        if not are_images:
+            warn(f"{taken}; {fix}")
+        elif 0 < largest < min(DARKEST_PIXELS, scale / 8):
+            warn(f"{taken}, but these are as small as a mask's class numbers; {fix}")
+        return given / np.float32(scale)
+
+    def check_choice(self, choice: Choice) -> None:
+        if choice.threshold is not None:
+            warn("this network predicts numbers and no scores, so the threshold has no effect")
 
     def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
         return rng.random((images, self.classes))

@@ -20,6 +20,7 @@ from nnet.threads import after_fork
 RUNS = Path("runs")
 LAST, BEST = "last.safetensors", "best.safetensors"
 JOURNAL = "study.journal"
+OWN_FILES = LAST, BEST, "best-", "step-", "final.", "metrics.jsonl", "report.html", "held-out.txt"
 
 
 def json_line(record: dict[str, Any]) -> str:
@@ -66,7 +67,7 @@ class RunFolder:
         results = (self.last, self.best, self.metrics, self.path / "final.weights")
         if not resume and any(path.exists() for path in results):
             raise Error(f"{where}: it holds a run already; add --resume, or choose another --out")
-        remove_partial_files(self.path)
+        remove_partial_files(self.path, OWN_FILES)
 
     def close(self) -> None:
         if self._lock >= 0:

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from nnet.errors import file_errors
-from nnet.files import replacing, write_text
+from nnet.files import remove_partial_files, replacing, stamp_of, write_text
 from nnet.report.charts import Panel, Point, scatter_chart
-from nnet.training.run_folder import BEST, json_line
+from nnet.training.run_folder import BEST, OWN_FILES, json_line
 from nnet.tuning.study import LOST, Study, Trial
 
 
@@ -82,17 +82,16 @@ def publish(study: Study, metric: str) -> list[Group]:
 def _crown(source: Path, folder: Path) -> None:
     for name, title in ((BEST, BEST), ("final.cfg", "best.cfg")):
         theirs, ours = source / name, folder / title
-        if theirs.exists() and not (ours.exists() and _stamp(ours) == _stamp(theirs)):
+        if theirs.exists() and not (
+            ours.exists() and stamp_of(ours.stat()) == stamp_of(theirs.stat())
+        ):
             with replacing(ours) as temporary:
                 shutil.copy2(theirs, temporary)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    return path.stat().st_size, path.stat().st_mtime_ns
-
-
 def _discard_weights(folder: Path, keeps_best: bool) -> None:
-    for pattern in ("*.safetensors", "*.weights", ".*.partial"):
+    remove_partial_files(folder, OWN_FILES)
+    for pattern in ("*.safetensors", "*.weights"):
         for path in folder.glob(pattern):
             if not (keeps_best and path.name == BEST):
                 path.unlink()

@@ -128,7 +128,7 @@ def test_a_layer_stays_on_the_device_of_its_first_input(cupy, device):
     with cupy.cuda.Device(int(device[5:])):
         shifted = cupy.asarray(np.append(np.float32(0), x))[1:].reshape(x.shape)  # misaligned
     y, back = conv.vjp(shifted)
-    assert_close(y.get(), layers.Conv(4, 3)(x))
+    assert_close(y.get(), layers.Conv(4, 3, seed=0)(x))
     assert back(y).device.id == conv.parameters["weight"].grad.device.id == int(device[5:])
     nnet.gradcheck(conv, shifted)
     for call in (lambda: conv(x), lambda: back(y.get())):
@@ -149,6 +149,7 @@ def test_a_layer_stays_on_the_device_of_its_first_input(cupy, device):
     ],
     ids=repr,
 )
+@pytest.mark.filterwarnings("ignore:.*same random numbers")  # twins are wanted
 def test_float64_runs_as_the_reference_on_cupy(cupy, layer):
     x, twin = normal(0, 2, 5, 6, 4, dtype=float), type(layer)(**layer._settings())
     (y, back), (expected, twins_back) = layer.vjp(cupy.asarray(x)), twin.vjp(x)

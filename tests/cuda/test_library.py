@@ -21,8 +21,18 @@ def assert_same_weights(ours, theirs):
 
 
 @pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)
+@pytest.mark.filterwarnings("ignore:.*same random numbers")  # twins are wanted
 def test_every_layer_alone(cupy, layer, shapes):
     assert_alone_as_the_reference(layer, shapes, cupy.asarray)
+
+
+def test_adam_counts_a_thawed_layers_own_steps(make_cfg, device):
+    networks = [nnet.load(make_cfg(optimizer="adam"), device=where) for where in (device, "cpu")]
+    for network in networks:
+        for step in range(4):
+            network.freeze(3, step < 3)
+            network.train_step(IMAGES, np.arange(8) % 3)
+    assert_same_weights(*networks)
 
 
 @pytest.mark.parametrize("kind", [nnet.optim.SGD, nnet.optim.AdamW])

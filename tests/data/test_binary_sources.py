@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import io
 import json
-import mmap
 import struct
 import tarfile
 from pathlib import Path
@@ -13,8 +12,9 @@ import numpy as np
 import pytest
 
 import nnet
-from nnet.data import open_data
-from nnet.data.sources import shards
+from nnet.data import Loader, open_data
+from nnet.data.sources import arrays, shards
+from nnet.data.sources.array_files import FileRows
 from nnet.data.sources.tfrecord import _features, _field, record_of
 from tests.data.samples import IMAGES, LABELS, NAMES, assert_holds, faults_of, png, write
 
@@ -32,12 +32,7 @@ def records(first=0):
     return [record_of({"image/encoded": png(x), "image/class/label": y + first}) for x, y in pairs]
 
 
-def is_mapped(array):
-    return array is not None and (
-        isinstance(array, mmap.mmap) or is_mapped(getattr(array, "base", None))
-    )
-
-
+@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed, np.save])
 @pytest.mark.parametrize(
     ("names", "x", "y"),
@@ -48,7 +43,9 @@ def is_mapped(array):
         (("data", "target"), IMAGES.reshape(6, -1), np.array(NAMES)[LABELS]),
     ],
 )
-def test_numpy_arrays(save, names, x, y):
+def test_numpy_arrays(monkeypatch, is_large, save, names, x, y):
+    if is_large:
+        monkeypatch.setattr(arrays, "READ_WHOLE_BYTES", 0)
     if x.shape[1:] == (3, 4, 4):  # a width of 4 could be channels
         x = np.concatenate([x, x], 3)
     if save is np.save:
@@ -61,7 +58,10 @@ def test_numpy_arrays(save, names, x, y):
         assert_holds(
             source, np.concatenate([IMAGES, IMAGES], 2) if x.size > IMAGES.size else IMAGES
         )
-        assert is_mapped(source.images) == (save is not np.savez_compressed)
+        is_left_on_disk = is_large and save is not np.savez_compressed and x.flags.c_contiguous
+        assert isinstance(source.images, FileRows) == is_left_on_disk
+        batch = next(iter(Loader(source, 6, sampler="sequential")))
+        assert (np.round(255 * batch.images) == np.asarray(source.images)).all()
 
 
 def test_nothing_is_unpickled():

@@ -96,8 +96,8 @@ def test_a_parameter_cannot_be_pulled_from_under_the_kernels():
     for name, shape in (("weight", (1, 1, 3, 4)), ("weight", (3, 3, 3, 1)), ("bias", (1,))):
         net = nnet.build([conv := layers.Conv(4, 3)], x.shape[1:])
         conv.parameters[name] = nnet.Parameter(np.zeros(shape, "f4"))
-        for call in (conv, net.predict):
-            with pytest.raises(nnet.Error, match=f"as its '{name}'"):
+        for call, message in ((conv, f"as its '{name}'"), (net.predict, "was replaced")):
+            with pytest.raises(nnet.Error, match=message):
                 call(x)
     (conv := layers.Conv(4, 3))(x)
     conv.filters = 400

@@ -59,7 +59,7 @@ def test_errors_name_the_line(words, message):
     [
         (f"{NET} lerning_rate=1 [soft]", "5: .*'lerning_rate'; did you mean 'learning_rate'"),
         (f"{NET} [conv] batch_normalise=1", "6: .*did you mean 'batch_normalize'"),
-        (f"{NET} [conv] assisted=1", "6: .*'assisted'; the nearest is"),
+        (f"{NET} [conv] assisted=1", "6: .*'assisted'$"),
         (f"{NET} [conv] filters=", "6: 'filters' has no value"),
     ],
 )
@@ -137,3 +137,24 @@ def test_a_new_length_rescales_the_schedule(make_cfg, keys, settings, expected):
     network = nnet.load("run/last.safetensors")
     schedule = network._recipe.schedule
     assert (network.step, schedule.burn_in, schedule.steps) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"),
+    [
+        ("learning_rte", "learning_rate"),
+        ("momentun", "momentum"),
+        ("Batch", None),  # which is set too
+        ("EPOCHS", "epochs"),
+        ("flpi", "flip"),
+        *(
+            (key, None)
+            for key in ("blur", "mosaic", "time_steps", "gaussian_noise", "max_chart_loss")
+        ),
+    ],
+)
+def test_a_key_is_offered_only_if_it_is_close(make_cfg, key, hint):
+    with pytest.warns(nnet.InputWarning) as caught:
+        nnet.load(make_cfg(learning_rate=None, flip=None, **{key: 1}))
+    ending = f"; did you mean '{hint}'?" if hint else ""
+    assert str(caught[0].message).endswith(f"does not use '{key}'{ending}")

@@ -100,6 +100,7 @@ def assert_alone_as_the_reference(layer, shapes, moved=np.asarray):
 
 
 @pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)
+@pytest.mark.filterwarnings("ignore:.*same random numbers")  # twins are wanted
 def test_alone_on_any_strides(layer, shapes):
     assert_alone_as_the_reference(layer, shapes)
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol, Self, cast
 import numpy as np
 
 from nnet.arrays import as_array, on_host
+from nnet.data.sources.array_files import FileRows
 from nnet.errors import DamagedImage, Error, located, printable
 from nnet.files import find
 from nnet.images import decode, read_image
@@ -59,9 +60,9 @@ class Stored:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Arrays(Stored):
-    """Images of one size, (N, H, W, C), in memory or mapped into it."""
+    """Images of one size, (N, H, W, C), in memory or in one file."""
 
-    images: Array
+    images: Array | FileRows
     origin: str  # where the labels came from
 
     def __getitem__(self, index: int) -> tuple[Array, int]:

@@ -1,10 +1,11 @@
-"""NumPy's .npy and .npz files, mapped into memory unless they are compressed."""
+"""NumPy's .npy and .npz files, which are read whole unless they are large and uncompressed."""
 
 import math
 import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -13,8 +14,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from nnet.data.sources import Arrays, Unlabelled, numbered
+from nnet.data.sources.array_files import FileRows
 from nnet.data.sources.splits import split_named, words_of
 from nnet.errors import Error, file_errors, located, printable, warn
+from nnet.files import stamp_of
 from nnet.limits import check_memory
 from nnet.tensor import Array, Shape
 
@@ -23,6 +26,7 @@ ROLES = {
     "labels": {"y", "label", "labels", "target", "targets"},
 }
 UNNAMED = {"arr_0": "images", "arr_1": "labels"}
+READ_WHOLE_BYTES = 256 << 20
 ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a member's name and extra field
 
 
@@ -63,12 +67,12 @@ def open_npz(path: Path, shape: Shape | None) -> dict[str, Arrays]:
         raise Error(f"{printable(path)}: this is not an .npz file, or it is damaged") from None
 
 
-def _load_file(path: Path) -> Array:
+def _load_file(path: Path) -> Array | FileRows:
     with file_errors(path, "read it"), path.open("rb") as file:
         return _load(file, path, 0)
 
 
-def _load_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array:
+def _load_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array | FileRows:
     with archive.open(member) as file:
         if member.compress_type != zipfile.ZIP_STORED:
             return _load(file, None, 0)
@@ -77,7 +81,8 @@ def _load_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) 
         return _load(file, path, start)
 
 
-def _load(file: IO[bytes], mappable: Path | None, start: int) -> Array:
+def _load(file: IO[bytes], path: Path | None, start: int) -> Array | FileRows:
+    """`path` is where the array lies uncompressed, from byte `start` on."""
     try:
         read_header = npy.read_array_header_1_0
         if npy.read_magic(file) != (1, 0):
@@ -85,18 +90,22 @@ def _load(file: IO[bytes], mappable: Path | None, start: int) -> Array:
         shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
             raise Error("it holds Python objects, which nnet never unpickles; save plain arrays")
-        if mappable is None or not math.prod(shape):
-            check_memory(math.prod(shape) * dtype.itemsize, "the array", "save it uncompressed")
-            file.seek(0)
-            return npy.read_array(file, allow_pickle=False)
-        order: Any = "F" if fortran else "C"
-        return np.asarray(np.memmap(mappable, dtype, "r", start + file.tell(), shape, order))
+        size, start = math.prod(shape) * dtype.itemsize, start + file.tell()
+        if path and start + size > (status := path.stat()).st_size:
+            raise ValueError
+        if path and size > READ_WHOLE_BYTES and not fortran:
+            return FileRows(path.absolute(), stamp_of(status), start, shape, dtype)
+        check_memory(size, "the array", "save it uncompressed, and in C's order")
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
     except (ValueError, SyntaxError, OverflowError):
         raise Error("this is not a NumPy array, or it is cut short") from None
 
 
 def _paired(
-    loaders: Mapping[str, tuple[str, Callable[[], Array]]], place: Path, shape: Shape | None
+    loaders: Mapping[str, tuple[str, Callable[[], Array | FileRows]]],
+    place: Path,
+    shape: Shape | None,
 ) -> dict[str, Arrays]:
     names: dict[tuple[str, str], str] = {}
     for name in loaders:
@@ -118,11 +127,14 @@ def _paired(
             continue
         labels_at, load_labels = loaders[names[split, "labels"]]
         with located(printable(images_at)):
-            images = _as_images(load_images(), shape)
+            if isinstance(images := load_images(), FileRows):
+                images = replace(images, arrange=partial(_as_images, shape=shape))
+                images.shape  # noqa: B018 (it checks the first image)
+            else:
+                images = _as_images(images, shape)
         with located(printable(labels_at)):
-            splits[split] = Arrays(
-                images, origin=labels_at, **_as_labels(load_labels(), len(images))
-            )
+            labels = _as_labels(np.asarray(load_labels()), len(images))
+            splits[split] = Arrays(images, origin=labels_at, **labels)
     if not splits:
         raise Error(
             f"{printable(place)}: expected arrays with names like images and labels, or x_train "

@@ -101,7 +101,7 @@ def open_darknet(
         if classes and source.classes:
             for name in sorted(set(source.classes) - set(classes)):
                 first = int((source.labels == source.classes.index(name)).argmax())
-                advice = suggest(name, classes, always=True)
+                advice = suggest(name, classes)
                 report(f"{source.describe(first)}: there is no class '{printable(name)}'; {advice}")
             numbers = {name: number for number, name in enumerate(classes)}
             labels = np.array([numbers.get(name, 0) for name in source.classes])[source.labels]

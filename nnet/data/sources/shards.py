@@ -14,7 +14,7 @@ import numpy as np
 
 from nnet.data.sources import Encoded, numbered
 from nnet.errors import DamagedImage, Report, file_errors, printable
-from nnet.files import cache_folder
+from nnet.files import Stamp, cache_folder, check_unchanged, stamp_of
 from nnet.images import check_record
 from nnet.tensor import Array
 
@@ -33,21 +33,26 @@ class Shards(Encoded):
     home: Path  # the working directory that they are relative to
     firsts: Array  # each shard's first index
     spans: Array  # each image's start and size
+    stamps: Sequence[Stamp] = ()  # of the shards, when they were scanned
 
-    def _locate(self, index: int) -> tuple[Path, int]:
-        shard = int(np.searchsorted(self.firsts, index % len(self), "right")) - 1
-        return self.paths[shard], index % len(self) - int(self.firsts[shard])
+    def _shard_of(self, index: int) -> int:
+        return int(np.searchsorted(self.firsts, index % len(self), "right")) - 1
 
     def read(self, index: int) -> bytes:
         start, size = self.spans[index].tolist()
+        path = self.paths[shard := self._shard_of(index)]
         try:
-            with (self.home / self._locate(index)[0]).open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), check_record(size), start)
+            with (self.home / path).open("rb", buffering=0) as file:
+                content = os.pread(file.fileno(), check_record(size), start)
+                if self.stamps:  # a source that the first release pickled has none
+                    check_unchanged(path, self.stamps[shard], os.fstat(file.fileno()))
+                return content
         except OSError as error:
             raise DamagedImage(f"cannot read the image: {error.strerror}") from error
 
     def describe(self, index: int) -> str:
-        path, number = self._locate(index)
+        path = self.paths[shard := self._shard_of(index)]
+        number = index % len(self) - int(self.firsts[shard])
         name = self.files[index] if self.files else None
         return f"{printable(path)}: {printable(name) if name else f'record {number}'}"
 
@@ -56,7 +61,7 @@ Kind = TypeVar("Kind", bound=Shards)
 
 
 def open_shards(kind: type[Kind], paths: list[Path], scan: Scan, report: Report) -> Kind:
-    indexes = [_index(path, scan, report) for path in paths]
+    indexes, stamps = zip(*(_index(path, scan, report) for path in paths), strict=True)
     counts = [len(index.get("start", ())) for index in indexes]
     columns = {
         name: [
@@ -68,19 +73,20 @@ def open_shards(kind: type[Kind], paths: list[Path], scan: Scan, report: Report)
     }
     spans = np.array([columns.pop("start"), columns.pop("size")], np.int64).T
     labels = numbered(columns.pop("label"))
-    return kind(paths, Path.cwd(), np.cumsum([0, *counts[:-1]]), spans, columns=columns, **labels)
+    firsts = np.cumsum([0, *counts[:-1]])
+    return kind(paths, Path.cwd(), firsts, spans, stamps, columns=columns, **labels)
 
 
-def _index(path: Path, scan: Scan, report: Report) -> Index:
+def _index(path: Path, scan: Scan, report: Report) -> tuple[Index, Stamp]:
     """A large shard's index is kept in the cache, for as long as the shard is unchanged."""
     faults: list[str] = []
     with file_errors(path, "read it"):
         status, kept = path.stat(), None
         if status.st_size >= KEPT_FROM:
-            key = INDEX_VERSION, str(path.resolve()), status.st_size, status.st_mtime_ns
+            key = INDEX_VERSION, str(path.resolve()), *stamp_of(status)
             kept = cache_folder() / "indexes" / hashlib.sha256(ascii(key).encode()).hexdigest()
             with suppress(OSError, ValueError):
-                return json.loads(kept.read_bytes())
+                return json.loads(kept.read_bytes()), stamp_of(status)
         items = list(scan(path, faults.append))
     for fault in faults:
         report(fault)
@@ -91,4 +97,4 @@ def _index(path: Path, scan: Scan, report: Report) -> Index:
             with tempfile.NamedTemporaryFile("w", dir=kept.parent, delete=False) as file:
                 json.dump(index, file)
             Path(file.name).replace(kept)
-    return index
+    return index, stamp_of(status)

@@ -6,8 +6,9 @@ from typing import Any
 
 from nnet.data.augment import Augment, Augmentation
 from nnet.data.box_augment import BoxAugment
+from nnet.data.damage import DAMAGED
 from nnet.data.dataset import Dataset, open_data
-from nnet.data.loader import CACHE_MB, DAMAGED
+from nnet.data.loader import CACHE_MB
 from nnet.errors import Error, Report, refuse
 from nnet.files import PathLike
 from nnet.formats.cfg.heads import detector_sections

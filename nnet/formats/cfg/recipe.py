@@ -152,7 +152,9 @@ def rescale_schedule(cfg: Cfg, images: int) -> None:
     )
     before = _steps(epochs, int(max_batches), images, file.get("batch", positive, 1))
     for key in ("burn_in", "steps"):
-        if before and key in net.entries and key in net.asked and not net.is_overridden(key):
-            moments: tuple[int, ...] = net.get(key, list_of(integer), ())
+        # An earlier stretch, for other data, has kept the place of the file's entry.
+        is_files = key in net.entries and net.entries[key].place == file.entries[key].place
+        if before and is_files and file.entries[key].line is not None and key in net.asked:
+            moments: tuple[int, ...] = file.get(key, list_of(integer), ())
             stretched = (round(moment * recipe.length(images) / before) for moment in moments)
             net.override(key, ",".join(map(str, stretched)), net.entries[key].place)

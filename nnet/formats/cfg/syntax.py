@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nnet.errors import Error, located, printable, suggest, warn
+from nnet.errors import Error, located, near_word, printable, suggest, warn
 from nnet.files import PathLike, read_text
 from nnet.limits import MOST_LAYERS
 
@@ -87,11 +87,11 @@ class Section:
     def unread(self) -> Iterator[tuple[Entry, str]]:
         for key, entry in self.entries.items():
             if key not in self.asked:
-                advice = suggest(key, self.asked, always=True) if self.asked else "it has no keys"
-                yield (
-                    entry,
-                    f"{entry.place}: [{self.kind}] does not use '{printable(key)}'; {advice}",
-                )
+                # A key that is set as well was hardly meant.
+                advice = near_word(key, self.asked - self.entries.keys())
+                advice = advice if self.asked else "it has no keys"
+                fault = f"{entry.place}: [{self.kind}] does not use '{printable(key)}'"
+                yield entry, f"{fault}; {advice}" if advice else fault
 
 
 class Cfg:

@@ -19,6 +19,8 @@ from nnet.tasks.detect.selection import select
 from nnet.tensor import Array
 
 ROWS = 512  # of targets for each image, or 8 times as many; programs are planned for the number
+# For each detection: while it is kept, while its class is ranked, and while it is a candidate.
+KEPT_BYTES, RANKING_BYTES, SELECTING_BYTES = 9, 64, 96
 RANDOM_BOXES = 7  # in an image, as in COCO
 
 
@@ -78,6 +80,11 @@ class Detect(Task):
 
     def scores(self, source: Source) -> CocoScores:
         return CocoScores(self.classes, self.keys, source)
+
+    def scoring_bytes(self, images: int, outputs: int) -> int:
+        """A new detector is unsure of everything, and keeps all the boxes that it may."""
+        each_class = images * min(CocoScores.most, outputs // (5 + self.classes))
+        return each_class * (KEPT_BYTES * self.classes + RANKING_BYTES) + outputs * SELECTING_BYTES
 
     def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice

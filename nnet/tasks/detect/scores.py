@@ -19,11 +19,19 @@ HIT, MISS = 1, 0  # any other verdict is left out
 
 
 class Judged(NamedTuple):
-    """An image's detections, with a verdict for each at each limit of IoU."""
+    """An image's detections, class by class. Nearly all miss at every limit of IoU, so only the
+    others have `places` among the scores, and a verdict for each limit."""
 
-    classes: Array
+    classes: Array  # each once
+    counts: Array
     scores: Array
+    places: Array
     verdicts: Array
+
+    @classmethod
+    def of(cls, found: Found, verdicts: Array) -> "Judged":
+        places = np.flatnonzero((verdicts != MISS).any(1))
+        return cls(*np.unique_counts(found.classes), found.scores, places, verdicts[places])
 
 
 class BoxScores:
@@ -37,6 +45,7 @@ class BoxScores:
         self._keys, self._source = keys, source
         self._truths = np.zeros(classes, np.int64)
         self._judged: dict[int, Judged] = {}
+        self._table: list[dict[str, Any]] = []  # of the latest `metrics`
         self._worst: list[tuple[int, int, int, Found]] = []  # -errors, index, boxes not found
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,7 +65,7 @@ class BoxScores:
             np.add.at(self._truths, classes[kinds == PLAIN], 1)
             found = select(output, self.least_score, self._keys, self.most)
             verdicts = self._judge(found, classes, rows[:, 1:], kinds)
-            self._judged[index] = Judged(found.classes.astype(np.int32), found.scores, verdicts)
+            self._judged[index] = Judged.of(found, verdicts)
             is_sure = found.scores > self._keys.threshold
             missed = int((kinds == PLAIN).sum() - (verdicts[is_sure, 0] == HIT).sum())
             if errors := missed + int((verdicts[is_sure, 0] == MISS).sum()):
@@ -89,15 +98,30 @@ class BoxScores:
                 for box, number, score in zip(*found, strict=True)
             ]
             mistakes.append(Mistake(index, f"{missed} missed, {-errors - missed} false", shown))
-        return Details(self.metrics(names)["per_class"], None, mistakes)
+        return Details(self._table or self.metrics(names)["per_class"], None, mistakes)
 
     def _ranked(self) -> Iterator[tuple[Array, Array]]:
         """Each class's scores and verdicts, best first. Ties keep the images' order."""
-        in_order = (self._judged[index] for index in sorted(self._judged))
-        classes, scores, verdicts = map(np.concatenate, zip(*in_order, strict=True))
-        order = np.lexsort((-scores, classes))
-        bounds = np.searchsorted(classes[order], np.arange(1, len(self._truths)))
-        return ((scores[own], verdicts[own]) for own in np.split(order, bounds))
+        images = [self._judged[index] for index in sorted(self._judged)]
+        totals = np.zeros(len(self._truths), np.int64)
+        for image in images:
+            totals[image.classes] += image.counts
+        starts = np.cumsum(totals) - totals
+        scores, free, all_places = np.empty(totals.sum(), np.float32), starts.copy(), []
+        for image in images:
+            shifts = free[image.classes] - (np.cumsum(image.counts) - image.counts)
+            slots = np.repeat(shifts, image.counts) + np.arange(len(image.scores))
+            scores[slots] = image.scores
+            free[image.classes] += image.counts
+            all_places.append(slots[image.places])
+        by_place = np.argsort(places := np.concatenate(all_places))
+        places, noted = places[by_place], np.concatenate([i.verdicts for i in images])[by_place]
+        for start, total in zip(starts.tolist(), totals.tolist(), strict=True):
+            own = slice(*np.searchsorted(places, (start, start + total)))
+            verdicts = np.full((total, len(self.limits)), MISS, np.int8)
+            verdicts[places[own] - start] = noted[own]
+            order = np.argsort(-scores[start : start + total], kind="stable")
+            yield scores[start + order], verdicts[order]
 
 
 def average_precision(verdicts: Array, truths: int, points: int) -> float:
@@ -135,6 +159,7 @@ class CocoScores(BoxScores):
             f"m{key}": float(np.mean([row[key] for row in table if row["boxes"]] or [np.nan]))
             for key in ("ap50", "ap")
         }
+        self._table = table
         return {"images": len(self._judged), **means, "per_class": table}
 
 
