@@ -13,18 +13,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnet.cgroups import cpu_quotas
-from nnet.errors import Error, printable, warn
+from nnet.errors import Error, Signalled, TrainingError, printable, warn
 from nnet.tensor import Array
-from nnet.threads import Budget, allowed_cores, cpu_budget
+from nnet.threads import Budget, allowed_cores, are_one_core, cpu_budget
 
 T = TypeVar("T")
 
-# How MPICH and Intel MPI, Open MPI, MVAPICH and srun tell a process.
-SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# How Open MPI, MVAPICH, MPICH and Intel MPI, and srun tell a process. The first that is set counts:
+# Slurm sets the later ones too, and an mpiexec that it has started passes them on.
+SIZES = ("OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 PLACES = (
-    "MPI_LOCALRANKID",
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
     "SLURM_LOCALID",
 )
 SPINNING_SECONDS = 0.5  # of a wait, after which it sleeps between its polls
@@ -60,6 +61,16 @@ class Ranks:
     def together(self) -> Iterator[None]:
         """If an exception leaves this on some ranks only, their exit ends the others."""
         yield
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        """All ranks leave this at once and, if it failed on any, all with an exception. They are
+        then still in step, and can save their work. The block itself must not wait for ranks."""
+        yield
+
+    def is_shared(self, error: Exception) -> bool:
+        """Whether every rank has come out of `sharing_errors` with an exception."""
+        return True
 
 
 ALONE = Ranks()
@@ -128,7 +139,7 @@ class _Mpi(Ranks):
         own, users = allowed_cores(), Counter(core for cores in self._local_cores for core in cores)
         share = sum(1 / users[core] for core in own if users[core])
         share = min([share, *(quota / self.neighbours for quota in cpu_quotas())])
-        if len(own) == 1 and len(users) < (os.cpu_count() or 1) // 2 + 1 and self.leads:
+        if are_one_core(own) and len(users) < (os.cpu_count() or 1) // 2 + 1 and self.leads:
             warn(
                 "each rank is bound to one core, and the host has more; give mpiexec --bind-to "
                 "none, or srun --cpus-per-task"
@@ -146,6 +157,30 @@ class _Mpi(Ranks):
             if not hasattr(error, "rank"):  # an inner block has not dealt with it yet
                 self._fail(error)
             raise
+
+    @contextmanager
+    def sharing_errors(self) -> Iterator[None]:
+        own: Exception | None = None
+        try:
+            yield
+        except Exception as error:
+            own = error
+        if not self.sums("errors")(np.array([float(own is not None)]))[0]:
+            return
+        # A user's exception stays on its rank, with its traceback, and may not survive pickling.
+        is_users = own is not None and not isinstance(own, Error | Signalled)
+        told = TrainingError(f"{type(own).__name__}: {own}") if is_users else own
+        reports = self.gather((told, self.host))
+        failed = [rank for rank, (error, _) in enumerate(reports) if error is not None]
+        first, host = reports[failed[0]]
+        shared: Any = own if is_users else first
+        if len(failed) < self.size and not is_users:
+            shared.add_note(f"on rank {failed[0]}, at {printable(host)}")
+        shared.is_shared = True
+        raise shared
+
+    def is_shared(self, error: Exception) -> bool:
+        return hasattr(error, "is_shared")
 
     def _fail(self, error: Any) -> None:
         from mpi4py.run import set_abort_status
@@ -172,6 +207,11 @@ def _announced(variables: tuple[str, ...], default: int) -> int:
 def local_rank() -> int:
     """Its place among the ranks of this host, which is known before they meet."""
     return _announced(PLACES, 0)
+
+
+def is_launched() -> bool:
+    """Whether this process is one of several ranks, which is known before they meet."""
+    return _announced(SIZES, 1) > 1
 
 
 @cache

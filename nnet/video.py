@@ -1,5 +1,6 @@
 """Reads and writes videos, through PyAV."""
 
+import itertools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnet.errors import Error, import_extra, printable
-from nnet.files import PathLike, replacing
+from nnet.errors import DamagedImage, Error, import_extra, printable
+from nnet.files import PathLike, replacing_in_parts
 from nnet.tensor import Array
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
@@ -22,6 +23,7 @@ class Frame(NamedTuple):
     number: int
     seconds: float
     pixels: Array  # upright, RGB
+    is_last: bool = False
 
 
 def is_video(path: PathLike) -> bool:
@@ -29,23 +31,28 @@ def is_video(path: PathLike) -> bool:
 
 
 @contextmanager
-def _av(path: PathLike, action: str) -> Iterator[Any]:
+def _av(path: PathLike, action: str, kind: type[Error] = Error) -> Iterator[Any]:
     av = import_extra("av", "video", "a video")
     try:
         yield av
     except av.FFmpegError as error:
-        raise Error(f"{printable(path)}: cannot {action} the video: {error.strerror}") from error
+        raise kind(f"{printable(path)}: cannot {action} the video: {error.strerror}") from error
 
 
 def read_frames(path: PathLike) -> Generator[Frame, None, None]:
     options = {"format_whitelist": FORMATS}
-    with _av(path, "read") as av, av.open(f"file:{path}", container_options=options) as file:
+    with (
+        _av(path, "read", DamagedImage) as av,
+        av.open(f"file:{path}", container_options=options) as file,
+    ):
         if not file.streams.video:
-            raise Error(f"{printable(path)}: it has no pictures")
+            raise DamagedImage(f"{printable(path)}: it has no pictures")
         rate = file.streams.video[0].guessed_rate or 25
-        for number, frame in enumerate(file.decode(video=0)):
+        frames: Iterator[Any] = itertools.chain(file.decode(video=0), [None])
+        for number, (frame, following) in enumerate(itertools.pairwise(frames)):
             pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-            yield Frame(number, float(number / rate) if frame.time is None else frame.time, pixels)
+            seconds = float(number / rate) if frame.time is None else frame.time
+            yield Frame(number, seconds, pixels, following is None)
 
 
 @contextmanager
@@ -53,7 +60,7 @@ def writing_frames(path: PathLike) -> Iterator[Callable[[Frame], None]]:
     """As H.264 in an MP4, at the first frame's size."""
     with (
         _av(path, "write") as av,
-        replacing(path) as temporary,
+        replacing_in_parts(path) as temporary,
         av.open(f"file:{temporary}", "w", format="mp4") as file,
     ):
         stream, last = file.add_stream("libx264", options={"preset": "veryfast"}), -1
@@ -68,5 +75,8 @@ def writing_frames(path: PathLike) -> Iterator[Callable[[Frame], None]]:
             picture.time_base = TICK
             file.mux(stream.encode(picture))
 
-        yield write
-        file.mux(stream.encode())
+        try:
+            yield write
+        finally:
+            if last >= 0:
+                file.mux(stream.encode())

@@ -90,6 +90,9 @@ class Reducer:
         """Work that is started after this sees the sums."""
         self.sums.finish()
 
+    def abort(self) -> None:
+        """After a failure: gives up sums that other ranks may never join."""
+
 
 class Backend:
     device = "cpu"

@@ -3,16 +3,20 @@
 import io
 import sys
 import warnings
+from contextlib import redirect_stderr
 from functools import partial
+from typing import TextIO, cast
 
 import typer
 from PIL import Image
 
 from nnet.cli import darknet, data, inspect, predict, train, tune, valid, visualize
-from nnet.cli.console import say
-from nnet.cli.endings import run_on, status_of
+from nnet.cli.console import Unfailing, say, with_notes
+from nnet.cli.endings import run_on, status_of, stoppable
+from nnet.data.fetching import showing_progress
 from nnet.errors import Error, InputWarning
 from nnet.ranks import ALONE, world
+from nnet.training.signals import interrupting_signals
 
 DARKNET_TRAINING = (["detector", "train"], ["classifier", "train"])
 
@@ -37,28 +41,38 @@ for command in (
     data.fetch,
     data.pack,
 ):
-    app.command()(command)
+    app.command()(stoppable(command))
 for alias in (darknet.detector, darknet.classifier, darknet.detect, darknet.partial):
-    app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(alias)
+    app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)(
+        stoppable(alias)
+    )
 
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot show
     Image.MAX_IMAGE_PIXELS = None  # nnet has a limit of its own, which admits today's cameras
-    with warnings.catch_warnings(action="always", category=InputWarning):
+    with (
+        warnings.catch_warnings(action="always", category=InputWarning),
+        redirect_stderr(cast(TextIO, Unfailing(sys.stderr))),
+        showing_progress(sys.stderr.isatty()),
+    ):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
             words = sys.argv[1:] if arguments is None else arguments
             is_shared = words[:1] in (["train"], ["valid"]) or words[:2] in DARKNET_TRAINING
             ranks = world() if is_shared else ALONE
-            run_on(ranks, partial(app, words, prog_name="nnet"))
+            with interrupting_signals():
+                run_on(ranks, partial(app, words, prog_name="nnet"))
         except Error as error:
-            say(" ".join([f"error: {error}", *(f"({n})" for n in getattr(error, "__notes__", ()))]))
+            say(f"error: {with_notes(error)}")
             sys.exit(status_of(error))
         except OSError as error:  # files have their own messages, so this is about the output
             say(f"error: {error}")
             sys.exit(1)
         except MemoryError as error:
-            say(f"error: out of memory ({error}); use more subdivisions or a smaller network")
+            say(
+                f"error: out of memory ({with_notes(error)}); use more subdivisions or a smaller "
+                "network"
+            )
             sys.exit(1)

@@ -1,8 +1,9 @@
 """Results go to standard output; progress and warnings to standard error."""
 
+import errno
 import os
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from nnet.errors import OutputError, printable
 from nnet.text import TITLES, figure, table
@@ -10,20 +11,58 @@ from nnet.text import TITLES, figure, table
 CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
 
 
+class Unfailing:
+    """A stream for messages. Work goes on without them if the terminal or the pipe has closed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except OSError:
+            _discard(self._stream)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError:
+            _discard(self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _discard(stream: TextIO) -> None:
+    """All that it holds or is given from now on."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
+    os.close(nowhere)
+
+
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def show(text: str, goes_on: bool) -> None:
-    """With `goes_on`, a reader that has seen enough, such as `head`, costs no file its rest."""
+def show(text: str, goes_on: bool = True) -> None:
+    """Prints a result. With `goes_on`, the work has files to write, and outlives its reader."""
     try:
-        print(text)
+        print(text, flush=True)
     except OSError as error:
-        if not isinstance(error, BrokenPipeError):
-            raise OutputError(f"cannot write to standard output: {error.strerror}") from error
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not goes_on:
+        _discard(sys.stdout)
+        has_left = error.errno in (errno.EPIPE, errno.EIO)  # as `head` does, or a closed terminal
+        fault = f"cannot write to standard output: {error.strerror}"
+        if goes_on and not has_left:
+            say(f"warning: {fault}")
+        elif not goes_on and has_left:
             sys.exit(1)
+        elif not goes_on:
+            raise OutputError(fault) from error
+
+
+def with_notes(error: BaseException) -> str:
+    return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
 
 
 def scores(metrics: dict[str, Any]) -> str:

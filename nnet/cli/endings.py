@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from nnet.cli.console import say
+from nnet.cli.console import say, with_notes
 from nnet.errors import Error, Interrupted, TrainingError
 from nnet.ranks import Ranks
 
@@ -27,7 +27,7 @@ def stoppable(command: Command) -> Command:
         try:
             command(**arguments)
         except Interrupted as stop:
-            say(str(stop))
+            say(with_notes(stop))
             raise typer.Exit(128 + stop.signal) from None
 
     return run

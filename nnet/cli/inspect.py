@@ -17,7 +17,7 @@ from nnet.report.profile import (
 )
 from nnet.report.signals import signals
 from nnet.text import table
-from nnet.training.inputs import measure_moments
+from nnet.training.loaders import measure_moments
 from nnet.training.run_folder import json_line
 from nnet.training.validation import check_source, loader_for
 

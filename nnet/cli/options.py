@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nnet.backends import keep_to
 from nnet.cli.console import say
 from nnet.loading import Request, import_layers
 from nnet.network import Network
@@ -57,6 +58,7 @@ def open_model(
     fit_classes: bool = False,
     freeze: str | None = None,
 ) -> Network:
+    keep_to(device)
     import_layers(imports or ())
     pairs = pairs_of(settings, freeze)
     return Request(model, weights, pairs, seed, threads, device, names, fit_classes).load()

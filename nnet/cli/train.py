@@ -8,8 +8,7 @@ import numpy as np
 import typer
 
 from nnet.cli import options
-from nnet.cli.console import class_table, say, scores
-from nnet.cli.endings import stoppable
+from nnet.cli.console import class_table, say, scores, show
 from nnet.data.samplers import image_classes
 from nnet.errors import printable
 from nnet.layers import BatchNorm
@@ -23,7 +22,6 @@ SMALL_NORM_GROUP = 4  # images
 MOST_MIX_CLASSES = 10
 
 
-@stoppable
 def train(
     cfg: options.Cfg,
     data: options.Data = None,
@@ -51,21 +49,21 @@ def train(
         say(str(network))
         where = printable(trainer.path)
         if trainer.is_finished:
-            print(f"{where} is finished already, after {network.step} steps")
+            show(f"{where} is finished already, after {network.step} steps")
             return
         introduce(trainer)
         last = _follow(trainer)
-    print(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last._waiting, 1)}")
+    show(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last._waiting, 1)}")
     if last.step < trainer.length:
-        print(
+        show(
             f"stopped early, after {trainer.recipe.patience} validations without a better "
             f"{trainer.recipe.metric}"
         )
     if skipped := len(network._record.skipped):
-        print(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
+        show(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
-        print(scores(last.metrics), *class_table(last.metrics), sep="\n")
-    print(f"saved in {where}")
+        show("\n".join([scores(last.metrics), *class_table(last.metrics)]))
+    show(f"saved in {where}")
 
 
 def _waits(waiting: Waiting, digits: int) -> str:

@@ -8,8 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nnet.cli import options
-from nnet.cli.console import say
-from nnet.cli.endings import stoppable
+from nnet.cli.console import say, show
 from nnet.errors import Error, TrainingError, printable
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.text import table
@@ -23,7 +22,6 @@ from nnet.tuning.tuner import Tuner
 TRIALS = 20  # by default
 
 
-@stoppable
 def tune(
     cfg: options.Cfg,
     more_space: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
@@ -72,9 +70,9 @@ def tune(
     for trial in tuner.run(jobs, trial_timeout):
         say(_line(trial, tuner.metric))
     groups = tuner.results()
-    print(_ranking(groups, tuner.metric, seeds))
+    show(_ranking(groups, tuner.metric, seeds))
     endings = Counter(trial.ending for group in groups for trial in group.trials)
-    print(", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
+    show(", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
     if groups and groups[0].is_complete:
         given = [
             ("--weights", weights or (cfg if is_checkpoint(cfg) else None)),
@@ -84,8 +82,8 @@ def tune(
         ]
         words = [str(word) for pair in given if pair[1] for word in pair]
         words += ["--fit-classes"] * fit_classes
-        print(f"saved in {printable(folder)}; to train the winner again:")
-        print(printable(shlex.join(["nnet", "train", str(folder / "best.cfg"), *words])))
+        show(f"saved in {printable(folder)}; to train the winner again:")
+        show(printable(shlex.join(["nnet", "train", str(folder / "best.cfg"), *words])))
     elif not endings["running"]:
         raise TrainingError(
             f"no choice of settings finished; see {printable(folder / 'trials.jsonl')}"

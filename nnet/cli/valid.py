@@ -9,11 +9,13 @@ from nnet.cli import options
 from nnet.cli.console import class_table, say, scores
 from nnet.data.dataset import Dataset, location_of
 from nnet.data.holdout import fingerprint
-from nnet.errors import Error, printable, warn
+from nnet.errors import Error, printable, refuse, warn
 from nnet.network import Network
 from nnet.ranks import world
+from nnet.tasks.regress import Regress
 from nnet.training.continuity import check_ranks_agree
 from nnet.training.run_folder import json_line
+from nnet.training.targets import check_class_names
 from nnet.training.validation import Validation, share_host
 
 
@@ -54,6 +56,8 @@ def valid(
     if location is None:
         raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
     dataset = networks[0]._open_data(location, networks[0].names)
+    if isinstance(networks[0]._task, Regress):
+        check_class_names(networks[0], dataset, refuse)
     source, how = getattr(dataset, split), dataset.validation
     trained_on = [network._record.data or _location(network) for network in networks]
     if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:

@@ -7,11 +7,12 @@ from typing import Annotated
 from typer import Option
 
 from nnet.cli import options
-from nnet.cli.console import say
+from nnet.cli.console import say, show
 from nnet.errors import Error, file_errors, printable
 from nnet.report import pictures
 from nnet.report.drawing import save_picture
-from nnet.training.inputs import measure_moments, open_for_training, training_loader
+from nnet.training.inputs import open_for_training
+from nnet.training.loaders import measure_moments, training_loader
 from nnet.training.validation import check_source, loader_for
 
 
@@ -64,4 +65,4 @@ def visualize(
         Path(out).mkdir(parents=True, exist_ok=True)
     for name, picture in itertools.chain(batches, pictures.filters(network), *views):
         save_picture(picture, path := Path(out, f"{name}.png"))
-        print(printable(path))
+        show(printable(path))

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +62,19 @@ PUBLIC = {
 }
 PUBLIC["cifar10"] = PUBLIC["cifar-10"]
 NAMES_FILE = "classes.names"
+RETRIES = 2  # after a broken connection or a wrong checksum, with a pause that grows
+
+_SHOWS_PROGRESS = ContextVar("shows progress", default=False)
+
+
+@contextmanager
+def showing_progress(is_shown: bool) -> Iterator[None]:
+    """The library never prints, so only a command turns on the downloads' bar."""
+    token = _SHOWS_PROGRESS.set(is_shown)
+    try:
+        yield
+    finally:
+        _SHOWS_PROGRESS.reset(token)
 
 
 def folder_of(name: str) -> Path:
@@ -98,7 +114,9 @@ def _download(url: str, checksum: str, path: Path) -> None:
     level = logger.level
     logger.setLevel("WARNING")  # the library never prints
     try:
-        pooch.retrieve(url, f"sha256:{checksum}", path.name, path.parent)
+        registry, urls = {path.name: f"sha256:{checksum}"}, {path.name: url}
+        store = pooch.Pooch(path.parent, "", registry, urls, retry_if_failed=RETRIES)
+        store.fetch(path.name, progressbar=_SHOWS_PROGRESS.get())
     except (OSError, ValueError) as error:
         if (response := getattr(error, "response", None)) is not None:
             response.close()  # pooch leaves a refused download's socket open

@@ -265,9 +265,9 @@ def _at_one_depth(splits: dict[str, Stored]) -> dict[str, Stored]:
         for split, source in splits.items()
         if isinstance(source, Arrays) and source.images.dtype.kind == "u"
     }
-    dtype = np.result_type(np.uint8, *(source.images for source in pixels.values()))
+    dtype = np.result_type(np.uint8, *(source.images.dtype for source in pixels.values()))
     return splits | {
-        split: replace(source, images=source.images.astype(dtype, copy=False))
+        split: replace(source, images=np.asarray(source.images, dtype))
         for split, source in pixels.items()
     }
 

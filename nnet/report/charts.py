@@ -12,6 +12,7 @@ from nnet.errors import printable
 COLOURS = ("#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#555555")
 WIDTH, HEIGHT, LEFT, FOOT, TOP = 320, 240, 52, 58, 10  # of a panel, and its margins
 ACROSS, LEGEND_HEIGHT = 3, 28
+LETTER = 7  # the width of a digit
 
 
 class Point(NamedTuple):
@@ -115,36 +116,51 @@ def scatter_chart(panels: Sequence[Panel], measure: str) -> str:
 
 def line_chart(
     title: str,
+    measure: str,
     series: Mapping[str, Sequence[tuple[float, float]]],
     is_log: bool = False,
     from_zero: bool = False,
+    marked: int | None = None,
 ) -> str:
-    """Curves over the steps of a run. One without a name stays out of the legend."""
+    """Curves over the steps of a run. One without a name stays out of the legend. A dashed line
+    stands at the `marked` step, which is the best checkpoint's."""
     curves = {
         name: [(x, y) for x, y in points if math.isfinite(y) and (y > 0 or not is_log)]
         for name, points in series.items()
     }
     xs, ys = ([point[axis] for points in curves.values() for point in points] for axis in (0, 1))
-    top, bottom = TOP + LEGEND_HEIGHT + 4, HEIGHT - 24
-    across = Scale(0, max(xs, default=0) + 1, LEFT, WIDTH - 12)
+    top, bottom, right = TOP + LEGEND_HEIGHT + 14, HEIGHT - 38, WIDTH - 24
     up = Scale.around(ys + [0] * from_zero or [1], bottom, top, is_log)
+    left = 24 + LETTER * max((len(label) for _, label in up.ticks()), default=0)
+    across = Scale(0, max(*xs, marked or 0, 0) + 1, left, right)
     parts = [
         f'<svg role="img" width="{WIDTH}" height="{HEIGHT}" font-size="11">',
-        _text(LEFT, 14, title, "start", 'font-weight="bold" font-size="13"'),
-        *(_text(across(x), bottom + 16, label) for x, label in across.ticks() if x % 1 == 0),
+        _text(0, 14, title, "start", 'font-weight="bold" font-size="13"'),
+        *(_text(across(x), bottom + 16, _count(x)) for x, _ in across.ticks() if x % 1 == 0),
+        _text((left + right) / 2, HEIGHT - 6, "step", more='fill="#555"'),
+        _text(-(top + bottom) / 2, 11, measure, more='fill="#555" transform="rotate(-90)"'),
     ]
     for value, label in up.ticks():
-        parts.append(f'<path d="M{LEFT} {up(value)}H{WIDTH - 12}" stroke="#ddd"/>')
-        parts.append(_text(LEFT - 4, up(value) + 4, label, "end"))
-    left = LEFT
+        parts.append(f'<path d="M{left} {up(value)}H{right}" stroke="#ddd"/>')
+        parts.append(_text(left - 4, up(value) + 4, label, "end"))
+    if marked:
+        line = f"M{across(marked)} {top}V{bottom}"
+        parts.append(f'<path d="{line}" stroke="#888" stroke-dasharray="3"/>')
+        parts.append(_text(across(marked), top - 4, "best", more='fill="#555"'))
+    legend: list[str] = []
     for (name, points), colour in zip(curves.items(), COLOURS, strict=False):
         if points:
             path = " ".join(f"{across(x)},{up(y)}" for x, y in [points[0], *points])
             width = 5 if len(points) == 1 else 1.5
             style = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-linecap="round"'
-            parts += [
-                f'<polyline points="{path}" {style}/>',
-                _text(left, 31, name, "start", f'fill="{colour}"'),
-            ]
-            left += 6 * len(name) + 14
-    return "\n".join([*parts, "</svg>"])
+            parts.append(f'<polyline points="{path}" {style}/>')
+            # One text, so that the browser spaces the names by their real widths.
+            legend.append(f'<tspan dx="{10 * bool(legend)}" fill="{colour}">{escape(name)}</tspan>')
+    return "\n".join([*parts, f'<text y="31">{"".join(legend)}</text>', "</svg>"])
+
+
+def _count(steps: float) -> str:
+    """Short, so that neighbours do not touch."""
+    if steps >= 1e6:
+        return f"{steps / 1e6:g}M"
+    return f"{steps / 1e3:g}k" if steps >= 1e4 else f"{steps:g}"

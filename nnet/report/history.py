@@ -34,8 +34,10 @@ class History:
     def __init__(self) -> None:
         self.curves: defaultdict[str, Curve] = defaultdict(Curve)
         self.latest: dict[str, Any] = {"step": 0, "seconds": 0.0}
+        self.validated: dict[str, Any] = {}  # the line of the latest validation
+        self.best: dict[str, Any] = {}  # and that of the best checkpoint
 
-    def add(self, record: dict[str, Any]) -> None:
+    def add(self, record: dict[str, Any], is_best: bool = False) -> None:
         """A line of metrics.jsonl. A step that ends in a validation tells nothing of the speed."""
         if "images" not in record:
             self.curves["seconds"].add(record["step"], record["seconds"] - self.latest["seconds"])
@@ -43,3 +45,7 @@ class History:
             if record.get(key) is not None:
                 self.curves[key].add(record["step"], record[key])
         self.latest |= record
+        self.validated = record if "images" in record else self.validated
+        # A later validation with the very same scores does not replace the checkpoint.
+        if is_best and any(record.get(key) != self.best.get(key) for key in VALIDATED):
+            self.best = record

@@ -40,6 +40,8 @@ th, td { padding: 3px 8px; text-align: right; font-weight: normal; white-space: 
 th { color: #555; max-width: 160px; overflow: hidden; text-overflow: ellipsis }
 .matrix td { min-width: 20px; text-align: center; border: 1px solid white }
 .matrix thead th { writing-mode: sideways-lr; text-align: left; max-height: 120px }
+.matrix thead td { font-weight: bold; vertical-align: bottom } .latest { margin: 12px 0 0 }
+.matrix thead tr + tr td { text-align: right }
 figure { margin: 0; width: min-content; min-width: 128px; font-size: 12px; overflow-wrap: anywhere }
 figure img { display: block; border-radius: 4px } small { display: block; color: #777 }
 pre { background: #f2f5f8; padding: 12px; overflow: auto; border-radius: 6px }
@@ -53,11 +55,13 @@ def _text(words: object) -> str:
 
 @dataclass(frozen=True)
 class Page:
-    """`ending` says how the run ended, once it has. `details` are of the images in `valid`."""
+    """`ending` says how the run ended, once it has. `details` are of the images in `valid`, at
+    `details_step`."""
 
     network: Network
     history: History
     details: Details
+    details_step: int
     valid: Source | None
     ending: str | None
 
@@ -88,46 +92,60 @@ class Page:
         yield (
             f"<p>Step {latest['step']:,} of {record.length:,} after "
             f"{timedelta(seconds=round(latest['seconds']))}, on {record.images:,} images{data}; "
-            f"{_text(self.ending or 'running')}.</p><dl>"
+            f"{_text(self.ending or 'running')}.</p>"
         )
-        figures = {TITLES[key]: latest[key] for key in VALIDATED if key in latest}
-        figures |= {f"best {TITLES[metric]}": record.best} if record.best is not None else {}
-        for title, value in figures.items():
-            yield f"<div><dt>{title}</dt><dd>{figure(value)}</dd></div>"
-        yield "</dl>"
+        best, validated = self.history.best, self.history.validated
+        if best:
+            yield f"<h2>Best checkpoint: step {best['step']:,}</h2>"
+            yield f"<p>best.safetensors, chosen by its {TITLES[metric]} on {best['images']:,} "
+            yield "validation images.</p><dl>"
+            first = "valid_loss" if metric == "loss" else metric
+            for key in (key for key in dict.fromkeys((first, *VALIDATED)) if key in best):
+                yield f"<div><dt>{TITLES[key]}</dt><dd>{figure(best[key])}</dd></div>"
+            yield "</dl>"
+        if validated and validated is not best:
+            scores = (f"{TITLES[k]} {figure(validated[k])}" for k in VALIDATED if k in validated)
+            yield f'<p class="latest">Latest, at step {validated["step"]:,}: '
+            yield f"{', '.join(scores)}.</p>"
+
+    @property
+    def _when(self) -> str:
+        """Whose details these are."""
+        if self.details_step == self.history.best.get("step"):
+            return "of the best checkpoint"
+        return f"at step {self.details_step:,}"
 
     def _charts(self) -> Iterator[str]:
         points = {key: curve.points for key, curve in self.history.curves.items()}
         batch, losses = self.network._recipe.batch, [y for _, y in points.get("loss", ())]
         is_steep = bool(losses) and max(losses) > 20 * min(losses) > 0
-        yield line_chart(
-            "loss",
-            {"training": points.get("loss", []), "validation": points.get("valid_loss", [])},
-            is_steep,
-        )
+        best = self.history.best.get("step")
+        curves = {"training": points.get("loss", []), "validation": points.get("valid_loss", [])}
+        measure = "loss, on a log scale" if is_steep else "loss"
+        yield line_chart("Loss", measure, curves, is_steep, marked=best)
         if scores := {TITLES[key]: points[key] for key in VALIDATED[1:] if key in points}:
-            yield line_chart("validation", scores)
-        yield line_chart("learning rate", {"": points.get("learning_rate", [])})
+            yield line_chart("Validation", "score", scores, marked=best)
+        yield line_chart("Schedule", "learning rate", {"": points.get("learning_rate", [])})
         speeds = [
             (step, batch / seconds) for step, seconds in points.get("seconds", ()) if seconds > 0
         ]
-        yield line_chart("images a second", {"": speeds}, from_zero=True)
+        yield line_chart("Speed", "images a second", {"": speeds}, from_zero=True)
 
     def _classes(self) -> Iterator[str]:
         confusion, rows, names = self.details.confusion, self.details.per_class, self.network.names
         if confusion is not None and self.network._classes <= MOST_IN_MATRIX:
-            yield "<section><h2>Confusion: true classes down, predicted ones across</h2>"
+            yield f"<section><h2>Confusions {self._when}</h2>"
             yield from _matrix(confusion, [name_of(n, names) for n in range(self.network._classes)])
         elif confusion is not None:
             wrong = sorted(((-n, *pair) for pair, n in confusion.items() if pair[0] != pair[1]))
             cells = [
                 (name_of(a, names), name_of(b, names), -n) for n, a, b in wrong[:MOST_IN_MATRIX]
             ]
-            yield "<section><h2>Commonest confusions</h2>"
+            yield f"<section><h2>Commonest confusions {self._when}</h2>"
             yield from _table(("true", "predicted", "images"), cells)
         elif rows:
             weakest = sorted(rows, key=lambda row: (row["ap"] is None, row["ap"]))[:MOST_ROWS]
-            yield "<section><h2>Classes, weakest first</h2>"
+            yield f"<section><h2>Classes {self._when}, weakest first</h2>"
             yield from _table(
                 ("", "boxes", "AP50", "AP50:95"),
                 [(r["name"], r["boxes"], figure(r["ap50"]), figure(r["ap"])) for r in weakest],
@@ -140,7 +158,7 @@ class Page:
         if self.valid is None or not self.details.mistakes or len(self.network.input_shape) != 3:
             return
         legend = ", with the labelled boxes in white" * bool(self.network._recipe.detect)
-        yield f'<section><h2>Worst mistakes{legend}</h2><div class="row">'
+        yield f'<section><h2>Worst mistakes {self._when}{legend}</h2><div class="row">'
         for mistake in self.details.mistakes:
             with suppress(Error, OSError):  # a picture is not worth the run
                 place = describe(self.valid, mistake.item)
@@ -174,7 +192,9 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[
 
 def _matrix(counts: Mapping[tuple[int, int], int], names: list[str]) -> Iterator[str]:
     titles = [f'<th title="{_text(name)}">{_text(name)}</th>' for name in names]
-    yield f'<table class="matrix"><thead><tr><th></th>{"".join(titles)}</tr></thead>'
+    yield '<table class="matrix"><thead>'
+    yield f'<tr><td></td><td colspan="{len(names)}">predicted</td></tr>'
+    yield f"<tr><td>true</td>{''.join(titles)}</tr></thead>"
     for true, title in enumerate(titles):
         row, cells = [counts.get((true, predicted), 0) for predicted in range(len(names))], []
         for predicted, count in enumerate(row):

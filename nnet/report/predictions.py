@@ -5,10 +5,11 @@ and the video's frame that it belongs to, if any.
 """
 
 import csv
+import io
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,12 @@ import numpy as np
 
 from nnet.data.sources.box_files import is_a_label, is_labelled
 from nnet.errors import Error, file_errors, printable, refuse
-from nnet.files import PathLike, replacing, write_text
+from nnet.files import PathLike, replacing_in_parts, write_text
 from nnet.images import as_image
 from nnet.report.drawing import annotate, as_picture, save_picture
+from nnet.tasks.base import Task
+from nnet.tasks.detect import Detect
+from nnet.tasks.regress import Regress
 from nnet.video import Frame, is_video, writing_frames
 
 Record = dict[str, Any]
@@ -35,28 +39,58 @@ def _as_text(cell: str) -> str:
 
 
 @contextmanager
-def csv_table(path: PathLike, has_boxes: bool, has_frames: bool) -> Iterator[Writer]:
-    """A row for each prediction; an image without any has a row of its name alone."""
-    header = ["file", *["frame"] * has_frames, "class", "name", "score"]
-    header += ["left", "top", "width", "height"] * has_boxes
-    _check_holds_only(path, r'"?file"?,("?frame"?,)?"?class"?,"?name"?,"?score')
-    # The byte-order mark tells Excel that this is UTF-8.
+def _text_in_parts(
+    path: PathLike, start: str, end: str = "", between: str = "", encoding: str = "utf-8"
+) -> Iterator[Callable[[str], None]]:
+    """Yields a function that adds a part. The text is well formed even if it is cut short."""
     with (
-        replacing(path) as temporary,
-        temporary.open("w", newline="", encoding="utf-8-sig") as file,
+        replacing_in_parts(path) as temporary,
+        temporary.open("w", newline="", encoding=encoding) as file,
     ):
-        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        table.writerow(header)
+        has_started = False
 
-        def write(record: Record, frame: Frame | None) -> None:
-            start = [_as_text(record["file"]), *[record.get("frame", "")] * has_frames]
-            rows = [
-                [*start, p["class"], _as_text(p["name"]), round(p["score"], 6)]
-                + [round(side, 2) for side in p.get("box", ())]
-                for p in record["predictions"]
-            ]
-            table.writerows(rows or [start + [""] * (len(header) - len(start))])
+        def add(part: str) -> None:
+            nonlocal has_started
+            with file_errors(path, "write it"):
+                file.write((between if has_started else start) + part)
+            has_started = True
 
+        try:
+            yield add
+            if not has_started:
+                add("")
+        finally:
+            if has_started:
+                file.write(end)
+
+
+def _csv_lines(rows: Iterable[Sequence[object]]) -> str:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return text.getvalue()
+
+
+@contextmanager
+def csv_table(path: PathLike, task: Task, has_frames: bool) -> Iterator[Writer]:
+    """A row for each prediction; an image without any has a row of its name alone. For a network
+    that predicts numbers, a row for each of those."""
+    header = ["file", *["frame"] * has_frames]
+    header += ["output", "value"] if isinstance(task, Regress) else ["class", "name", "score"]
+    header += ["left", "top", "width", "height"] * isinstance(task, Detect)
+    _check_holds_only(path, r'"?file"?,("?frame"?,)?("?class"?,"?name"?,"?score|"output","value")')
+
+    def write(record: Record, frame: Frame | None) -> None:
+        start = [_as_text(record["file"]), *[record.get("frame", "")] * has_frames]
+        rows = [
+            [*start, p["class"], _as_text(p["name"]), round(p["score"], 6)]
+            + [round(side, 2) for side in p.get("box", ())]
+            for p in record["predictions"]
+        ]
+        values = np.ravel(record.get("output", ())).tolist()
+        rows += [[*start, number, float(f"{value:.7g}")] for number, value in enumerate(values)]
+        add(_csv_lines(rows or [start + [""] * (len(header) - len(start))]))
+
+    # The byte-order mark tells Excel that this is UTF-8.
+    with _text_in_parts(path, _csv_lines([header]), encoding="utf-8-sig") as add:
         yield write
 
 
@@ -102,7 +136,6 @@ def coco_results(
         _coco_ids(files, Path(annotations)) if annotations else (_stems(files), None)
     )
     check_holds_only_results(path)
-    results = []
 
     def write(record: Record, frame: Frame | None) -> None:
         image = f"{images[record['file']]}_{frame.number:06d}" if frame else images[record["file"]]
@@ -114,11 +147,10 @@ def coco_results(
                 )
             category = categories[found["name"]] if categories else found["class"]
             ids = {"image_id": image, "file_name": record["file"], "category_id": category}
-            results.append(json.dumps(ids | {"bbox": found["box"], "score": found["score"]}))
+            add(json.dumps(ids | {"bbox": found["box"], "score": found["score"]}))
 
-    with replacing(path) as temporary, temporary.open("w") as file:
+    with _text_in_parts(path, "[", "]\n", between=",\n") as add:
         yield write
-        file.write("[" + ",\n".join(results) + "]\n")
 
 
 def check_holds_only_results(path: PathLike) -> None:
@@ -188,6 +220,8 @@ def pictures(folder: PathLike, files: Sequence[str], pixel_range: float | None) 
             video.close()
             add_frame = video.enter_context(writing_frames(places[file]))
         add_frame(frame._replace(pixels=np.asarray(annotate(as_picture(frame.pixels), shown))))
+        if frame.is_last:
+            video.close()
 
     with ExitStack() as video:
         yield write

@@ -1,23 +1,25 @@
 """Makes sure that a run is one run: before and after a pause, and on all of its ranks."""
 
 import hashlib
+import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from nnet.arrays import assign, on_host
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
-from nnet.data.sources import Encoded, Source, Stored, whole
+from nnet.data.sources import Arrays, Encoded, Source, Stored, whole
 from nnet.errors import Error, located, printable, warn
+from nnet.files import replacing
 from nnet.formats.cfg.syntax import Cfg
-from nnet.formats.checkpoint import Record, copy_parameters, read_checkpoint
+from nnet.formats.checkpoint import Record, check_same_parameters, copy_parameters, read_checkpoint
 from nnet.loading import stored_cfg
 from nnet.network import Network
 from nnet.ranks import Ranks
+from nnet.training.run_folder import RunFolder
 
 # These do not touch a run's weights, or name files that are compared by their content.
 LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
@@ -27,10 +29,11 @@ FREE_KEYS = (
 )  # fmt: skip
 
 
-def resume(network: Network, path: Path) -> None:
-    checkpoint, now = read_checkpoint(path), network._record
+def resume(network: Network, folder: RunFolder) -> None:
+    checkpoint, now = read_checkpoint(path := folder.last), network._record
+    # Version 1 has fewer fingerprints.
     saved = replace(
-        checkpoint.record, fingerprints=checkpoint.record.fingerprints or now.fingerprints
+        checkpoint.record, fingerprints=now.fingerprints | checkpoint.record.fingerprints
     )
     with located(printable(path)):
         before = _identity(stored_cfg(checkpoint, path), saved, FREE_KEYS)
@@ -39,9 +42,43 @@ def resume(network: Network, path: Path) -> None:
                 "that run had {} {}, and this one has {}; repeat its settings, or start a new run "
                 "from it with --weights and another --out".format(*difference)
             )
-        copy_parameters(checkpoint.graph, network._graph)
-        checkpoint.record = replace(saved, data=now.data)
+        check_same_parameters(checkpoint.graph, network._graph)
+    is_running = saved.step < saved.length or saved.unvalidated_loss is not None
+    if is_running and saved.best is not None and _has_other_validation(saved, now):
+        saved = _without_best(saved, folder)
+    checkpoint.record = replace(saved, data=now.data, valid_fingerprint=now.valid_fingerprint)
+    with located(printable(path)):
         network._restore(checkpoint)
+    copy_parameters(checkpoint.graph, network._graph)
+
+
+def _has_other_validation(saved: Record, now: Record) -> bool:
+    return saved.valid_fingerprint not in (None, now.valid_fingerprint)
+
+
+def _without_best(saved: Record, folder: RunFolder) -> Record:
+    """Scores on other images cannot be compared, so the search for the best starts again."""
+    kept = folder.best.with_stem(f"best-until-step-{saved.step}")
+    warn(
+        "the validation images or their labels have changed, so earlier scores no longer count; "
+        f"the best checkpoint so far is kept as {printable(kept)}"
+    )
+    if folder.best.exists() and not kept.exists():
+        with replacing(kept) as temporary:
+            shutil.copyfile(folder.best, temporary)
+    return replace(saved, best=None, best_loss=None, unimproved=0)
+
+
+def validation_fingerprint(source: Source | None) -> str:
+    """Arrays have no names, so their targets and some of their pixels tell them apart."""
+    if not source:
+        return "none"
+    base, picks = whole(source, np.arange(len(source)))
+    if not isinstance(base, Arrays):
+        return fingerprint(source)
+    digest = hashlib.sha256(_some_pixels(source).encode())
+    digest.update(base.labels[picks[:: max(1, base.labels[0].size // 16)]].astype(float).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def identity_of(network: Network, dataset: Dataset) -> dict[str, object]:
@@ -76,8 +113,8 @@ def follow_leader(network: Network, ranks: Ranks) -> None:
     if ranks.size == 1:
         return
     buffers = network._executor.buffers
-    state = network._record, network._graph.learning
-    network._record, network._graph.learning = ranks.gather(state)[0]
+    state = network._record, network._graph.learning, buffers.updates
+    network._record, network._graph.learning, buffers.updates = ranks.gather(state)[0]
     shared = [buffers.values, buffers.velocity]
     if network._recipe.rule.method != "sgd":
         shared.append(buffers.energy)

@@ -30,11 +30,12 @@ def train(
     """Trains a cfg or a network as the train command does, and returns the network.
 
     `data` is a name or a path, a pair of arrays (images, targets), a Dataset, a source or a Loader;
-    it defaults to the cfg's. `valid` is arrays or a source to validate on. Each callback gets the
-    Progress after every step, and stops the run by returning True. With `fit_classes`, the network
-    takes on the data's classes. `freeze` is a number of layers, or "backbone". It and `nnet.load`'s
-    arguments after it apply to a cfg only. Under an MPI launcher, every rank must make this call,
-    and all end with the same network.
+    it defaults to the cfg's. `valid` takes the same kinds, and replaces the data's validation. Each
+    callback gets the Progress after every step, and stops the run by returning True. With
+    `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
+    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only. A call that is refused
+    leaves the network as it was. Under an MPI launcher, every rank must make this call, and all end
+    with the same network.
     """
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, callbacks)):

@@ -3,27 +3,30 @@
 import hashlib
 import os
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnet.data import Dataset, Loader
-from nnet.data.box_augment import random_size
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
-from nnet.data.samplers import SAMPLERS, Cycle, image_classes, read_order, read_weights
-from nnet.data.sources import Arrays, Source, Subset, as_source, labels_of, whole
+from nnet.data.samplers import Cycle, image_classes
+from nnet.data.sources import Arrays, Source, as_source, whole
 from nnet.data.sources.boxes import box_classes, boxes_of
-from nnet.data.survey import channel_moments, even_sample
-from nnet.errors import Error, Report, located, printable, refuse, suggest, warn
+from nnet.errors import Error, Report, printable, refuse, warn
 from nnet.files import PathLike, beside
 from nnet.limits import MOST_CLASSES
 from nnet.network import Network
 from nnet.ranks import ALONE, Ranks
-from nnet.tasks import ends_in_cost
-from nnet.training.validation import Validation, check_source, loader_for
+from nnet.training.continuity import validation_fingerprint
+from nnet.training.loaders import adopted, differing_keys, measure_moments, training_loader
+from nnet.training.targets import (
+    check_class_names,
+    check_targets,
+    notice_regression,
+    warn_of_sparse_classes,
+)
+from nnet.training.validation import Validation, check_source
 
 Data = PathLike | Dataset | Source | Loader | tuple[Any, Any]
 
@@ -32,7 +35,7 @@ class Inputs:
     """A run's loader and its validation, which share the cfg's cache. `epoch` counts draws."""
 
     def __init__(
-        self, network: Network, data: Data | None, ranks: Ranks = ALONE, held: Any = None
+        self, network: Network, data: Data | None, ranks: Ranks = ALONE, held: Data | None = None
     ) -> None:
         """`held` replaces the data's own validation."""
         self.dataset = dataset = open_for_training(network, data, held=held)
@@ -40,9 +43,11 @@ class Inputs:
         train, valid = len(dataset.train), len(dataset.valid or ())
         cache_mb = network._recipe.data.cache_mb / (train + valid) / ranks.neighbours
         if isinstance(data, Loader):
-            self.loader = _adopted(network, data)
+            self.loader = adopted(network, data)
         else:
             self.loader = training_loader(network, dataset, cache_mb=cache_mb * train)
+        if isinstance(held, Loader):
+            _check_validation_loader(network, held)
         if ranks.size > 1:
             self.loader.shard = ranks.rank, ranks.size
             self.loader._passes_per_rank = network._recipe.subdivisions
@@ -51,19 +56,20 @@ class Inputs:
         self.validation = None
         if len(network.input_shape) == 3 and not network._graph.normalization:
             _warn_of_unscaled(dataset.train)
+        self.target_shape = check_targets(network, self.loader)
         if dataset.valid:
             self.validation = Validation([network], dataset.valid, ranks, cache_mb * valid)
             self.validation.read_through()  # so that a damaged image cannot cost a run its work
         if network._awaits_moments:
             measure_moments(network, self.loader)
-        self._record(network)
+        self._record(network, is_users_loader=isinstance(data, Loader))
 
     def close(self) -> None:
         self.loader.close()
         if self.validation:
             self.validation.close()
 
-    def _record(self, network: Network) -> None:
+    def _record(self, network: Network, is_users_loader: bool) -> None:
         dataset, record, loader = self.dataset, network._record, self.loader
         record.names, record.data = dataset.names or network.names, dataset.location
         record.images = len(dataset.train)
@@ -73,6 +79,10 @@ class Inputs:
             record.fingerprints["order"] = hashlib.sha256(np.array(order).data).hexdigest()[:16]
         elif isinstance(loader.sampler, str):
             record.fingerprints["order"] = loader.sampler
+        if is_users_loader:  # the cfg does not have these
+            augment = "a function" if callable(loader.augment) else loader._augment.active
+            record.fingerprints["loader"] = f"seed={loader.seed} augment={augment}"
+        record.valid_fingerprint = validation_fingerprint(dataset.valid)
         # The saved cfg must name what it was trained on, from wherever it is read.
         keys, paths = network._recipe.data, {"data": dataset.location}
         if isinstance(loader.sampler, Cycle):
@@ -94,22 +104,25 @@ def _warn_of_unscaled(source: Source) -> None:
 
 
 def open_for_training(
-    network: Network, data: Data | None, report: Report = refuse, held: Any = None
+    network: Network, data: Data | None, report: Report = refuse, held: Data | None = None
 ) -> Dataset:
     dataset = _open(network, data, report)
     if held is not None:
-        everything = dataset.held_from or dataset.train
+        everything, valid = dataset.held_from or dataset.train, _validation(network, dataset, held)
         dataset = replace(
-            dataset, train=everything, valid=as_source(held), held_from=None, validation="given"
+            dataset, train=everything, valid=valid, held_from=None, validation="given"
         )
     if not len(dataset.train):
         raise Error(f"{printable(dataset.location or 'the data')}: it has no training images")
     for split, source in (("training", dataset.train), ("validation", dataset.valid)):
         if source and boxes_of(source) and not len(box_classes(source)):
             warn(f"none of the {split} images has a box")
-    _notice_regression(network, dataset.train)
+    notice_regression(network, dataset.train)
+    check_class_names(network, dataset, report)
     if network._fits_classes:
         network.fit_classes(dataset.names or _count_classes(dataset))
+        if not dataset.names and not boxes_of(dataset.train):
+            warn_of_sparse_classes(dataset.train, network._classes)
     if dataset.names and len(dataset.names) < network._classes:
         warn(
             f"the data has {len(dataset.names)} classes, but the network {network._classes} "
@@ -118,17 +131,38 @@ def open_for_training(
     return dataset
 
 
-def _notice_regression(network: Network, source: Source) -> None:
-    """A [cost] serves classes and numbers alike, so the targets tell, unless the cfg does."""
-    net = network._cfg.net
-    if not ends_in_cost(network._graph) or "regress" in net.entries:
-        return
-    labels = labels_of(source)
-    target = np.asarray(source[0][1] if labels is None else labels[0])
-    names_classes = "metric" in net.entries and net.entries["metric"].value != "loss"
-    if (target.ndim or target.dtype.kind == "f") and not names_classes:
-        net.override("regress", "1", "the data's targets")
-        network._read_recipe()
+def _validation(network: Network, dataset: Dataset, held: Data) -> Source:
+    """Of data with splits, that for validation; and else all of it. Classes go by their names."""
+    names = dataset.names or network.names
+    if isinstance(held, str | os.PathLike):
+        keys = replace(network._recipe.data, valid_fraction=None, valid_group=None)
+        held = keys.open(held, names, network.input_shape)
+    if not isinstance(held, Dataset):
+        return held.source if isinstance(held, Loader) else as_source(held)
+    place, theirs = printable(held.location or "valid"), held.names or []
+    numbers = [str(number) for number in range(len(theirs))]
+    if theirs and not names and theirs != numbers:
+        raise Error(
+            f"{place}: its classes have names, but the training labels are bare numbers; to match "
+            "them, set the network's names"
+        )
+    if names and theirs and theirs != names[: len(theirs)]:
+        raise Error(
+            f"{place}: its classes are numbered differently from the training data's; pass its "
+            "path, or open it with the training data's names"
+        )
+    return held.unsplit or held.valid or held.train
+
+
+def _check_validation_loader(network: Network, loader: Loader) -> None:
+    """Only its images are used, since validation must see them as prediction will."""
+    if keys := differing_keys(network, loader):
+        key, value = next(iter(keys.items()))
+        raise Error(
+            f"the validation's Loader has {key}={value}, and the training has not; set both"
+        )
+    if loader.augment:
+        warn("validation is never augmented, so its Loader's augment= is not applied")
 
 
 def _count_classes(dataset: Dataset) -> int:
@@ -177,93 +211,3 @@ def _open_by_name(network: Network, location: PathLike, report: Report) -> Datas
         return network._open_data(location, network.names, report)
     warn("the weights were trained on other classes, which the data's now replace")
     return dataset
-
-
-def training_loader(network: Network, dataset: Dataset, **options: Any) -> Loader:
-    """With the cfg's order and augmentation."""
-    keys, net = network._recipe.data, network._cfg.net
-    options |= {"augment": keys.augment.active, "seed": network._record.seed}
-    loader = loader_for(network, dataset.train, network._recipe.batch, **options)
-    order: dict[str, Any] = {"sampler": keys.sampler}
-    # Users count the images as they listed them, before any were held out.
-    listed, kept = dataset.train, np.arange(len(dataset.train))
-    if dataset.held_from and isinstance(dataset.train, Subset):
-        listed, kept = dataset.held_from, dataset.train.indices
-    if keys.sampler not in SAMPLERS:
-        path = beside(keys.sampler, network._cfg.path)
-        if not path.is_file():
-            raise Error(
-                f"{net.entries['sampler'].place}: sampler={printable(keys.sampler)} is no file of "
-                f"indices, and no sampler; {suggest(keys.sampler, SAMPLERS)}"
-            )
-        order["sampler"] = _cycle(path, len(listed), kept)
-    if keys.sample_weights:
-        path = beside(keys.sample_weights, network._cfg.path)
-        if len(weights := read_weights(path)) != len(listed):
-            raise Error(
-                f"{printable(path)}: it has {len(weights):,} weights, for {len(listed):,} images"
-            )
-        order["weights"] = weights[kept]
-    blamed = net.entries.get("sample_weights") or net.entries.get("sampler") or net
-    with located(blamed.place):
-        return loader._with(**order)
-
-
-def vary_size(network: Network, loader: Loader) -> None:
-    """For a detector's `random`, once the run's length is known."""
-    keys, record, graph = network._recipe.detect, network._record, network._graph
-    if not keys or keys.random == 1:
-        return
-    size = network.input_shape[0], network.input_shape[1]
-    loader._size_at = partial(
-        random_size, size, keys.random, graph.coarsest_stride, record.seed, record.length
-    )
-
-
-def _cycle(path: Path, listed: int, kept: Any) -> Cycle:
-    indices, epochs = read_order(path, listed)
-    is_kept = np.isin(indices, kept)
-    if not is_kept.any():
-        raise Error(f"{printable(path)}: all of its images are held out; set valid_fraction=0")
-    if not is_kept.all():
-        warn(
-            f"{printable(path)}: {(~is_kept).sum():,} of its {len(indices):,} indices are of held-"
-            "out images, and are passed over; valid_fraction=0 would train on all"
-        )
-    return Cycle(np.searchsorted(kept, indices[is_kept]), -(-int(is_kept.sum()) // epochs))
-
-
-def _adopted(network: Network, given: Loader) -> Loader:
-    """A user's loader, fitted to the network. What prediction must repeat goes into the cfg."""
-    fit, net = network._preprocess, network._cfg.net
-    pixel_range = given.pixel_range or fit.pixel_range
-    antialias = given._antialiases or (fit.antialias and given.antialias is None)
-    net.override("batch", str(given.batch), "the loader")
-    if pixel_range != fit.pixel_range:
-        net.override("pixel_range", str(pixel_range), "the loader")
-    if antialias != fit.antialias:
-        net.override("antialias", str(int(antialias)), "the loader")
-    if given.bicubic and not fit.bicubic:
-        net.override("bicubic", "1", "the loader")
-    if given.crop_fraction not in (1, fit.crop_fraction):
-        net.override("crop_fraction", str(given.crop_fraction), "the loader")
-    if given.letterbox and fit.resize == "stretch":
-        net.override("letter_box", "1", "the loader")
-    return given._with(
-        boxes=fit.resize != "cover",
-        letterbox=given.letterbox or fit.resize == "letterbox",
-        size=(fit.height, fit.width),
-        channels=fit.channels,
-        classes=network._classes,
-        pixel_range=pixel_range,
-        antialias=antialias,
-        bicubic=given.bicubic or fit.bicubic,
-        crop_fraction=fit.crop_fraction if given.crop_fraction == 1 else given.crop_fraction,
-        epochs=None,
-    )
-
-
-def measure_moments(network: Network, loader: Loader) -> None:
-    with even_sample(loader, int(np.prod(network.input_shape))) as sample:
-        sample.skipped = dict(loader.skipped)
-        network._set_moments(*channel_moments(batch.images for batch in sample))

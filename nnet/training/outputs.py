@@ -35,7 +35,9 @@ class Outputs:
             files = getattr(valid.source, "files", None)
             names = (files[index] if files else str(index) for index in valid.indices)
             write_text(self.folder.held_out, "".join(f"{name}\n" for name in names))
-        return self.reporter.begin(self.folder.rewind_metrics(self._network.step))
+        # A step is logged after its validation.
+        logged = self._network.step - (self._network._record.unvalidated_loss is not None)
+        return self.reporter.begin(logged, self.folder.rewind_metrics(logged))
 
     def log(self, record: dict[str, Any]) -> None:
         self._unwritten.append(record)

@@ -1,5 +1,6 @@
 """Finds every fault that a run would meet, and estimates what the run would cost."""
 
+import itertools
 import math
 import os
 import re
@@ -31,7 +32,9 @@ from nnet.network import Network
 from nnet.ranks import ALONE
 from nnet.report.profile import random_batch
 from nnet.training.checks import check_run
-from nnet.training.inputs import open_for_training, training_loader
+from nnet.training.inputs import open_for_training
+from nnet.training.loaders import training_loader, vary_size
+from nnet.training.targets import check_targets
 from nnet.training.trainer import intervals
 from nnet.training.validation import check_source
 
@@ -157,17 +160,25 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
     passes = min(recipe.subdivisions, recipe.batch)
     images, valid = -(-recipe.batch // passes), len(dataset.valid or ()) if dataset else 0
     predicted = min(valid, network._predicted_at_once)
-    batch_bytes, budget = (
-        4 * recipe.batch * math.prod(network.input_shape),
-        recipe.data.cache_mb * 2**20,
-    )
+    largest = network.input_shape
+    if loader:
+        vary_size(network, loader)
+        largest = (*loader._size_at(0), largest[-1]) if loader._size_at else largest
+    if loader and decoded_bytes is not None:
+        check_targets(network, loader)
+    batch_bytes, budget = 4 * recipe.batch * math.prod(largest), recipe.data.cache_mb * 2**20
     cached = min(decoded_bytes or 0, budget) * ((decoded_bytes or 0) <= 2 * budget)
     x, labels = random_batch(network, 1)
-    shapes = (images, *x.shape[1:]), network._task.encode(labels, 1).shape[1:]
+    shapes = (images, *largest), network._task.encode(labels, 1).shape[1:]
     computing = {
         "gradients and optimizer": executor.buffers.training_bytes(recipe.rule),
         "activations": executor.training(*shapes, recipe.rule, 1).nbytes,
-        "validation": executor.inference(predicted).program.nbytes if predicted else 0,
+        "moving average": 2 * executor.buffers.values.nbytes * bool(recipe.ema_alpha),
+        # The last batch is smaller, and has a program of its own.
+        "validation": sum(
+            executor.inference(count).program.nbytes + 4 * count * math.prod(network.input_shape)
+            for count in {predicted, valid % (predicted or 1)} - {0}
+        ),
     }
     resident = psutil.Process().memory_info().rss
     memory = {
@@ -175,6 +186,7 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
         "decoding": _decoding_bytes(loader, dataset, decoded_bytes or 0),
+        "scoring": _scoring_bytes(network, valid, loader.workers if loader else 0),
     }
     if executor.backend.device == "cpu":
         memory, computing = memory | computing, {}
@@ -186,7 +198,8 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
 
     x, labels = random_batch(network, images)
     targets = network._task.encode(labels, images)
-    step = passes * _typical(lambda: executor.train(x, targets, recipe.rule, 1, 0, 0))
+    count = itertools.count()
+    step = passes * _typical(lambda: executor.train(x, targets, recipe.rule, 1, next(count), 0))
     if loader and decoded_bytes is not None and cached < decoded_bytes:
         step += _loading_seconds(loader) / executor.backend.threads
     seconds = steps * step
@@ -195,6 +208,19 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         validations = math.ceil(steps / intervals(recipe, steps, epoch)[0])
         seconds += validations * valid / predicted * _typical(lambda: network.predict(sample))
     return Estimate(steps, step, seconds, memory, machine, computing)
+
+
+def _scoring_bytes(network: Network, images: int, workers: int) -> int:
+    """A validation's batches, a batch's outputs as they are copied and joined, and the scores."""
+    graph, at_once = network._graph, min(images, network._predicted_at_once)
+    batch_bytes = 4 * at_once * math.prod(network.input_shape)
+    outputs = sum(math.prod(graph.shape(number)) for number in graph.outputs)
+    batches = batch_bytes * (2 + batches_ahead(batch_bytes, workers))
+    return (
+        batches
+        + 2 * 4 * at_once * outputs
+        + network._task.scoring_bytes(images, outputs) * bool(images)
+    )
 
 
 def _decoding_bytes(loader: Loader | None, dataset: Dataset | None, decoded_bytes: int) -> int:

@@ -25,25 +25,41 @@ class Reporter:
         self._network, self._valid, self._folder = network, valid, folder
         self._history, self._due = History(), 0.0
         self._board: Any = None
-        self.scores: Scores | None = None  # of the latest validation
+        self._details, self._details_step = Details(), 0
+        self._has_details_of_best = False
 
-    def begin(self, earlier: Iterable[dict[str, Any]]) -> float:
+    def begin(self, logged_steps: int, earlier: Iterable[dict[str, Any]]) -> float:
         """Returns the seconds that the earlier steps took."""
         for record in earlier:
-            self._history.add(record)
+            self._remember(record)
         if self._network._recipe.tensorboard:
             with file_errors(self._folder, "write TensorBoard's log"):
                 # Steps that a crash took back are made again, and TensorBoard is told to drop them.
                 writer = import_tensorboard().SummaryWriter
                 self._board = writer(
                     str(self._folder / "tensorboard"),
-                    purge_step=self._network.step + 1,
+                    purge_step=logged_steps + 1,
                     flush_secs=PAUSE_SECONDS,
                 )
         return float(self._history.latest["seconds"])
 
+    def note_validation(self, scores: Scores, is_best: bool) -> None:
+        """The page shows the best checkpoint's mistakes. A resumed run does not know those, and
+        shows the latest until it finds a better one."""
+        if is_best or not self._has_details_of_best:
+            self._details = scores.details(self._network.names)
+            self._details_step, self._has_details_of_best = self._network.step, is_best
+
+    def _remember(self, record: dict[str, Any]) -> None:
+        run, metric = self._network._record, self._network._recipe.metric
+        scored = (
+            record.get("valid_loss" if metric == "loss" else metric),
+            record.get("valid_loss", 0),
+        )
+        self._history.add(record, is_best=scored == (run.best, run.best_loss))
+
     def add(self, record: dict[str, Any]) -> None:
-        self._history.add(record)
+        self._remember(record)
         for key in ("loss", "learning_rate", *VALIDATED) if self._board else ():
             if key in record:
                 name = f"valid/{key.removeprefix('valid_')}" if key in VALIDATED else f"train/{key}"
@@ -57,11 +73,8 @@ class Reporter:
         from nnet.report.page import Page  # drawing would slow every `import nnet`
 
         start, network = time.monotonic(), self._network
-        details = self.scores.details(network.names) if self.scores else Details()
-        write_text(
-            self._folder / "report.html",
-            Page(network, self._history, details, self._valid, ending).html(),
-        )
+        page = Page(network, self._history, self._details, self._details_step, self._valid, ending)
+        write_text(self._folder / "report.html", page.html())
         self._due = start + max(PAUSE_SECONDS, (time.monotonic() - start) / MOST_SHARE)
 
     def close(self) -> None:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from nnet.data import Batch
 from nnet.engine.executor import Team
-from nnet.errors import Error, Interrupted, TrainingError, printable
+from nnet.errors import Error, Interrupted, OutputError, Signalled, printable
 from nnet.files import PathLike
 from nnet.formats.cfg.recipe import Recipe
 from nnet.network import Network
@@ -23,12 +23,14 @@ from nnet.ranks import world
 from nnet.training import continuity
 from nnet.training.average import Average
 from nnet.training.checks import check_run
-from nnet.training.inputs import Data, Inputs, vary_size
+from nnet.training.inputs import Data, Inputs
+from nnet.training.loaders import vary_size
 from nnet.training.outputs import Outputs
 from nnet.training.run_folder import LAST, RunFolder
-from nnet.training.signals import deferred_signals, start_vote
-from nnet.training.updates import Update, Updates, Waiting, suspects
-from nnet.training.validation import pool_skipped, share_host
+from nnet.training.saving import Diverged, Saver
+from nnet.training.signals import Signals, deferred_signals
+from nnet.training.updates import Update, Updates, Waiting
+from nnet.training.validation import share_host
 
 MOST_VALIDATIONS = 100  # in a run, by default
 LONGEST_UNSAVED = 1000  # steps, by default
@@ -71,17 +73,15 @@ class Trainer:
         data: Data | None,
         out: PathLike | None,
         resume: bool = False,
-        valid: Any = None,
+        valid: Data | None = None,
     ) -> None:
         self.network, self.ranks = network, world()
         self._outputs: Outputs | None = None  # the leader's
         self.pause_every = 0  # steps; after these too, a caller may read the weights
         if resume and out is None and network._file.name == "last.safetensors":
             out = network._file.parent
-        with self.ranks.together(), ExitStack() as undo:
-            # A run that is refused leaves the network's own state alone.
-            undo.callback(setattr, network, "_record", replace(network._record))
-            self._prepare(data, valid)
+        with self.ranks.together(), network._unchanged_if_refused(), ExitStack() as undo:
+            self._prepare(data, valid, undo)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST
             continuity.follow_leader(network, self.ranks)
@@ -105,7 +105,7 @@ class Trainer:
         undo.callback(folder.close)
         self._outputs = Outputs(self.network, self.dataset, folder)
         if resume and folder.last.exists():
-            continuity.resume(self.network, folder.last)
+            continuity.resume(self.network, folder)
         else:
             self.network._restart()
         return folder.path
@@ -116,11 +116,12 @@ class Trainer:
             reducer = executor.backend.reducer(self.ranks)
             executor.join(Team(self.ranks, reducer, recipe.batch, recipe.sync_batchnorm))
 
-    def _prepare(self, data: Data | None, valid: Any) -> None:
+    def _prepare(self, data: Data | None, valid: Data | None, undo: ExitStack) -> None:
         network = self.network
         network._check_trainable()
         share_host(network, self.ranks)
         self.inputs = Inputs(network, data, self.ranks, valid)
+        undo.callback(self.inputs.close)
         self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
         network._fit_length(self.inputs.epoch)
         self.recipe, self.length = network._recipe, network._record.length
@@ -128,18 +129,25 @@ class Trainer:
         vary_size(network, self.loader)
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
         continuity.check_ranks_agree(network, self.dataset, self.ranks)
+        target_shape = self.inputs.target_shape
+        if self.ranks.size == 1 and not self.loader._size_at and target_shape is not None:
+            shapes = (self.recipe.batch, *network.input_shape), target_shape  # to see that it fits
+            network._executor.training(*shapes, self.recipe.rule, self.recipe.subdivisions)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        executor = self.network._executor
+        if executor.team and failure:
+            executor.team.reducer.abort()
         self.inputs.close()
-        self.network._executor.show_average(True)
+        executor.show_average(True)
         if self._outputs:
             self._outputs.close()
-        self.network._executor.backend.synchronize()
-        if self.network._executor.team:
-            self.network._executor.join(None)
+        executor.backend.synchronize()
+        if executor.team:
+            executor.join(None)
 
     @property
     def has_lost_patience(self) -> bool:
@@ -147,11 +155,13 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
+        if self.network._record.unvalidated_loss is not None:
+            return False
         return self.network.step >= self.length or self.has_lost_patience
 
     def steps(self, callbacks: Sequence[Callback] = ()) -> Generator[Progress, None, None]:
-        """Trains to the end, or until a callback returns True. Raises Interrupted after a signal,
-        once the run is saved."""
+        """Trains to the end, or until a callback returns True. Whatever else ends the run, the
+        steps that were made are saved first. After a signal, it then raises Interrupted."""
         network, outputs = self.network, self._outputs
         if self.is_finished:
             return
@@ -159,77 +169,111 @@ class Trainer:
         average = Average(network)
         network._executor.show_average(False)
         self.loader.skipped = dict.fromkeys(network._record.skipped, "")
+        self._saver = Saver(network, self.loader, self.ranks, outputs, self.last)
         with (
             self.ranks.together(),
             closing(self.loader._from_step(network.step)) as batches,
             deferred_signals() as signals,
         ):
-            started = time.perf_counter() - (outputs.begin() if outputs else 0)
+            self._started = time.perf_counter() - (outputs.begin() if outputs else 0)
             updates = Updates(network, batches, self.ranks, average)
-            for (step, rate, batch, loss), signal in self._finished(updates, signals):
-                if not math.isfinite(loss):
-                    raise self._diverged(f"the loss is {loss} at step {step}", batch)
-                is_due = step == self.length or step % self.valid_every == 0
-                metrics = self._validate() if is_due else None
-                seconds = round(time.perf_counter() - started, 3)
-                progress = Progress(step, loss, rate, seconds, metrics, network, updates.waiting)
-                if outputs:
-                    outputs.log(progress._record())
-                is_last = step == self.length or self.has_lost_patience
-                is_last |= bool(callbacks) and self._asks_to_stop(callbacks, progress)
-                if is_last or signal or step % self.save_every == 0:
-                    early = "stopped early" if is_last else "interrupted" if signal else None
-                    self._save("finished" if step == self.length else early)
-                yield progress
-                if is_last:
-                    break
-                if signal:
-                    raise Interrupted(
-                        f"stopped after step {step} and saved {printable(self.last)}; "
-                        "repeat the command with --resume to go on",
-                        signal,
-                    )
-        self.network._executor.show_average(True)
+            try:
+                with self._saved_if_cut_short(updates):
+                    yield from self._steps(updates, signals, callbacks)
+            except OutputError as error:
+                deque(updates.finish(), 0)
+                self._saver.rescue(error)
+                raise
+        network._executor.show_average(True)
+
+    def _steps(
+        self, updates: Updates, signals: Signals, callbacks: Sequence[Callback]
+    ) -> Iterator[Progress]:
+        for update in self._finished(updates, signals):
+            step, loss = update.step, update.loss
+            if not math.isfinite(loss):
+                raise self._saver.diverged(f"the loss is {loss} at step {step}", update.batch)
+            is_due = update.batch is None or step == self.length or step % self.valid_every == 0
+            progress = self._log(update, self._validate(loss, signals) if is_due else None, updates)
+            is_last = step == self.length or self.has_lost_patience
+            is_last |= bool(callbacks) and self._asks_to_stop(callbacks, progress)
+            if is_last:
+                self._saver.save("finished" if step == self.length else "stopped early")
+            elif step % self.save_every == 0:
+                self._saver.save(None)
+            yield progress
+            if is_last:
+                break
+
+    def _log(self, update: Update, metrics: dict[str, Any] | None, updates: Updates) -> Progress:
+        seconds = round(time.perf_counter() - self._started, 3)
+        figures = update.step, update.loss, update.rate, seconds, metrics
+        progress = Progress(*figures, self.network, updates.waiting)
+        if self._outputs:
+            self._outputs.log(progress._record())
+        return progress
+
+    @contextmanager
+    def _saved_if_cut_short(self, updates: Updates) -> Iterator[None]:
+        try:
+            yield
+        except (Diverged, OutputError):
+            raise
+        except Exception as error:
+            if not self.ranks.is_shared(error):  # the others are in the middle of a step
+                raise
+            for update in updates.finish():
+                if math.isfinite(update.loss):
+                    self._log(update, None, updates)
+            step, where = self.network.step, printable(self.last)
+            if isinstance(error, Signalled):
+                self._saver.save("interrupted")
+                raise Interrupted(
+                    f"{error}: stopped after step {step} and saved {where}; repeat the command "
+                    "with --resume to go on",
+                    error.number,
+                ) from None
+            if self._saver.has_unsaved_steps:
+                ending = f"failed: {str(error) or type(error).__name__}"
+                self._saver.save("finished" if self.is_finished else ending)
+            if step:
+                error.add_note(f"step {step} is saved in {where}, and --resume goes on from it")
+            raise
 
     def _asks_to_stop(self, callbacks: Sequence[Callback], progress: Progress) -> bool:
-        answers = [callback(progress) for callback in callbacks]
+        with self.ranks.sharing_errors():
+            answers = [callback(progress) for callback in callbacks]
         stops = any(isinstance(answer, bool | np.bool) and answer for answer in answers)
         return any(self.ranks.gather(stops))
 
-    def _finished(self, updates: Updates, signals: list[int]) -> Iterator[tuple[Update, int]]:
-        """Each finished step, and the signal that stops the run after it, or 0. Where the weights
-        are to be validated or saved, no later step has started."""
-        network = self.network
+    def _finished(self, updates: Updates, signals: Signals) -> Iterator[Update]:
+        """Each finished step. Where the weights are to be validated or saved, no later step has
+        started. The first may be an earlier process's, whose validation was cut short."""
+        network, record = self.network, self.network._record
+        if record.unvalidated_loss is not None:
+            rate = self.recipe.schedule.rate(record.step, self.length, record.seed)
+            yield Update(record.step, rate, None, record.unvalidated_loss)
         while network.step < self.length:
-            try:
-                batch = updates.next_batch()
-            except Exception:  # such as a damaged image; once it is mended, the run can resume
-                if self.ranks.size == 1 and network.step:  # other ranks would be in their next step
-                    yield from ((update, 0) for update in updates.finish())
-                    self._save(None)
-                raise
-            agreed_signal = start_vote(signals, self.ranks)
-            updates.start(batch)
-            step, signal = network.step, agreed_signal() * (network.step < self.length)
+            updates.start(updates.next_batch(signals))
             periods = self.valid_every, self.save_every, self.pause_every or self.length
-            is_due = step == self.length or any(step % period == 0 for period in periods)
-            ahead = 0 if signal or is_due else network._executor.backend.lookahead
-            yield from (
-                (update, signal * (update.step == step)) for update in updates.finish(ahead)
-            )
+            is_due = network.step == self.length or any(network.step % n == 0 for n in periods)
+            yield from updates.finish(0 if is_due else network._executor.backend.lookahead)
 
-    def _validate(self) -> dict[str, Any] | None:
-        if not self.inputs.validation:
-            return None
-        with self.network._executor.average_shown():
-            (metrics,) = self.inputs.validation()
-            if (
-                self._note_best(metrics[self.recipe.metric], metrics.get("loss", 0.0))
-                and self._outputs
-            ):
-                self._outputs.save_best()
-        if self._outputs:
-            self._outputs.reporter.scores = self.inputs.validation.scores[0]
+    def _validate(self, loss: float, signals: Signals) -> dict[str, Any] | None:
+        """`loss` is the step's. If the validation is cut short, a resumed run makes it first."""
+        network, validation = self.network, self.inputs.validation
+        with network._executor.average_shown():
+            network._record.unvalidated_loss = loss
+            metrics = validation(before_batch=signals.check)[0] if validation else None
+            network._record.unvalidated_loss = None
+            if validation is None or metrics is None:
+                return None
+            is_best = self._note_best(metrics[self.recipe.metric], metrics.get("loss", 0.0))
+            if self._outputs:
+                self._outputs.reporter.note_validation(validation.scores[0], is_best)
+            with self.ranks.sharing_errors():
+                if self._outputs and is_best:
+                    self._outputs.save_best()
         return metrics
 
     def _note_best(self, value: float, loss: float) -> bool:
@@ -244,26 +288,3 @@ class Trainer:
             return False
         record.best, record.best_loss = value, loss
         return True
-
-    def _save(self, ending: str | None) -> None:
-        network = self.network
-        if not network._executor.buffers.are_finite():
-            raise self._diverged(f"the weights are not finite after step {network.step}")
-        continuity.keep_in_step(network, self.ranks)
-        pool_skipped(self.loader, self.ranks)
-        network._record.skipped = sorted(self.loader.skipped)
-        if self._outputs:
-            with self.network._executor.average_shown():
-                self._outputs.save(ending)
-
-    def _diverged(self, what: str, batch: Batch | None = None) -> TrainingError:
-        """Every rank comes here, since all have the same loss and weights."""
-        if self._outputs:
-            self._outputs.flush()
-            self._outputs.reporter.write(f"failed: {what}")
-        own = suspects(self.network, self.loader.source, batch) if batch else (False, "")
-        what += max(self.ranks.gather(own), key=lambda found: found[0])[1]
-        kept = "nothing was saved"
-        if self.ranks.gather(self.last.exists())[0]:
-            kept = f"{printable(self.last)} holds the last good state"
-        return TrainingError(f"{what}; {kept}. Try a lower learning_rate, burn_in= or clip_norm=")

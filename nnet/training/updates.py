@@ -6,14 +6,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from nnet.backends.base import Loss
 from nnet.data import Batch
-from nnet.data.sources import Source, describe
 from nnet.network import Network
 from nnet.ranks import Ranks
 from nnet.training.average import Average
+from nnet.training.signals import Signals
 
 
 class Waiting(NamedTuple):
@@ -26,7 +24,7 @@ class Waiting(NamedTuple):
 class Update(NamedTuple):
     step: int
     rate: float
-    batch: Batch
+    batch: Batch | None  # of a step that an earlier process made, none is left
     loss: float
 
 
@@ -36,17 +34,26 @@ class Updates:
     ) -> None:
         self._network, self._batches, self._average = network, batches, average
         self._running: deque[tuple[int, float, Batch, Loss]] = deque()
-        self._gradients = ranks.sums("gradients")
+        self._ranks, self._gradients = ranks, ranks.sums("gradients")
         self._gradients.waited = self._loading = self._working = 0.0
 
     @property
     def waiting(self) -> Waiting:
-        total = self._loading + self._working
+        total = (self._loading + self._working) or 1
         return Waiting(self._loading / total, self._gradients.waited / total)
 
-    def next_batch(self) -> Batch:
-        start, batch = time.perf_counter(), next(self._batches)
-        self._loading += time.perf_counter() - start
+    def next_batch(self, signals: Signals) -> Batch:
+        """A signal or a fault in the data, on any rank, stops all before their next step."""
+        start = time.perf_counter()
+        with self._ranks.sharing_errors():
+            signals.check()
+            batch = next(self._batches)
+            signals.check()
+            loaded = time.perf_counter()
+        waited = time.perf_counter() - loaded if self._ranks.size > 1 else 0
+        self._loading += loaded - start
+        self._working += waited
+        self._gradients.waited += waited
         return batch
 
     def start(self, batch: Batch) -> None:
@@ -68,17 +75,3 @@ class Updates:
             while self._running and not math.isfinite(loss):
                 self._running.popleft()[-1]()
             yield Update(step, rate, batch, loss)
-
-
-def suspects(network: Network, source: Source, batch: Batch) -> tuple[bool, str]:
-    """Whether this batch shows a value that is not finite, and a clause that says where."""
-    outputs = network._executor.inspect(
-        network._from_loader(batch.images[: network._predicted_at_once]), None
-    )
-    nodes = zip(network._graph.nodes, outputs, strict=True)
-    first = next((node for node, (y, _) in nodes if not np.isfinite(y).all()), None)
-    bad = batch.indices[~np.isfinite(batch.images).all((1, 2, 3))]
-    items = "; ".join(describe(source, i) for i in [*bad, *batch.indices][:3])
-    layer = f", first in layer {first.name}" if first else ""
-    clause = f"{layer} (the batch {'has NaN pixels in' if len(bad) else 'starts with'} {items})"
-    return bool(first or len(bad)), clause

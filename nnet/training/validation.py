@@ -16,7 +16,7 @@ from nnet.ranks import Ranks
 from nnet.tasks.base import Scores
 from nnet.tasks.regress import Regress
 from nnet.tensor import Array
-from nnet.threads import REQUESTED
+from nnet.threads import REQUESTED, pool_threads
 
 CROPPED = 0.875  # of each side, unless the cfg has a crop_fraction
 
@@ -31,7 +31,7 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
     """A loader whose batches fit the network, with its cfg's settings but for order and
     augmentation."""
     fit, keys = network._preprocess, network._recipe.data
-    workers = min(network._executor.backend.threads, MOST_WORKERS)
+    workers = min(pool_threads(network._executor.backend.threads), MOST_WORKERS)
     settings: dict[str, Any] = {
         "boxes": keys.boxes,
         "letterbox": fit.resize == "letterbox",
@@ -105,23 +105,22 @@ class Validation:
         for loader in self._loaders:
             loader.close()
 
-    def __call__(self, scoring: Callable[[Source], Scores] | None = None) -> list[dict[str, Any]]:
-        """Each network's metrics and, if there are several, those of their ensemble."""
-        networks, source = self._networks, self._loaders[0].source
+    def __call__(
+        self,
+        scoring: Callable[[Source], Scores] | None = None,
+        before_batch: Callable[[], None] = lambda: None,
+    ) -> list[dict[str, Any]]:
+        """Each network's metrics and, if there are several, those of their ensemble.
+        `before_batch` may raise, to cut it short."""
+        networks, source, self.scores = self._networks, self._loaders[0].source, []
         tasks = [network._task for network in networks]
         scores = [(scoring or task.scores)(source) for task in tasks + tasks[:1] * (len(tasks) > 1)]
-        with ExitStack() as stack:
+        with self._ranks.sharing_errors(), ExitStack() as stack:
             passes = [stack.enter_context(closing(iter(x))) for x in self._loaders]
             for batches in zip(*passes, strict=True):
-                if not len(batches[0].images):
-                    continue
-                outputs = [
-                    self._output(network, batch)
-                    for network, batch in zip(networks, batches, strict=True)
-                ]
-                outputs += [tasks[0].ensemble(outputs)] if len(networks) > 1 else []
-                for score, output in zip(scores, outputs, strict=True):
-                    score.add(output, batches[0])
+                before_batch()
+                if len(batches[0].images):
+                    self._score(batches, scores)
         self.scores, *others = self._ranks.gather(scores)
         for theirs in others:
             for score, other in zip(self.scores, theirs, strict=True):
@@ -130,6 +129,13 @@ class Validation:
         results = [score.metrics(networks[0].names) for score in self.scores]
         skipped = len(self._loaders[0].source) - results[0]["images"]
         return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
+
+    def _score(self, batches: Sequence[Batch], scores: Sequence[Scores]) -> None:
+        networks = self._networks
+        outputs = list(map(self._output, networks, batches))
+        outputs += [networks[0]._task.ensemble(outputs)] if len(networks) > 1 else []
+        for score, output in zip(scores, outputs, strict=True):
+            score.add(output, batches[0])
 
     def _output(self, network: Network, batch: Batch) -> Array:
         task, fit, outputs = network._task, network._preprocess, []
@@ -164,9 +170,11 @@ def _around_crops(network: Network) -> dict[str, Any]:
 
 def pool_skipped(loader: Loader, ranks: Ranks) -> None:
     """Tells every rank of the damaged images that the others have met."""
-    for theirs in ranks.gather(loader.skipped):
-        for index in theirs.keys() - loader.skipped.keys():
-            loader._skip(index, theirs[index])
+    known = ranks.gather(loader.skipped)
+    with ranks.sharing_errors():  # together, they may be too many
+        for theirs in known:
+            for index in theirs.keys() - loader.skipped.keys():
+                loader._skip(index, theirs[index])
 
 
 def share_host(network: Network, ranks: Ranks) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from nnet.backends import keep_to
 from nnet.errors import Error, OutputError, TrainingError
 from nnet.loading import Request, import_layers
 from nnet.network import Network
@@ -42,6 +43,7 @@ def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
 
 
 def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) -> dict[str, Any]:
+    keep_to(order.device)
     network = order.load()
     with Trainer(network, order.data, order.out) as trainer:
         print(json.dumps({"started": True}), file=reports, flush=True)

@@ -8,9 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from nnet.backends import backend_for
+from nnet.backends import device_for
 from nnet.data import Dataset
-from nnet.errors import Error, Interrupted, OutputError, file_errors, printable, warn
+from nnet.errors import Error, Interrupted, OutputError, Signalled, file_errors, printable, warn
 from nnet.files import PathLike
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.network import Network
@@ -44,7 +44,7 @@ class Tuner:
         resume: bool,
     ) -> None:
         import_optuna()
-        backend_for(order.device, order.threads)
+        device_for(order.device, 0)  # checks it; only the trials open one
         self._order = order
         if both := order.settings.keys() & {dimension.key for dimension in space}:
             raise Error(f"{printable(min(both))} has both --set and --space; keep one")
@@ -118,7 +118,7 @@ class Tuner:
         with deferred_signals() as signals, ExitStack() as stack:
             stack.callback(self._abandon, running)
             may_claim = True
-            while not signals:
+            while not signals.received:
                 for slot in (slot for slot in range(jobs) if slot not in running):
                     if may_claim and (trial := self.study.claim()):
                         running[slot] = trial, self._start(trial, threads, slot)
@@ -136,9 +136,10 @@ class Tuner:
                         self.results()
                         may_claim = True
                         yield trial
-        where = printable(self.study.folder)
+        where, cause = printable(self.study.folder), Signalled(signals.received[0])
         raise Interrupted(
-            f"stopped; repeat the command with --resume --out {where} to go on", signals[0]
+            f"stopped by {cause}; repeat the command with --resume --out {where} to go on",
+            cause.number,
         )
 
     def _start(self, trial: Trial, threads: int, slot: int) -> TrialProcess:
@@ -147,7 +148,7 @@ class Tuner:
             settings=self._order.settings | trial.settings,
             seed=trial.seed,
             threads=threads,
-            device=backend_for(self._order.device, threads, slot).device,
+            device=device_for(self._order.device, slot),
             out=str(self.study.folder_of(trial.trial)),
         )
         return TrialProcess(order)

@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import io
 import re
+import sys
 import tarfile
 import threading
 from dataclasses import replace
@@ -115,6 +116,12 @@ def mirror(monkeypatch, tmp_path):
         def log_request(self, *_):
             requests.append(self.path)
 
+        def do_GET(self):
+            if Path("served/busy").exists():
+                Path("served/busy").unlink()
+                return self.send_error(503)
+            return super().do_GET()
+
     def publish(name, files):
         checksums = {}
         for file in files:
@@ -125,6 +132,7 @@ def mirror(monkeypatch, tmp_path):
         return requests
 
     requests = []
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)  # between its tries
     (tmp_path / "served").mkdir()
     handler = functools.partial(Handler, directory=tmp_path / "served")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -144,6 +152,13 @@ def test_fetch_downloads_once_and_the_name_then_opens(run, mirror, stripes_data,
     (cache / "mnist/t10k-labels-idx1-ubyte").write_bytes(b"damaged")
     run("fetch", "mnist")
     assert len(open_data("mnist").test) == 30 and len(requests) == 5
+
+
+def test_fetch_tries_again_and_shows_a_bar_on_a_terminal(run, mirror, stripes_data, monkeypatch):
+    requests = mirror("mnist", [stripes_data / "t10k-labels-idx1-ubyte"])
+    Path("served/busy").touch()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "100%" in run("fetch", "mnist").err and len(requests) == 2
 
 
 def test_fetch_refuses_a_wrong_file_and_keeps_none_of_it(run, mirror, stripes_data):

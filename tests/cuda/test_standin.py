@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nnet
+from nnet.backends import device_for
 from nnet.backends.cuda.arguments import divisor
 from nnet.backends.cuda.device import CLOCK_KERNEL, open_gpu
 from nnet.backends.cuda.sources import FOLDER
@@ -16,6 +17,7 @@ from nnet.report.profile import training_programs
 from nnet.training.trainer import Trainer
 from tests.cuda import real
 from tests.cuda.standin import cupy, cupyx, nccl, streams
+from tests.cuda.standin.machine import machine
 from tests.helpers import ROOT, digest, normal
 
 pytestmark = pytest.mark.standin
@@ -190,3 +192,10 @@ def test_division_by_multiplying_is_exact():
         for n in (0, value - 1, value, 2**31 - 1, (2**31 - 1) // value * value - 1):
             total = (n * fields["multiplier"] >> 32) + n
             assert total < 2**32 and total >> fields["shift"] == n // value
+
+
+def test_a_command_and_a_tuner_open_no_gpu_but_their_own(fake, make_cfg, run):
+    assert [device_for("cuda", place) for place in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert machine.contexts == set()
+    run("train", make_cfg(max_batches=1), "--device", "cuda:1")
+    assert machine.contexts == {1}

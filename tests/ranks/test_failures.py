@@ -13,7 +13,7 @@ from safetensors import safe_open
 
 import nnet
 from nnet import ranks
-from tests.helpers import ROOT, SMALL, stripes, write_idx
+from tests.helpers import ROOT, SMALL, make_classes, stripes, write_idx
 from tests.ranks.launch import NNET, finish, metrics, needs_mpi, nnet_on, script_on, start
 
 pytestmark = needs_mpi
@@ -81,12 +81,46 @@ def test_a_signal_to_one_rank_stops_all_at_one_step_and_the_run_resumes_to_the_s
         "--resume",
     )
     errors = nnet_on(2, *arguments, "--out", "a", status=128 + signal.SIGTERM)[1]
-    assert errors.count("stopped after step 6") == 1
+    assert errors.count("stopped after step 5") == 1
     nnet_on(2, *arguments, "--out", "a")
     Path("trap.py").write_text(TRAP.format(call=99, action="pass"))
     nnet_on(2, *arguments, "--out", "b")
     assert Path("a/final.weights").read_bytes() == Path("b/final.weights").read_bytes()
     assert [line["step"] for line in metrics("a")] == list(range(1, 10))
+
+
+SLOW_DISK = """
+import time
+from nnet.training.outputs import Outputs
+
+save = Outputs.save
+Outputs.save = lambda *arguments: time.sleep(2.5) or save(*arguments)
+"""
+
+
+def test_a_slow_save_after_a_signal_is_waited_for(make_cfg):
+    trap = TRAP.format(call=5, action="signal.raise_signal(signal.SIGTERM)")
+    Path("trap.py").write_text(trap + SLOW_DISK)
+    words = "train", make_cfg(f"[trap] {SMALL}", checkpoint_every=99), "--import", "trap.py"
+    nnet_on(2, *words, "--out", "run", status=128 + signal.SIGTERM)
+    with safe_open("run/last.safetensors", "np") as file:
+        assert '"step": 5,' in file.metadata()["nnet"]
+
+
+def test_a_damaged_image_on_one_rank_saves_the_run(make_cfg):
+    make_classes("photos", ant=20, bee=20, cat=20)
+    Path("photos/cat/9 é.PNG").write_bytes(b"")  # the last of all
+    cfg = make_cfg(data="photos", sampler="sequential", valid_fraction=0, batch=10)
+    errors = nnet_on(2, "train", cfg, "--out", "run", status=2)[1]
+    assert errors.count("error:") == 1 and "9 é.PNG" in errors and "on rank 1" in errors
+    assert nnet.load("run/last.safetensors").step == 5 == len(metrics("run"))
+
+
+def test_an_error_in_one_ranks_callback_saves_the_run(make_cfg):
+    callback = "lambda at: 1 / (at.step != 3 or world().leads)"
+    code = f"nnet.train({make_cfg()!r}, out='run', callbacks={callback})"
+    assert "ZeroDivisionError" in script_on(2, code, status=None)[1]
+    assert nnet.load("run/last.safetensors").step == 3
 
 
 @pytest.mark.parametrize(
@@ -166,6 +200,31 @@ def budget_of(monkeypatch, masks, quotas=()):
     member = object.__new__(ranks._Mpi)
     member._local_cores, member.neighbours = list(map(set, masks)), len(masks)
     return member.budget()
+
+
+def test_binding_to_the_hyperthreads_of_one_core_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(nnet.threads, "TOPOLOGY", Path())
+    for number in range(64):
+        Path(f"cpu{number}/topology").mkdir(parents=True)
+        siblings = f"{number % 32},{number % 32 + 32}\n"
+        Path(f"cpu{number}/topology/thread_siblings_list").write_text(siblings)
+    assert budget_of(monkeypatch, [[0, 1], [2, 3]]).threads == 2
+    with pytest.warns(nnet.InputWarning, match="bound to one core"):
+        budget_of(monkeypatch, [[0, 32], [1, 33]])
+
+
+@pytest.mark.parametrize(
+    ("variables", "size", "place"),
+    [
+        ({"PMI_SIZE": 1, "OMPI_COMM_WORLD_SIZE": 4, "OMPI_COMM_WORLD_LOCAL_RANK": 3}, 4, 3),
+        ({"PMI_SIZE": 8, "OMPI_COMM_WORLD_SIZE": 1, "OMPI_COMM_WORLD_LOCAL_RANK": 0}, 1, 0),
+        ({"SLURM_STEP_NUM_TASKS": 1, "PMI_SIZE": 6, "MPI_LOCALRANKID": 2}, 6, 2),
+    ],
+)
+def test_the_innermost_launcher_counts(monkeypatch, variables, size, place):
+    for name, value in (variables | {"SLURM_LOCALID": 7}).items():
+        monkeypatch.setenv(name, str(value))
+    assert (ranks._announced(ranks.SIZES, 1), ranks.local_rank()) == (size, place)
 
 
 def test_binding_to_one_core_gets_a_warning(monkeypatch):

@@ -157,6 +157,12 @@ def test_ranks_on_gpus(make_cfg, monkeypatch, cards, reducer, reverse):
             assert type(net._executor.team.reducer).__name__ == {reducer!r}
             assert net._executor.backend.device == f"cuda:{{world().rank % {cards}}}"
             list(trainer.steps())
+        assert machine.contexts == {{world().rank % {cards}}} and not machine.counts["aborts"]
+        try:
+            with Trainer(net, None, "failed"):
+                raise KeyError
+        except KeyError:
+            assert machine.counts["aborts"] == ({reducer!r} == "Nccl")
         if world().leads:
             print(json.dumps(list(machine.calls)))
         """,

@@ -91,7 +91,7 @@ def test_a_resumed_run_ends_as_an_undisturbed_one(make_cfg, optimizer, ending):
         for progress in trainer.steps():
             if progress.step == 13:
                 signal.raise_signal(1 // 0 if ending == "crash" else ending)
-    assert nnet.load("parts/last.safetensors").step == (10 if ending == "crash" else 14)
+    assert nnet.load("parts/last.safetensors").step == (10 if ending == "crash" else 13)
     nnet.train(cfg, out="parts", resume=True, threads=3)
     assert last_bytes("parts") == last_bytes("whole") and metrics("parts") == metrics("whole")
 

@@ -47,11 +47,38 @@ def gpu_count() -> int:
     return int(count)
 
 
+def checked_index(index: int) -> int:
+    if index >= (count := gpu_count()):
+        choices = "cuda:0" + f" to cuda:{count - 1}" * (count > 1)
+        raise Error(f"there is no device cuda:{index}; this machine has {choices}")
+    return index
+
+
+def make_current(index: int) -> None:
+    with _memory_errors(cuda := _packages()[0].cuda, index):
+        cuda.Device(index).use()
+
+
+@contextmanager
+def _memory_errors(cuda: Any, index: int) -> Iterator[None]:
+    try:
+        yield
+    except (
+        cuda.memory.OutOfMemoryError,
+        cuda.runtime.CUDARuntimeError,
+        cuda.driver.CUDADriverError,
+    ) as error:
+        if getattr(error, "status", NO_MEMORY) != NO_MEMORY:
+            raise
+        raise Error(
+            f"cuda:{index} has too little memory ({_gist(error)}); use more subdivisions, a "
+            "smaller batch or input, or a GPU that no other program is using"
+        ) from None
+
+
 class Gpu:
     def __init__(self, index: int) -> None:
-        if index >= (count := gpu_count()):
-            choices = "cuda:0" + f" to cuda:{count - 1}" * (count > 1)
-            raise Error(f"there is no device cuda:{index}; this machine has {choices}")
+        checked_index(index)
         cupy, cupyx = _packages()
         self.cupy, self.cupyx, self.index = cupy, cupyx, index
         properties = cupy.cuda.runtime.getDeviceProperties(index)
@@ -76,21 +103,8 @@ class Gpu:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        cuda = self.cupy.cuda
-        try:
-            with cuda.Device(self.index):
-                yield
-        except (
-            cuda.memory.OutOfMemoryError,
-            cuda.runtime.CUDARuntimeError,
-            cuda.driver.CUDADriverError,
-        ) as error:
-            if getattr(error, "status", NO_MEMORY) != NO_MEMORY:
-                raise
-            raise Error(
-                f"cuda:{self.index} has too little memory ({_gist(error)}); use more subdivisions, "
-                "a smaller batch or input, or a GPU that no other program is using"
-            ) from None
+        with _memory_errors(self.cupy.cuda, self.index), self.cupy.cuda.Device(self.index):
+            yield
 
     def function(self, wanted: Kernel, shared_bytes: int) -> Any:
         """Each is compiled alone, when first needed. CuPy keeps the binaries on disk."""

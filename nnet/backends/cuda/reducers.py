@@ -59,6 +59,10 @@ class Nccl(_OnAStream):
             address, address, array.size, kind, nccl.NCCL_SUM, self._stream.ptr
         )
 
+    def abort(self) -> None:
+        """Its destructor would wait for the other ranks, as would the GPU."""
+        self._communicator.abort()
+
 
 class ThroughHost(_OnAStream):
     """The host has launched before the GPU ends it, and sums each bucket as it arrives."""

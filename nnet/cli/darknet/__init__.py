@@ -12,7 +12,6 @@ from typer import Argument
 
 from nnet.cli.darknet import results, training
 from nnet.cli.darknet.call import Call
-from nnet.cli.endings import stoppable
 from nnet.errors import Error, printable, warn
 from nnet.formats.weights import BACKBONE_NAME, write_weights
 from nnet.loading import Request
@@ -57,7 +56,6 @@ def _family(name: str, actions: Iterable[str]) -> ArgumentParser:
     return parser
 
 
-@stoppable
 def detector(words: Words = None) -> None:
     """As Darknet: detector train|test|map DATA CFG [WEIGHTS] [IMAGE]."""
     actions = {"train": training.train, "test": results.test, "map": results.mean_precision}
@@ -70,7 +68,6 @@ def detector(words: Words = None) -> None:
     actions[call.action](call)
 
 
-@stoppable
 def classifier(words: Words = None) -> None:
     """As Darknet: classifier train|valid|predict DATA CFG [WEIGHTS] [IMAGE]."""
     actions = {"train": training.train, "valid": results.accuracy, "predict": results.classify}

@@ -4,6 +4,7 @@ from argparse import Namespace
 from functools import cached_property
 from pathlib import Path
 
+from nnet.backends import keep_to
 from nnet.cli import options
 from nnet.data.sources.darknet import read_settings, written_in
 from nnet.errors import Error, printable, refuse, warn
@@ -52,6 +53,7 @@ class Call(Namespace):
     def network(self, defaults: dict[str, object] | None = None, trains: bool = False) -> Network:
         keys = (defaults or {}) | options.pairs_of(self.settings)
         keys |= {"letter_box": 1} if self.detects and self.letter_box else {}
+        keep_to(self._device())
         common = self.cfg, self.weights, keys, self.seed, self.threads, self._device()
         network = Request(*common, any_backbone=trains).load()
         if self.detects != (network._recipe.detect is not None):

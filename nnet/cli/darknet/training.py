@@ -4,13 +4,24 @@ import math
 import shutil
 import time
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nnet.cli.console import say, scores
+from nnet.cli.console import say, scores, show
 from nnet.cli.darknet.call import Call
 from nnet.cli.darknet.results import map_line
 from nnet.cli.train import introduce
-from nnet.errors import Error, InputWarning, file_errors, printable, warn
+from nnet.errors import (
+    Error,
+    InputWarning,
+    Interrupted,
+    OutputError,
+    Signalled,
+    file_errors,
+    printable,
+    warn,
+)
 from nnet.formats.cfg.heads import detector_sections
 from nnet.formats.cfg.syntax import Cfg, integer
 from nnet.formats.checkpoint import is_checkpoint
@@ -18,7 +29,9 @@ from nnet.formats.weights import read_header
 from nnet.loading import find_cfg
 from nnet.ranks import world
 from nnet.training.run_folder import default_folder
+from nnet.training.saving import Diverged
 from nnet.training.trainer import Progress, Trainer
+from nnet.tuning.locks import FileLock
 
 LAST_EVERY, NUMBERED_EVERY = 100, 1000  # steps
 
@@ -63,7 +76,7 @@ def train(call: Call) -> None:
             say(f"Saving weights to {printable(path := backup / f'{stem}_{ending}.weights')}")
             network.save(path)
 
-    with Trainer(network, call.data, out) as trainer:
+    with _sole_writer(backup, stem, leads), Trainer(network, call.data, out) as trainer:
         network._record.step, network._record.seen = first, seen
         trainer.pause_every = LAST_EVERY
         if leads and (best := backup / f"{stem}_best.weights").exists():
@@ -72,13 +85,13 @@ def train(call: Call) -> None:
         say(str(network))
         introduce(trainer)
         log = _Log(trainer, call.detects)
-        for progress in trainer.steps():
-            print(log.line(progress), flush=True)
+        for progress in _steps(trainer, lambda: save("last")):
+            show(log.line(progress))
             if metrics := progress.metrics:
                 say(f"step {progress.step}: valid {scores(metrics)}")
                 if call.map:
                     top = f"top1 accuracy = {metrics.get('top1', 0):f}"
-                    print(map_line(metrics["map50"], 0.5) if call.detects else top)
+                    show(map_line(metrics["map50"], 0.5) if call.detects else top)
                 best_so_far = network._record.best, network._record.best_loss
                 if (metrics[trainer.recipe.metric], metrics.get("loss", 0.0)) == best_so_far:
                     save("best")
@@ -87,6 +100,43 @@ def train(call: Call) -> None:
             if progress.step % LAST_EVERY == 0 or progress.step == trainer.length:
                 save("last")
     save("final")
+
+
+@contextmanager
+def _sole_writer(backup: Path, stem: str, leads: bool) -> Iterator[None]:
+    """Two runs of one cfg would take turns to overwrite each other's weights."""
+    lock, is_held = FileLock(backup / f".{stem}.lock"), None
+    with suppress(Error):  # some network file systems have no locks, and must still serve
+        is_held = lock.acquire(waits=False) if leads else None
+    if is_held is False:
+        raise Error(
+            f"another run is writing {printable(backup / stem)}_*.weights; give this one another "
+            "backup= folder"
+        )
+    try:
+        yield
+    finally:
+        if is_held:
+            lock.release()
+
+
+def _steps(trainer: Trainer, save_last: Callable[[], None]) -> Iterator[Progress]:
+    """Darknet's users go on from the last .weights, so a run that is cut short writes those."""
+    first = trainer.network.step
+    try:
+        yield from trainer.steps()
+    except (Diverged, OutputError):
+        raise
+    except (Error, Interrupted) as error:
+        if trainer.network.step > first:
+            save_last()
+        advice = "to go on, repeat the command with the last .weights"
+        if isinstance(error, Error):
+            raise type(error)(f"{error} ({advice})") from error
+        raise Interrupted(
+            f"stopped after step {trainer.network.step} by {Signalled(error.signal)}; {advice}",
+            error.signal,
+        ) from None
 
 
 class _Log:

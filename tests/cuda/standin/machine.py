@@ -39,6 +39,7 @@ class Machine:
         self.reverse = False  # the order of threads, blocks and streams
         self.edit = lambda source: source
         self.counts = Counter()
+        self.contexts = set()  # the GPUs that have been made current, and so have one
         self.calls = set()  # each one's name in CuPy, count of arguments, and keywords
         self.local = threading.local()
         self.streams, self.defaults, self.pinned = [], {}, weakref.WeakValueDictionary()

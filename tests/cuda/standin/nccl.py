@@ -24,6 +24,9 @@ class NcclCommunicator:
         assert (ndev, commId, rank) == (self._peers.size, bytes(range(128)), self._peers.rank)
         assert len(set(self._peers.allgather(machine.device))) == ndev, "a GPU has two ranks"
 
+    def abort(self):
+        machine.counts["aborts"] += 1
+
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         assert op == NCCL_SUM
         kind = {NCCL_FLOAT32: ctypes.c_float, NCCL_FLOAT64: ctypes.c_double}[datatype]

@@ -21,10 +21,17 @@ class Device:
             raise CUDARuntimeError(INVALID_DEVICE)
         self._outer.append(machine.device)
         machine.local.device = self.id
+        machine.contexts.add(self.id)
         return self
 
     def __exit__(self, *_):
         machine.local.device = self._outer.pop()
+        machine.contexts.add(machine.device)
+
+    def use(self):
+        machine.local.device = self.id
+        machine.contexts.add(self.id)
+        return self
 
     def synchronize(self):
         machine.counts["waits"] += 1

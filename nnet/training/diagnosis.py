@@ -1,0 +1,37 @@
+"""Finds where a loss that is not finite came from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnet.data import Batch
+from nnet.data.sources import Source, describe
+from nnet.network import Network
+from nnet.tensor import Array
+
+MOST_NAMED = 3  # images
+
+
+class Diagnosis(NamedTuple):
+    """`clause` goes on from "the loss is nan". Ranks keep the one of the highest `certainty`."""
+
+    clause: str
+    certainty: int
+    blames_data: bool = False
+
+
+def diagnose(network: Network, source: Source, batch: Batch) -> Diagnosis:
+    """Images are named only if they are at fault."""
+    for what, values in (("pixels", batch.images), ("targets", batch.targets)):
+        if len(faulty := np.unique(batch.indices[_not_finite(values)])):
+            named = "; ".join(describe(source, index) for index in faulty[:MOST_NAMED])
+            more = f"; and {len(faulty) - MOST_NAMED} more" * (len(faulty) > MOST_NAMED)
+            return Diagnosis(f" (there are {what} that are not finite in {named}{more})", 2, True)
+    images = network._from_loader(batch.images[: network._predicted_at_once])
+    outputs = zip(network._graph.nodes, network._executor.inspect(images, None), strict=True)
+    first = next((node for node, (y, _) in outputs if not np.isfinite(y).all()), None)
+    return Diagnosis(f", first in layer {first.name}", 1) if first else Diagnosis("", 0)
+
+
+def _not_finite(items: Array) -> Array:
+    return np.array([not np.isfinite(np.asarray(item, float)).all() for item in items], bool)
