@@ -69,6 +69,7 @@ cdef class FilterKernel(BandKernel):
         if packing == "shared":
             self.packed_at = self.reserve_shared(floats)
         elif packing == "kept":
+            self.kept_floats = floats
             self.kept = <float *>self.address(Tensor.of(aligned_zeros(floats, np.float32)))
         self.refresh()
         return 0

@@ -24,6 +24,7 @@ cdef class Kernel:
     cdef const Leaves *leaves
     cdef readonly int threads
     cdef readonly index_t tasks
+    cdef readonly index_t kept_floats  # in memory of its own
     cdef index_t early_tasks, sum_tasks, shared_floats, scratch_floats
     cdef float *shared
     cdef list held

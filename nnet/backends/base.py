@@ -36,7 +36,7 @@ class Program:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.seconds = 0.0  # that the caller has spent in it so far
-        self.nbytes = 0  # of its workspace and its arena
+        self.nbytes = 0  # of its workspace, its arena and any filters that it keeps packed
 
     def __call__(self) -> None:
         start = time.perf_counter()

@@ -51,11 +51,12 @@ for alias in (darknet.detector, darknet.classifier, darknet.detect, darknet.part
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot show
+    errors = sys.stderr or io.StringIO()  # there is none after 2>&-
     Image.MAX_IMAGE_PIXELS = None  # nnet has a limit of its own, which admits today's cameras
     with (
         warnings.catch_warnings(action="always", category=InputWarning),
-        redirect_stderr(cast(TextIO, Unfailing(sys.stderr))),
-        showing_progress(sys.stderr.isatty()),
+        redirect_stderr(cast(TextIO, Unfailing(errors))),
+        showing_progress(errors.isatty()),
     ):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

@@ -14,7 +14,7 @@ from nnet.cli.console import say, show
 from nnet.data.damage import Damage
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.errors import DamagedImage, Error, Interrupted, Signalled, file_errors, printable, warn
+from nnet.errors import DamagedImage, Error, file_errors, printable, warn
 from nnet.files import find
 from nnet.network import Network
 from nnet.report import predictions
@@ -22,7 +22,7 @@ from nnet.report.predictions import Record
 from nnet.tasks.base import Choice
 from nnet.tasks.regress import Regress
 from nnet.training.run_folder import json_line
-from nnet.training.signals import deferred_signals
+from nnet.training.signals import uninterrupted
 from nnet.video import Frame, is_video, read_frames
 
 FILES_AT_ONCE, FRAMES_AT_ONCE = 64, 4  # results appear in groups of so many
@@ -82,20 +82,16 @@ def predict(
         draw and predictions.pictures(draw, files, keys.pixel_range),
     ]
     damage = Damage(keys.damaged, keys.max_damaged, len(files))
-    with deferred_signals() as signals, ExitStack() as stack:
+    with ExitStack() as stack:
         writers = [stack.enter_context(context) for context in wanted if context]
         for record, frame in _records(network, files, choice, damage):
-            show(json_line(record) if json else _line(record), goes_on=bool(writers))
             try:
-                for write in writers:
-                    write(record, frame)
+                with uninterrupted():
+                    for write in writers:
+                        write(record, frame)
             except DamagedImage as error:  # it is read again to be drawn
                 damage.skip(error)
-            if signals.received:
-                cause = Signalled(signals.received[0])
-                raise Interrupted(
-                    f"stopped by {cause} after {printable(record['file'])}", cause.number
-                )
+            show(json_line(record) if json else _line(record), goes_on=bool(writers))
         if damage.skipped == len(files):
             raise Error("none of the images could be read")
     if damage.skipped:

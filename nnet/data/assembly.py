@@ -203,7 +203,7 @@ class ClassAssembler(Assembler):
         for target in targets if targets.dtype == object else targets[:1]:
             if _is_map(np.shape(target), self.fit):
                 raise self.augment.cannot_move(
-                    f"targets that are maps, of shape {np.shape(target)}"
+                    f"targets of shape {np.shape(target)}, taken for maps unless flattened"
                 )
 
     def _weights(self, targets: Array) -> Array:
@@ -219,11 +219,10 @@ class ClassAssembler(Assembler):
 
 
 def _is_map(shape: Shape, fit: Preprocess) -> bool:
-    """Whether a target has two sides like an image's: long, or in the input's proportions."""
+    """Whether a target has two sides like an image's: long ones, or the input's own."""
     return any(
-        min(height, width) >= LEAST_MAP_SIDE
-        or (min(height, width) > 1 and height * fit.width == width * fit.height)
-        for height, width in itertools.pairwise(shape)
+        min(sides) >= LEAST_MAP_SIDE or (min(sides) > 1 and sides == (fit.height, fit.width))
+        for sides in itertools.pairwise(shape)
     )
 
 

@@ -60,15 +60,21 @@ class Graph:
             self.weight_count += layer._weight_count(*shapes)
             check_weights(self.weight_count)
         elif not layer._built:
-            layer._prepare(shapes, np.float32, self.seed, number)
+            layer._prepare(shapes, np.float32, *(key := self._key_for(layer, number)))
             if layer._is_array_code:
                 # Layers that a user's layer holds make their parameters at their first call.
-                key = (layer._seed,) if layer._seed else (self.seed, number)
                 with np.errstate(all="ignore"), enclosing(*key):
                     layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"
         self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
         return number
+
+    def _key_for(self, layer: Layer, number: int) -> tuple[int, ...]:
+        """A layer with its own seed starts as it would alone, unless it would then be a twin."""
+        if not layer._seed:
+            return self.seed, number
+        is_repeated = any(node.layer._seed == layer._seed for node in reversed(self.nodes))
+        return (layer._seed, number) if is_repeated else (layer._seed,)
 
     def shape(self, number: int) -> Shape:
         return self.input_shape if number == INPUT else self.nodes[number].shape

@@ -18,6 +18,7 @@ from nnet.files import PathLike, replacing
 from nnet.tensor import Array
 
 VERSION = 0, 2, 5  # AlexeyAB's, which every Darknet since 2017 reads
+WRITTEN_FLOATS = 1 << 22  # at a time
 BACKBONE_NAME = re.compile(r".*\.(conv(\..*)?|[0-9]+)")
 
 
@@ -105,7 +106,10 @@ def write_weights(path: PathLike, graph: Graph, seen: int, sections: int | None 
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(struct.pack("<3iQ", *VERSION, seen))
         for array in (array for arrays in kept for array in arrays):
-            file.write(np.ascontiguousarray(on_host(array), "<f4").data)
+            # In pieces, since a transposed copy of a large layer could exhaust the memory.
+            rows = max(1, WRITTEN_FLOATS * len(array) // array.size)
+            for start in range(0, len(array), rows):
+                file.write(np.ascontiguousarray(on_host(array[start : start + rows]), "<f4").data)
 
 
 def _sections(graph: Graph, norm_bias: bool, by_input: bool) -> Iterator[tuple[int, list[Array]]]:

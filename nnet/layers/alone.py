@@ -75,7 +75,7 @@ def _differentiate(
     shapes, xp, is_new = [x.shape for x in arrays], module_of(arrays[0]), not layer._built
     shape = tuple(layer.output_shape(*shapes))
     seed, step, position = next(_INNER_CALLS.get() or iter([(0, layer._calls, 0)]))
-    layer._prepare(shapes, dtype, seed)
+    layer._prepare(shapes, dtype, layer._seed or seed)
     for parameter in layer.parameters.values() if is_new else ():
         parameter._place_like(arrays[0])
     values = [parameter._value for parameter in layer.parameters.values()]

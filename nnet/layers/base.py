@@ -169,10 +169,10 @@ class Layer:
                 raise Error(f"{self!r} needs a Parameter of shape {shape} as its '{name}'")
 
     def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
-        """Builds it once. Its weights are drawn from its own seed or, without one, from `key`."""
+        """Builds it once, with weights that are drawn from `key`."""
         if not self._built:
             check_weights(self._weight_count(*shapes))
-            key = random.Stream.WEIGHTS, *((self._seed,) if self._seed else key)
+            key = random.Stream.WEIGHTS, *key
             unused = (rng := random.generator(*key)).bit_generator.state
             with enclosing(*key):
                 self.build(rng, *shapes)

@@ -153,6 +153,7 @@ def line_chart(
             path = " ".join(f"{across(x)},{up(y)}" for x, y in [points[0], *points])
             width = 5 if len(points) == 1 else 1.5
             style = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-linecap="round"'
+            style += ' stroke-dasharray="5"' * (len(legend) > 1)  # it may lie on the first
             parts.append(f'<polyline points="{path}" {style}/>')
             # One text, so that the browser spaces the names by their real widths.
             legend.append(f'<tspan dx="{10 * bool(legend)}" fill="{colour}">{escape(name)}</tspan>')

@@ -20,6 +20,8 @@ from nnet.tensor import Array
 
 GOLDEN_TURN = 0.618034  # of the hue from class to class, which keeps neighbours apart
 
+Rectangle = tuple[float, float, float, float]  # left, top, right and bottom
+
 
 def as_picture(pixels: Array, pixel_range: float | None = None) -> Image.Image:
     """Any (H, W, C) image in 8-bit colour."""
@@ -61,8 +63,9 @@ def annotate(
     truths: Iterable[Array] = (),
     captions: bool = True,
 ) -> Image.Image:
-    """Labelled boxes, the best on top. Predictions without one are listed in the corner. `truths`,
-    which are rows of targets, are outlined in white."""
+    """Labelled boxes, the best on top. Predictions without one are listed in the corner. A caption
+    never covers a better one's, and is left out if it finds no room. `truths`, which are rows of
+    targets, are outlined in white."""
     side, canvas = max(picture.size), ImageDraw.Draw(picture)
     height = max(12, side // 45)
     font = _font(height)
@@ -70,21 +73,44 @@ def annotate(
         canvas.rectangle(
             (np.array(edges(row[1:])) * picture.size).ravel().tolist(), outline="white"
         )
-    for rank, found in reversed(list(enumerate(predictions))):
-        colour, left, top = colour_of(found["class"]), 0.0, (rank + 1) * (height + 3.0)
-        if "box" in found:
-            x, y, w, h = found["box"]
-            ends = np.sort([[x, y], [x + w, y + h]], 0).clip(0, np.subtract(picture.size, 1))
-            canvas.rectangle(ends.ravel().tolist(), outline=colour, width=max(1, side // 300))
-            left, top = ends[0].tolist()
-        if not captions:
-            continue
+    outlines = [_outline(found, picture) if "box" in found else None for found in predictions]
+    for found, outline in reversed(list(zip(predictions, outlines, strict=True))):
+        if outline:
+            canvas.rectangle(outline, outline=colour_of(found["class"]), width=max(1, side // 300))
+    taken: list[Rectangle] = []
+    for found, outline in zip(predictions, outlines, strict=True) if captions else ():
         text = _drawable(found, font) + (f" {found['score']:.0%}" if "score" in found else "")
-        width = canvas.textlength(text, font) + 4
-        left, top = max(0, min(left, picture.width - width)), max(0, top - height - 3)
-        canvas.rectangle((left, top, left + width, top + height + 3), colour)
-        canvas.text((left + 2, top), text, "black", font)
+        size = canvas.textlength(text, font) + 4, height + 3
+        if place := _free_place(size, outline, taken, picture):
+            taken.append(place)
+            canvas.rectangle(place, colour_of(found["class"]))
+            canvas.text((place[0] + 2, place[1]), text, "black", font)
     return picture
+
+
+def _outline(found: Prediction, picture: Image.Image) -> Rectangle:
+    x, y, w, h = found["box"]
+    ends = np.sort([[x, y], [x + w, y + h]], 0).clip(0, np.subtract(picture.size, 1))
+    left, top, right, bottom = ends.ravel().tolist()
+    return left, top, right, bottom
+
+
+def _free_place(
+    size: tuple[float, float], box: Rectangle | None, taken: list[Rectangle], picture: Image.Image
+) -> Rectangle | None:
+    """For a caption: at one of its box's corners or, without a box, next in the picture's."""
+    width, height = size
+    corners = [(0.0, len(taken) * height)]
+    if box:
+        tops = box[1] - height, box[1], box[3] - height, box[3]
+        corners = [(left, top) for top in tops for left in (box[0], box[2] - width)]
+    for left, top in corners:
+        left = max(0, min(left, picture.width - width))
+        top = max(0, min(top, picture.height - height)) if box else top
+        right, bottom = left + width, top + height
+        if not any(left < r and right > x and top < b and bottom > y for x, y, r, b in taken):
+            return left, top, right, bottom
+    return None
 
 
 def save_picture(picture: Image.Image, path: PathLike) -> None:

@@ -42,8 +42,10 @@ th { color: #555; max-width: 160px; overflow: hidden; text-overflow: ellipsis }
 .matrix thead th { writing-mode: sideways-lr; text-align: left; max-height: 120px }
 .matrix thead td { font-weight: bold; vertical-align: bottom } .latest { margin: 12px 0 0 }
 .matrix thead tr + tr td { text-align: right }
-figure { margin: 0; width: min-content; min-width: 128px; font-size: 12px; overflow-wrap: anywhere }
-figure img { display: block; border-radius: 4px } small { display: block; color: #777 }
+figure { margin: 0 4px 8px 0; width: min-content; min-width: 128px }
+figcaption { font-size: 12px; overflow-wrap: anywhere }
+figure img { display: block; border-radius: 4px; margin-bottom: 4px }
+small { display: block; color: #777 }
 pre { background: #f2f5f8; padding: 12px; overflow: auto; border-radius: 6px }
 summary { margin-top: 24px; font-weight: bold; font-size: 16px; cursor: pointer }
 """

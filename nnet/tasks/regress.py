@@ -53,8 +53,6 @@ class Regress(Classify):
         largest, are_images = int(given.max()), self.gives_images or given.ndim > 2
         taken = f"{given.dtype} targets are taken as pixels and divided by {scale:,.0f}"
         fix = "to learn them as they are, convert them to floats"
-        if not are_images and largest == 1:
-            raise Error(f"{taken}, but these are rows of 0 and 1; {fix}")
         if not are_images:
             warn(f"{taken}; {fix}")
         elif 0 < largest < min(DARKEST_PIXELS, scale / 8):

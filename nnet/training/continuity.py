@@ -69,7 +69,7 @@ def _without_best(saved: Record, folder: RunFolder) -> Record:
     return replace(saved, best=None, best_loss=None, unimproved=0)
 
 
-def validation_fingerprint(source: Source | None) -> str:
+def full_fingerprint(source: Source | None) -> str:
     """Arrays have no names, so their targets and some of their pixels tell them apart."""
     if not source:
         return "none"
@@ -83,7 +83,11 @@ def validation_fingerprint(source: Source | None) -> str:
 
 def identity_of(network: Network, dataset: Dataset) -> dict[str, object]:
     """The cfg, the seed and the data, wherever their files lie."""
-    return _identity(network._cfg, network._record, LOCAL_KEYS) | {
+    # Studies of version 1 hold this, and have no fingerprint of the arrays.
+    fingerprints = {k: v for k, v in network._record.fingerprints.items() if k != "arrays"}
+    return _identity(
+        network._cfg, replace(network._record, fingerprints=fingerprints), LOCAL_KEYS
+    ) | {
         "a fingerprint of the validation images": dataset.valid and fingerprint(dataset.valid),
         "a fingerprint of some pixels": [
             _some_pixels(s) for s in (dataset.train, dataset.valid) if s

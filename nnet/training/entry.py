@@ -53,4 +53,6 @@ def train(
     with Trainer(model, data, out, resume, valid) as trainer:
         for _ in trainer.steps(callbacks):
             pass
+    if trainer.pending_exit:
+        raise trainer.pending_exit
     return model

@@ -18,7 +18,7 @@ from nnet.files import PathLike, beside
 from nnet.limits import MOST_CLASSES
 from nnet.network import Network
 from nnet.ranks import ALONE, Ranks
-from nnet.training.continuity import validation_fingerprint
+from nnet.training.continuity import full_fingerprint
 from nnet.training.loaders import adopted, differing_keys, measure_moments, training_loader
 from nnet.training.targets import (
     check_class_names,
@@ -79,10 +79,12 @@ class Inputs:
             record.fingerprints["order"] = hashlib.sha256(np.array(order).data).hexdigest()[:16]
         elif isinstance(loader.sampler, str):
             record.fingerprints["order"] = loader.sampler
+        if isinstance(whole(dataset.train, np.arange(0))[0], Arrays):
+            record.fingerprints["arrays"] = full_fingerprint(dataset.train)
         if is_users_loader:  # the cfg does not have these
             augment = "a function" if callable(loader.augment) else loader._augment.active
             record.fingerprints["loader"] = f"seed={loader.seed} augment={augment}"
-        record.valid_fingerprint = validation_fingerprint(dataset.valid)
+        record.valid_fingerprint = full_fingerprint(dataset.valid)
         # The saved cfg must name what it was trained on, from wherever it is read.
         keys, paths = network._recipe.data, {"data": dataset.location}
         if isinstance(loader.sampler, Cycle):

@@ -43,6 +43,15 @@ def deferred_signals() -> Iterator[Signals]:
 
 
 @contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal during this short piece of work raises Interrupted after it."""
+    with deferred_signals() as signals:
+        yield
+    if signals.received:
+        _interrupt(signals.received[0], None)
+
+
+@contextmanager
 def interrupting_signals() -> Iterator[None]:
     """Turns signals that would end the process on the spot into Interrupted, so that it tidies up
     and says why."""

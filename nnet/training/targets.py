@@ -11,7 +11,7 @@ from nnet.data.augment import Augment
 from nnet.data.sources import Arrays, Source, labels_of, whole
 from nnet.data.sources.tables import NUMBER
 from nnet.errors import DamagedImage, Error, Report, located, printable, warn
-from nnet.layers import Crop, Softmax
+from nnet.layers import Cost, Crop, Softmax
 from nnet.network import Network
 from nnet.tasks import ends_in_cost
 from nnet.tasks.regress import Regress
@@ -104,7 +104,7 @@ def check_targets(network: Network, loader: Loader) -> Shape | None:
     shape of one as the heads take it, unless those images are damaged."""
     if isinstance(task := network._task, Regress) and np.prod(task.layout[:-1]) > 1:
         _check_maps_stay_in_place(network, loader)
-    _warn_of_several_classes(network, loader.source)
+    _check_rows_of_flags(network, loader.source)
     options = {"sampler": "sequential", "weights": None, "shard": (0, 1), "damaged": "stop"}
     few = loader._with(batch=TRIED_IMAGES, workers=0, **options)
     few._cache = loader._cache
@@ -128,11 +128,19 @@ def _check_maps_stay_in_place(network: Network, loader: Loader) -> None:
             )
 
 
-def _warn_of_several_classes(network: Network, source: Source) -> None:
+def _check_rows_of_flags(network: Network, source: Source) -> None:
     head, base = network._graph.nodes[-1].layer, whole(source, np.arange(0))[0]
-    if isinstance(head, Softmax) and head.groups == 1 and isinstance(base, Arrays):
-        rows = base.labels[:1000]
-        if rows.ndim == 2 and np.isin(rows, (0, 1)).all() and rows.sum(1).max() > 1:
+    if not isinstance(base, Arrays) or (rows := base.labels).ndim != 2 or rows.shape[1] == 1:
+        return
+    if isinstance(network._task, Regress) and isinstance(head, Cost):
+        if rows.dtype.kind == "u" and rows.max() == 1:
+            raise Error(
+                f"{rows.dtype} targets are scaled like pixels, but these are rows of 0 and 1; "
+                "convert them to floats"
+            )
+    elif isinstance(head, Softmax) and head.groups == 1:
+        rows = rows[:1000]
+        if np.isin(rows, (0, 1)).all() and rows.sum(1).max() > 1:
             warn(
                 "some targets name several classes, but a softmax picks one, and validation counts "
                 "only the first; to learn each by itself, end with logistic outputs and [cost]"

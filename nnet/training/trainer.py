@@ -77,6 +77,8 @@ class Trainer:
     ) -> None:
         self.network, self.ranks = network, world()
         self._outputs: Outputs | None = None  # the leader's
+        # What asked the program to end, where the run itself could end in the ordinary way.
+        self.pending_exit: BaseException | None = None
         self.pause_every = 0  # steps; after these too, a caller may read the weights
         if resume and out is None and network._file.name == "last.safetensors":
             out = network._file.parent
@@ -184,6 +186,9 @@ class Trainer:
                 deque(updates.finish(), 0)
                 self._saver.rescue(error)
                 raise
+            if signals.received and not self.pending_exit:
+                cause = Signalled(signals.received[0])
+                self.pending_exit = Interrupted(f"{cause} came as the run ended", cause.number)
         network._executor.show_average(True)
 
     def _steps(
@@ -241,8 +246,12 @@ class Trainer:
             raise
 
     def _asks_to_stop(self, callbacks: Sequence[Callback], progress: Progress) -> bool:
+        """A callback that exits the program stops the run too, and has its way once it is saved."""
         with self.ranks.sharing_errors():
-            answers = [callback(progress) for callback in callbacks]
+            try:
+                answers = [callback(progress) for callback in callbacks]
+            except (SystemExit, KeyboardInterrupt) as leaving:
+                answers, self.pending_exit = [True], leaving
         stops = any(isinstance(answer, bool | np.bool) and answer for answer in answers)
         return any(self.ranks.gather(stops))
 

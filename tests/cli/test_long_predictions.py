@@ -71,7 +71,7 @@ def test_a_signal_leaves_well_formed_files(run, photos, monkeypatch, name):
     after(monkeypatch, 3, lambda: signal.raise_signal(getattr(signal, name)))
     outputs = "--csv", "o.csv", "--coco", "o.json", "--threshold", 0.01
     err = run("predict", write_cfg(), "photos", *outputs, status=128 + getattr(signal, name)).err
-    assert f"stopped by {name} after photos/002.png" in err
+    assert f"stopped by {name}" in err
     boxes = json.loads(Path("o.incomplete.json").read_text())
     assert [box["file_name"] for box in boxes] == files_in("o.incomplete.csv")
     assert {box["file_name"] for box in boxes} == set(photos[:3]) and not Path("o.csv").exists()

@@ -106,6 +106,27 @@ def test_an_error_in_a_callback_saves_the_run(make_cfg, step):
     assert contents("run") == contents("whole")
 
 
+def test_a_callback_that_exits_saves_the_run_first(make_cfg):
+    with pytest.raises(SystemExit):
+        nnet.train(make_cfg(), out="run", callbacks=lambda at: at.step == 5 and sys.exit())
+    assert nnet.load("run/last.safetensors").step == 5
+
+
+def test_a_signal_in_the_last_step_still_reaches_the_program(make_cfg):
+    def late(progress):
+        if progress.step == 24:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(nnet.Interrupted):
+        nnet.train(make_cfg(), out="run", callbacks=late)
+    assert "finished" in Path("run/report.html").read_text()
+
+
+def test_a_command_needs_no_standard_error(make_cfg, run, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert "saved in" in run("train", make_cfg()).out
+
+
 def test_an_error_in_a_users_layer_saves_the_steps_before(make_cfg, monkeypatch):
     monkeypatch.setitem(nnet.layers.base.KINDS, "fuse", type("Placeholder", (), {}))
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import resource
 import struct
 import subprocess
@@ -17,6 +18,7 @@ import nnet
 from nnet import cgroups, layers, limits
 from nnet.data import Loader, open_data
 from tests.data.samples import IMAGES, png
+from tests.detect.shapes import write_cfg, write_images
 from tests.helpers import ROOT, SMALL
 
 DENSE = "[connected] output=3000 "
@@ -127,3 +129,26 @@ def test_a_containers_limit_counts(monkeypatch):
     assert limits.available_memory() > 0
     monkeypatch.setattr(limits, "memory_limits", lambda: [9])
     assert limits.available_memory() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_memory_that_check_expects_covers_a_new_detectors_validation():
+    write_images("photos", range(1))
+    for number in range(1, 400):
+        for suffix in ("png", "txt"):
+            Path(f"photos/{number}.{suffix}").hardlink_to(f"photos/000.{suffix}")
+    Path("photos/classes.txt").write_text("".join(f"n{number}\n" for number in range(80)))
+    cfg = write_cfg(data="photos", max_batches=2, valid_fraction=0.9, valid_every=1)
+
+    def output_of(command):
+        code = f"""
+import atexit, pathlib, nnet.cli
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
+nnet.cli.main([{command!r}, {str(cfg)!r}, "--fit-classes"])
+"""
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+    expected = int(re.search(r"expected memory: (\d+) MB", output_of("check"))[1])
+    peak = int(re.search(r"VmHWM:\s*(\d+)", output_of("train"))[1]) / 1024
+    assert 0.5 * expected < peak < 1.15 * expected

@@ -59,6 +59,11 @@ def test_a_layers_own_seed_counts_in_a_network_as_it_does_alone():
         assert_close(built.predict(X), Connected(8, seed=3)(X))
 
 
+def test_one_seed_for_all_layers_makes_no_twins():
+    nnet.build(stack := [Connected(4, seed=3), Connected(4, seed=3)], (4,))
+    assert not np.allclose(*(layer(X) for layer in stack))
+
+
 def test_a_dropouts_own_seed_decides_its_masks_and_is_saved():
     def masks(network):
         return network.forward(np.ones((8, 100))).output.tobytes()

@@ -1,4 +1,4 @@
-"""Files that a release wrote open whole. Those in v1/ are never made anew."""
+"""Files that a release wrote open whole. Those in v1/ and v2/ are never made anew."""
 
 import json
 import pickle
@@ -17,12 +17,13 @@ V1 = Path(__file__).with_name("v1")
 NAMES = ["rows", "columns", "plain é"]
 
 
-@pytest.mark.parametrize("name", ["classifier", "detector", "built"])
+@pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed"])
 def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
-    network, then = nnet.load(V1 / f"{name}.safetensors"), np.load(V1 / f"{name}.npz")
+    path = V1.parent / f"{name}.safetensors"
+    network, then = nnet.load(path), np.load(path.with_suffix(".npz"))
     assert (network.names, network.step) == (NAMES, 6)
     network.save("again.safetensors")
-    np.testing.assert_equal(load_file("again.safetensors"), load_file(V1 / f"{name}.safetensors"))
+    np.testing.assert_equal(load_file("again.safetensors"), load_file(path))
     assert_close(network.predict(then["images"]), then["before"], 1e-4)
     assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)
     assert_close(network.predict(then["images"]), then["after"], 1e-3)

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import nnet
+from nnet.report.drawing import annotate, colour_of
 from nnet.report.history import MOST_POINTS, Curve
 from nnet.training import reporting
 from tests.helpers import stripes
@@ -58,9 +59,42 @@ def test_it_is_whole_and_names_stay_text(make_cfg):
         assert Image.open(io.BytesIO(base64.b64decode(encoded))).size == (128, 128)
 
     cells = re.findall(r"<td style=[^>]*>([0-9]*)</td>", Path("run/report.html").read_text("utf-8"))
-    confusion, last = np.reshape([int(cell or 0) for cell in cells], (3, 3)), metrics("run")[-1]
-    assert confusion.sum() == last["images"]
-    assert np.trace(confusion) / confusion.sum() == pytest.approx(last["top1"])
+    confusion = np.reshape([int(cell or 0) for cell in cells], (3, 3))
+    best = metrics("run")[nnet.load("run/best.safetensors").step - 1]
+    assert confusion.sum() == best["images"]
+    assert np.trace(confusion) / confusion.sum() == pytest.approx(best["top1"])
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_it_leads_with_the_best_checkpoint_and_names_its_axes(make_cfg, is_resumed):
+    images, labels = stripes(30, 1)
+    options = {"out": "run", "valid": (images, (labels + 1) % 3), "resume": True}  # ever worse
+    if is_resumed:
+        nnet.train(make_cfg(metric="loss"), callbacks=lambda at: at.step == 15, **options)
+    nnet.train(make_cfg(metric="loss"), **options)
+    texts, step = Page("run").texts, nnet.load("run/best.safetensors").step
+    start, loss = (
+        texts.index(f"Best checkpoint: step {step}"),
+        metrics("run")[step - 1]["valid_loss"],
+    )
+    assert step < 15 and texts[start + 2 : start + 4] == ["validation loss", f"{loss:.4f}"]
+    assert f"Confusions {'at step 24' if is_resumed else 'of the best checkpoint'}" in texts
+    assert texts.count("step") == 4 and {
+        "loss, on a log scale",
+        "score",
+        "learning rate",
+        "true",
+    } <= set(texts)
+
+
+def test_captions_do_not_cover_each_other():
+    def caption_pixels(count):
+        """Of each class. All boxes lie in one place, so only the first one's outline shows."""
+        boxes = [{"class": n, "name": "cat", "box": [60, 60, 90, 90]} for n in range(count)]
+        picture = np.asarray(annotate(Image.new("RGB", (250, 250)), boxes))
+        return [(picture == colour_of(number)).all(2).sum() for number in range(1, count)]
+
+    assert min(caption_pixels(5)) > 0.8 * caption_pixels(2)[0] > 100
 
 
 def test_it_is_refreshed_during_the_run_and_keeps_its_past(make_cfg, monkeypatch):

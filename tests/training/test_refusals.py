@@ -91,6 +91,12 @@ def test_resuming_with_another_loader_is_refused(make_cfg, changed):
         nnet.train(make_cfg(), Loader((IMAGES, LABELS), **changed), "run", resume=True)
 
 
+def test_resuming_with_other_arrays_is_refused(make_cfg):
+    nnet.train(make_cfg(), (IMAGES, LABELS), "run", callbacks=lambda at: at.step == 2)
+    with pytest.raises(nnet.Error, match="fingerprint of the arrays"):
+        nnet.train(make_cfg(), (255 - IMAGES, LABELS), "run", resume=True)
+
+
 def test_a_schedule_is_stretched_for_each_runs_own_data(make_cfg):
     cfg = make_cfg(max_batches=100, burn_in=50, valid_fraction=0)
     network = nnet.load(cfg, settings={"epochs": 2})

@@ -51,7 +51,7 @@ def test_so_is_a_crop_layer_but_not_what_moves_nothing(make_cfg):
 def test_a_loader_on_its_own_refuses_that_too(targets):
     with pytest.raises(nnet.Error, match="flip would move"):
         next(iter(Loader((IMAGES, targets), augment={"flip": 1})))
-    assert next(iter(Loader((IMAGES, np.ones((32, 2, 7))), augment={"flip": 1}))).targets.all()
+    assert next(iter(Loader((IMAGES, np.ones((32, 4, 4))), augment={"flip": 1}))).targets.all()
 
 
 def test_targets_with_their_axes_in_another_order_are_refused(make_cfg):
@@ -75,7 +75,7 @@ def test_unsigned_targets(make_cfg):
         MAP, pixels / np.float32(255), pixel_range=4095
     )
     with pytest.raises(nnet.Error, match="rows of 0 and 1"):
-        loss(ROW, rows % 2)
+        nnet.train(make_cfg(ROW), (IMAGES, rows % 2))
     with pytest.warns(nnet.InputWarning, match="divided by 255"):
         assert loss(ROW, rows) == loss(ROW, rows / np.float32(255))
     with pytest.warns(nnet.InputWarning, match="a mask's class numbers"):

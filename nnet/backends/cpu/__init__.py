@@ -143,7 +143,7 @@ class CompiledProgram(Program):
         self._kernels = [call for call in calls if isinstance(call, Kernel)]
         floats = max((kernel.workspace_floats for kernel in self._kernels), default=0)
         workspace = aligned_empty(floats + 1, np.float32)
-        self.nbytes = workspace.nbytes
+        self.nbytes = workspace.nbytes + 4 * sum(kernel.kept_floats for kernel in self._kernels)
         for kernel in self._kernels:
             kernel.attach(workspace)
         self._call = _in_turn(calls)
