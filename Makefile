@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+SOURCES := LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py \
+	bench cfg docs examples nnet tests tools
 KERNEL_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_simd/*)
 
 # The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.
@@ -12,7 +14,7 @@ KERNEL_TESTS := tests/backends tests/engine tests/layers tests/faults/test_calls
 	tests/faults/test_damage.py tests/test_preprocess.py
 GPU_TESTS := $(BIN)/python -m pytest tests/cuda
 
-.PHONY: train test sanitize gpu-check lint bench build clean
+.PHONY: train test test-lowest sanitize gpu-check lint bench build clean
 
 train: build
 	$(BIN)/python -m nnet train cfg/net.cfg $(ARGS)
@@ -20,9 +22,19 @@ train: build
 test: build $(VENV)/test.stamp $(VENV)/$(CUDA_EXTRA).stamp
 	$(BIN)/python -m pytest $(ARGS)
 
+# The tests again, in a copy of the project, with each dependency at its declared minimum.
+LOWEST := build/lowest
+test-lowest:
+	rm -rf $(LOWEST) && mkdir -p $(LOWEST)
+	tar -c --exclude='*.so' --exclude=__pycache__ $(SOURCES) | tar -x -C $(LOWEST)
+	$(PYTHON) tools/lowest_versions.py > $(LOWEST)/constraints.txt
+	PIP_CONSTRAINT=$(abspath $(LOWEST))/constraints.txt \
+		PIP_BUILD_CONSTRAINT=$(abspath $(LOWEST))/constraints.txt \
+		$(MAKE) -C $(LOWEST) test VENV=.venv
+
 # Python itself has no sanitizer, so the run time is loaded first. It leaks by design.
 sanitize: build $(VENV)/test.stamp
-	$(PIP) 'setuptools>=77' 'Cython>=3.1'
+	$(PIP) 'setuptools>=77.0.1' 'Cython>=3.1'
 	NNET_SANITIZE=1 CC=gcc $(BIN)/python setup.py --quiet build --build-base build/checked \
 		--build-lib build/checked/lib
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
