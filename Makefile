@@ -4,15 +4,17 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SOURCES := LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py \
 	bench cfg docs examples nnet tests tools
-KERNEL_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_simd/*)
+CYTHON_SOURCES := $(wildcard nnet/*.pyx nnet/_kernels/*.pyx nnet/_kernels/*.pxd)
+KERNEL_SOURCES := $(CYTHON_SOURCES) $(wildcard nnet/_kernels/simd/*)
 
 # The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
 CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
-KERNEL_TESTS := tests/backends tests/engine tests/layers tests/faults/test_calls.py \
-	tests/data/test_augment.py tests/detect/test_loader.py tests/detect/test_scores.py \
-	tests/faults/test_damage.py tests/test_preprocess.py
-GPU_TESTS := $(BIN)/python -m pytest tests/cuda
+KERNEL_TESTS := tests/backends/test_*.py tests/engine tests/layers/test_alone.py \
+	tests/layers/test_reference.py tests/models/test_runner.py tests/data/test_augment.py \
+	tests/tasks/detect/test_loader.py tests/tasks/detect/test_scores.py \
+	tests/faults/test_calls.py tests/faults/test_damage.py tests/vision/test_preprocess.py
+GPU_TESTS := $(BIN)/python -m pytest tests/backends/cuda
 
 .PHONY: train test test-lowest sanitize gpu-check lint bench build clean
 
@@ -53,7 +55,7 @@ gpu-check: build $(VENV)/test.stamp $(VENV)/cuda$(CUDA).stamp $(VENV)/bench.stam
 lint: build $(VENV)/lint.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint nnet/*.pyx nnet/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint $(CYTHON_SOURCES)
 	$(BIN)/mypy
 
 bench: build $(VENV)/bench.stamp
@@ -62,7 +64,7 @@ bench: build $(VENV)/bench.stamp
 build: $(VENV)/build.stamp
 
 clean:
-	rm -rf build nnet/*.so $(VENV)
+	rm -rf build nnet/*.so nnet/_kernels/*.so $(VENV)
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -12,7 +12,7 @@ from setuptools.errors import CompileError, LinkError
 
 # Neither -march=native nor -ffast-math: one binary must run anywhere and keep NaNs visible.
 FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
-LEAVES = Path("nnet/_simd")
+LEAVES = Path("nnet/_kernels/simd")
 CHECKED = os.environ.get("NNET_SANITIZE") == "1"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * CHECKED
 
@@ -56,7 +56,7 @@ def extension(source: Path) -> Extension:
     # The leaves are linked once; the other kernels reach them through _kernel's table.
     leaves = sorted(LEAVES.glob("*.c")) if source.stem == "_kernel" else []
     return Extension(
-        f"nnet.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(path) for path in (source, *leaves)],
         depends=[str(path) for path in LEAVES.glob("*.h")],
         include_dirs=[str(LEAVES)],
@@ -69,7 +69,7 @@ def extension(source: Path) -> Extension:
 setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
-        [extension(source) for source in sorted(Path("nnet").glob("_*.pyx"))],
+        [extension(source) for source in sorted(Path("nnet").rglob("*.pyx"))],
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,

@@ -5,24 +5,24 @@ import sys
 
 import typer
 
-from bench.busy import busy
-from bench.chart import chart
-from bench.cores import cores
-from bench.data import data
-from bench.detectors import darknet, opencv
-from bench.fashion import fashion
-from bench.gpu import gpu
-from bench.growth import endurance, growth
-from bench.imbalance import imbalance
-from bench.inference import inference, startup
-from bench.layers import layers
-from bench.library import conv, loop
-from bench.links import links
-from bench.pretrained import finetune, pretrained
-from bench.racing import ONLY_AVX2
-from bench.ranks import agreement, ranks
-from bench.training import training
-from bench.trials import trials
+from bench.accuracy.fashion import fashion
+from bench.accuracy.imbalance import imbalance
+from bench.accuracy.pretrained import finetune, pretrained
+from bench.harness.chart import chart
+from bench.harness.racing import ONLY_AVX2
+from bench.scale.data import data
+from bench.scale.growth import endurance, growth
+from bench.scale.links import links
+from bench.scale.ranks import agreement, ranks
+from bench.scale.trials import trials
+from bench.speed.busy import busy
+from bench.speed.cores import cores
+from bench.speed.detectors import darknet, opencv
+from bench.speed.gpu import gpu
+from bench.speed.inference import inference, startup
+from bench.speed.layers import layers
+from bench.speed.library import conv, loop
+from bench.speed.training import training
 from nnet import Error
 
 COMMANDS = (

@@ -8,10 +8,10 @@ import numpy as np
 
 from cython.parallel cimport parallel, prange
 
-from nnet._filters cimport FilterKernel, Task
-from nnet._kernel cimport PERFORM, PREPARE, TOTAL, Machine
-from nnet._leaves cimport Lookahead, Product, index_t, pace_over, pieces, round_up
-from nnet._stage cimport GradientKernel, Range, block, moved
+from nnet._kernels._filters cimport FilterKernel, Task
+from nnet._kernels._kernel cimport PERFORM, PREPARE, TOTAL, Machine
+from nnet._kernels._leaves cimport Lookahead, Product, index_t, pace_over, pieces, round_up
+from nnet._kernels._stage cimport GradientKernel, Range, block, moved
 
 
 cdef class Convolution(FilterKernel):

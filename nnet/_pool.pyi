@@ -1,6 +1,6 @@
 from typing import Any
 
-from nnet._kernel import Kernel, Machine
+from nnet._kernels._kernel import Kernel, Machine
 
 class Pool(Kernel):
     def __init__(self, machine: Machine, operation: Any, plan: Any) -> None: ...

@@ -6,9 +6,9 @@ from cython.parallel cimport parallel, prange
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from nnet._kernel cimport PERFORM, TOTAL, Machine
-from nnet._leaves cimport Block, Windows, Winners, index_t, pieces
-from nnet._stage cimport BandKernel, Box, Range, block, inside
+from nnet._kernels._kernel cimport PERFORM, TOTAL, Machine
+from nnet._kernels._leaves cimport Block, Windows, Winners, index_t, pieces
+from nnet._kernels._stage cimport BandKernel, Box, Range, block, inside
 
 
 cdef struct Slide:

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet import layers
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import Error, import_extra
+from nnet._support.undo import undone_on_error
 from nnet.backends import backend_for
-from nnet.building import Model, assemble
-from nnet.errors import Error, import_extra
-from nnet.loading import Request
+from nnet.learner.building import Model, assemble
+from nnet.learner.loading import Request
 from nnet.network import Network
-from nnet.tensor import Array, Shape
 from nnet.training.entry import train
-from nnet.undo import undone_on_error
 
 import_extra("sklearn", "sklearn", "NetClassifier")
 

@@ -13,25 +13,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet.arrays import assign, device_context, on_host
-from nnet.core import Core, LayerName
+from nnet._support.arrays import Array, assign, device_context, on_host
+from nnet._support.errors import DamagedImage, Error, printable, real_number, warn, whole_number
+from nnet._support.files import PathLike, check_path, class_name, write_text
 from nnet.data.damage import Damage
 from nnet.data.survey import channel_moments
-from nnet.engine.refit import carry_over, resized
-from nnet.engine.summary import layer_table
-from nnet.errors import DamagedImage, Error, printable, real_number, warn, whole_number
-from nnet.files import PathLike, check_path, class_name, write_text
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.checkpoint import Checkpoint, write_checkpoint
 from nnet.formats.onnx import write_onnx
 from nnet.formats.weights import write_weights
-from nnet.images import is_one_image
 from nnet.layers import Parameter, checks
-from nnet.passes import Form, Pass
+from nnet.learner.learner import Core, LayerName
+from nnet.models.passes import Form, Pass
+from nnet.models.refit import carry_over, resized
+from nnet.models.summary import layer_table
 from nnet.tasks.base import Choice
-from nnet.tensor import Array
+from nnet.vision.images import is_one_image
 
 
 class Network(Core):

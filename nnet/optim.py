@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.arrays import device_context, device_of, placed_like
+from nnet._support.arrays import Array, device_context, device_of, placed_like
+from nnet._support.errors import Error
 from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Clock, Program
-from nnet.engine.optim import ALIGNMENT, segment_for
-from nnet.errors import Error
+from nnet.engine.weights import ALIGNMENT, segment_for
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 from nnet.layers import Layer, Parameter
 from nnet.network import Network
-from nnet.tensor import Array, Tensor
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import settings
 
 import nnet
-from nnet import tensor
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernels._kernel import INSTRUCTION_SETS
+from nnet._support import arrays
 from nnet.cli import main
 from nnet.layers import guards
-from tests.detect.shapes import write_cfg, write_shapes
 from tests.helpers import SMALL, cfg_text, stripes, write_idx
+from tests.tasks.detect.shapes import write_cfg, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,7 +25,7 @@ def pytest_report_header():
 def strict_under_address_sanitizer(monkeypatch):
     """It cannot know that the spare bytes around an aligned array are out of bounds."""
     if poison := getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None):
-        aligned = tensor._aligned
+        aligned = arrays._aligned
 
         def guarded(allocate, count, dtype):
             # NumPy would hand a smaller block out again, poison and all.
@@ -33,7 +33,7 @@ def strict_under_address_sanitizer(monkeypatch):
             poison(ctypes.c_void_p(array.ctypes.data + array.nbytes), ctypes.c_size_t(1024))
             return array
 
-        monkeypatch.setattr(tensor, "_aligned", guarded)
+        monkeypatch.setattr(arrays, "_aligned", guarded)
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 import nnet
-from nnet.arrays import on_host
-from nnet.engine.schedule import POLICIES
+from nnet._support.arrays import on_host
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg
+from nnet.recipes.schedule import POLICIES
 
 ROOT = Path(__file__).parent.parent
 

@@ -2,11 +2,11 @@
 
 import re
 
+from nnet._support.errors import Error, printable
+from nnet._support.ranks import is_launched, local_rank
 from nnet.backends.base import Backend
 from nnet.backends.cpu import Cpu
 from nnet.backends.reference import Reference
-from nnet.errors import Error, printable
-from nnet.ranks import is_launched, local_rank
 
 __all__ = ["Backend", "Cpu", "Reference", "backend_for", "device_for", "keep_to"]
 

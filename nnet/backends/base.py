@@ -9,12 +9,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnet import operations as op
-from nnet.arrays import assign
-from nnet.limits import SMALLER, check_memory
-from nnet.ranks import Ranks
-from nnet.tensor import Array, aligned_empty, aligned_zeros
-from nnet.threads import Budget
+from nnet._support.arrays import Array, aligned_empty, aligned_zeros, assign
+from nnet._support.limits import SMALLER, check_memory
+from nnet._support.ranks import Ranks
+from nnet._support.threads import Budget
+from nnet.ir import operations as op
 
 Feed = Callable[[Array], None]
 Loss = Callable[[], float]  # waits for its step to finish

@@ -8,12 +8,12 @@ from functools import partial, singledispatch
 
 import numpy as np
 
-from nnet import operations as op
-from nnet import random
-from nnet.arrays import module_of, on_host, placed_like
-from nnet.backends.activations import ACTIVATIONS
+from nnet._support import random
+from nnet._support.arrays import Array, Shape, module_of, on_host, placed_like
 from nnet.backends.base import Backend, Program, Step
-from nnet.tensor import Array, Shape, Tensor
+from nnet.ir import operations as op
+from nnet.ir.activations import ACTIVATIONS
+from nnet.ir.tensor import Tensor
 
 
 class Reference(Backend):

@@ -10,13 +10,13 @@ from typing import TextIO, cast
 import typer
 from PIL import Image
 
+from nnet._support.errors import Error, InputWarning
+from nnet._support.ranks import ALONE, world
+from nnet._support.signals import interrupting_signals
 from nnet.cli import darknet, data, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import Unfailing, say, with_notes
 from nnet.cli.endings import run_on, status_of, stoppable
 from nnet.data.fetching import showing_progress
-from nnet.errors import Error, InputWarning
-from nnet.ranks import ALONE, world
-from nnet.training.signals import interrupting_signals
 
 DARKNET_TRAINING = (["detector", "train"], ["classifier", "train"])
 

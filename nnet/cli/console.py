@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, TextIO
 
-from nnet.errors import OutputError, printable
-from nnet.text import TITLES, figure, table
+from nnet._support.errors import OutputError, printable
+from nnet._support.text import TITLES, figure, table
 
 CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
 

@@ -8,6 +8,10 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
+from nnet._support.errors import Error, InputWarning, printable, warn
+from nnet._support.files import read_names
+from nnet._support.text import table
+from nnet._support.threads import cpu_budget
 from nnet.cli import options
 from nnet.cli.console import say
 from nnet.data import Dataset, fetching, open_data
@@ -15,13 +19,9 @@ from nnet.data.packing import Packer
 from nnet.data.sources import labels_of
 from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import Survey
-from nnet.errors import Error, InputWarning, printable, warn
-from nnet.files import read_names
 from nnet.layers import Region, Yolo
 from nnet.network import Network
 from nnet.tasks.detect.anchors import box_sizes, fit_anchors, mean_overlap
-from nnet.text import table
-from nnet.threads import cpu_budget
 from nnet.training.inputs import open_for_training
 from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
 

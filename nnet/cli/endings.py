@@ -10,9 +10,9 @@ from typing import Any
 
 import typer
 
+from nnet._support.errors import Error, Interrupted, TrainingError
+from nnet._support.ranks import Ranks
 from nnet.cli.console import say, with_notes
-from nnet.errors import Error, Interrupted, TrainingError
-from nnet.ranks import Ranks
 
 Command = Callable[..., None]
 

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from nnet._support.errors import printable
+from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
 from nnet.cli.console import say
-from nnet.errors import printable
 from nnet.report.profile import (
     Timing,
     profile_inference,
@@ -16,7 +17,6 @@ from nnet.report.profile import (
     random_batch,
 )
 from nnet.report.signals import signals
-from nnet.text import table
 from nnet.training.loaders import measure_moments
 from nnet.training.run_folder import json_line
 from nnet.training.validation import check_source, loader_for

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from nnet.backends import keep_to
 from nnet.cli.console import say
-from nnet.loading import Request, import_layers
+from nnet.learner.loading import Request, import_layers
 from nnet.network import Network
 
 Model = Annotated[

@@ -9,21 +9,21 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
+from nnet._support.errors import DamagedImage, Error, file_errors, printable, warn
+from nnet._support.files import find
+from nnet._support.signals import uninterrupted
 from nnet.cli import options
 from nnet.cli.console import say, show
 from nnet.data.damage import Damage
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.errors import DamagedImage, Error, file_errors, printable, warn
-from nnet.files import find
 from nnet.network import Network
 from nnet.report import predictions
 from nnet.report.predictions import Record
 from nnet.tasks.base import Choice
 from nnet.tasks.regress import Regress
 from nnet.training.run_folder import json_line
-from nnet.training.signals import uninterrupted
-from nnet.video import Frame, is_video, read_frames
+from nnet.vision.video import Frame, is_video, read_frames
 
 FILES_AT_ONCE, FRAMES_AT_ONCE = 64, 4  # results appear in groups of so many
 TOP = 5

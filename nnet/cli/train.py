@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from nnet._support.errors import printable
+from nnet._support.ranks import world
 from nnet.cli import options
 from nnet.cli.console import class_table, say, scores, show
 from nnet.data.samplers import image_classes
-from nnet.errors import printable
 from nnet.layers import BatchNorm
-from nnet.ranks import world
 from nnet.training.trainer import Progress, Trainer
 from nnet.training.updates import Waiting
 from nnet.training.validation import share_host

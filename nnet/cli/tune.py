@@ -7,12 +7,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nnet._support.errors import Error, TrainingError, printable
+from nnet._support.text import table
+from nnet._support.threads import cpu_budget
 from nnet.cli import options
 from nnet.cli.console import say, show
-from nnet.errors import Error, TrainingError, printable
 from nnet.formats.checkpoint import is_checkpoint
-from nnet.text import table
-from nnet.threads import cpu_budget
 from nnet.tuning.results import Group
 from nnet.tuning.space import parse_space
 from nnet.tuning.study import Trial

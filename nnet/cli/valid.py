@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from nnet._support.errors import Error, printable, refuse, warn
+from nnet._support.ranks import world
 from nnet.cli import options
 from nnet.cli.console import class_table, say, scores
 from nnet.data.dataset import Dataset, location_of
 from nnet.data.holdout import fingerprint
-from nnet.errors import Error, printable, refuse, warn
 from nnet.network import Network
-from nnet.ranks import world
 from nnet.tasks.regress import Regress
 from nnet.training.continuity import check_ranks_agree
 from nnet.training.run_folder import json_line

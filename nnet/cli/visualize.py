@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from nnet._support.errors import Error, file_errors, printable
 from nnet.cli import options
 from nnet.cli.console import say, show
-from nnet.errors import Error, file_errors, printable
 from nnet.report import pictures
 from nnet.report.drawing import save_picture
 from nnet.training.inputs import open_for_training

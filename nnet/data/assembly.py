@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from nnet import random
+from nnet._support import random
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import DamagedImage, Error, located
 from nnet.data.augment import Augment
 from nnet.data.cache import Cache
 from nnet.data.damage import HOW_TO_SKIP, check_damage
 from nnet.data.sources import Arrays, Encoded, Source, as_pair, describe, whole
 from nnet.data.sources.array_files import FileRows
-from nnet.errors import DamagedImage, Error, located
-from nnet.images import as_image
-from nnet.preprocess import Preprocess
-from nnet.tensor import Array, Shape
+from nnet.vision.images import as_image
+from nnet.vision.preprocess import Preprocess
 
 DECODED_AT_ONCE = 4 << 20  # bytes; their views are worked out together
 LEAST_MAP_SIDE = 16

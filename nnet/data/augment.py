@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnet import _image, random
-from nnet.errors import Error, printable, suggest, whole_number
-from nnet.preprocess import Preprocess, upright_views
-from nnet.tensor import Array
+from nnet._kernels import _image
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, printable, suggest, whole_number
+from nnet.vision.preprocess import Preprocess, upright_views
 
 CROP_TRIES = 10  # for a crop of random area and shape to fit
 DECODED_ZOOM = 2  # the detail that a reduced JPEG keeps for crops of random area

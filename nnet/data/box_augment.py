@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnet import boxes, random
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import located
 from nnet.data.assembly import Assembler, Stretch
 from nnet.data.augment import ANGLE, AREAS, FLIP, MIXED, PATCH, PLACE, SHIFT, Augmentation
 from nnet.data.sources import describe
-from nnet.errors import located
-from nnet.preprocess import GREY, Preprocess, upright_views
-from nnet.tensor import Array
+from nnet.vision import boxes
+from nnet.vision.preprocess import GREY, Preprocess, upright_views
 
 PIECES = 4  # images that may meet in one sample
 KIND, PARTNER = PATCH.start, PATCH.start + 1

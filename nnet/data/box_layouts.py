@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from nnet._support.errors import Error, Report, located, printable
+from nnet._support.files import filled_lines, find
 from nnet.data.layouts import Found, names_in
 from nnet.data.sources import Files, Unlabelled
 from nnet.data.sources.box_files import IMAGE_FOLDERS, has_boxes, with_label_files
@@ -22,8 +24,6 @@ from nnet.data.sources.folders import (
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
 from nnet.data.sources.splits import opened_splits, split_named
 from nnet.data.sources.ultralytics import read_yaml
-from nnet.errors import Error, Report, located, printable
-from nnet.files import filled_lines, find
 
 Splits = dict[str, Callable[[], Files]]  # each opens its images
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 
-from nnet.tensor import Array
+from nnet._support.arrays import Array
 
 OVERHEAD = 256  # bytes of Python objects around an image
 

@@ -1,6 +1,6 @@
 """What happens at an image that cannot be read: the keys `damaged` and `max_damaged`."""
 
-from nnet.errors import DamagedImage, Error, warn
+from nnet._support.errors import DamagedImage, Error, warn
 
 DAMAGED = ("stop", "skip")
 HOW_TO_SKIP = "mend it, or set damaged=skip"

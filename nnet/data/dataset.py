@@ -9,14 +9,23 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from nnet._support.arrays import Shape
+from nnet._support.errors import (
+    Error,
+    Report,
+    file_errors,
+    printable,
+    refuse,
+    suggest,
+    warn,
+    whole_number,
+)
+from nnet._support.files import PathLike, beside, check_path, class_name
 from nnet.data.fetching import PUBLIC, folder_of
 from nnet.data.holdout import Groups, held_out
 from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of, describe
 from nnet.data.sources.boxes import Boxed, Boxes
 from nnet.data.sources.splits import SPLITS
-from nnet.errors import Error, Report, file_errors, printable, refuse, suggest, warn, whole_number
-from nnet.files import PathLike, beside, check_path, class_name
-from nnet.tensor import Shape
 
 if TYPE_CHECKING:
     from nnet.data.layouts import Found

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnet.errors import Error, file_errors, printable, suggest
-from nnet.files import PathLike, cache_folder, replacing, write_text
+from nnet._support.errors import Error, file_errors, printable, suggest
+from nnet._support.files import PathLike, cache_folder, replacing, write_text
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nnet import random
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, printable
 from nnet.data.sources import Source, Stored, column_of, describe, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
-from nnet.errors import Error, printable
-from nnet.tensor import Array
 
 Groups = str | Sequence[Any] | Array | None
 

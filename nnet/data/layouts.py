@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, Report, printable, warn
+from nnet._support.files import read_names
 from nnet.data.sources import Arrays, Stored
 from nnet.data.sources.arrays import open_npy, open_npz, role_of
 from nnet.data.sources.cifar import CIFAR_NAME, open_cifar
@@ -25,9 +28,6 @@ from nnet.data.sources.splits import holds_no_class, opened_splits, split_named
 from nnet.data.sources.tables import open_table
 from nnet.data.sources.tfrecord import RECORDS_NAME, open_records
 from nnet.data.sources.webdataset import open_tars
-from nnet.errors import Error, Report, printable, warn
-from nnet.files import read_names
-from nnet.tensor import Shape
 
 
 def _suffix(pattern: str) -> re.Pattern[str]:

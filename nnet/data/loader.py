@@ -17,7 +17,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet import random
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import DamagedImage, Error, warn, whole_number
+from nnet._support.limits import MOST_BATCH, check_memory
+from nnet._support.recycling import Recycler
+from nnet._support.threads import MOST_THREADS, cpu_budget
 from nnet.data.assembly import (
     DECODED_AT_ONCE,
     Assembler,
@@ -36,12 +41,7 @@ from nnet.data.samplers import Order, Sampler, order_of
 from nnet.data.sources import Encoded, Source, Stored, as_source, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
 from nnet.data.workers import Workers
-from nnet.errors import DamagedImage, Error, warn, whole_number
-from nnet.limits import MOST_BATCH, check_memory
-from nnet.preprocess import Preprocess, Resize
-from nnet.recycling import Recycler
-from nnet.tensor import Array
-from nnet.threads import MOST_THREADS, cpu_budget
+from nnet.vision.preprocess import Preprocess, Resize
 
 PREFETCH_BYTES = 256 << 20
 CACHE_MB = 1024
@@ -53,7 +53,7 @@ class Batch:
     images: Array  # (N, H, W, C), float32 from 0 to 1
     targets: Array  # for boxes, N arrays of rows: class, x, y, w, h in the batch's images
     indices: Array  # in the source
-    _frames: Array | None = None  # for boxes; see nnet.boxes
+    _frames: Array | None = None  # for boxes; see nnet.vision.boxes
 
 
 class Loader:

@@ -11,6 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.arrays import Array
+from nnet._support.errors import DamagedImage, Error, file_errors, located, printable, warn
+from nnet._support.files import PathLike
+from nnet._support.threads import pool_threads
 from nnet.data.dataset import Dataset
 from nnet.data.sources import Encoded, Source, Stored, whole
 from nnet.data.sources.boxes import boxes_of
@@ -21,12 +25,8 @@ from nnet.data.sources.tfrecord import (
     LABEL_FEATURES,
     record_of,
 )
-from nnet.errors import DamagedImage, Error, file_errors, located, printable, warn
-from nnet.files import PathLike
-from nnet.images import decode, encode
-from nnet.preprocess import Preprocess, upright_views
-from nnet.tensor import Array
-from nnet.threads import pool_threads
+from nnet.vision.images import decode, encode
+from nnet.vision.preprocess import Preprocess, upright_views
 
 SHARD_BYTES = 256 << 20
 READ_AT_ONCE = 64  # images

@@ -13,12 +13,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnet import random
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, printable, suggest
+from nnet._support.files import filled_lines
 from nnet.data.sources import Source, column_of, describe, given_labels, labels_of
 from nnet.data.sources.boxes import boxes_of
-from nnet.errors import Error, printable, suggest
-from nnet.files import filled_lines
-from nnet.tensor import Array
 
 SAMPLERS = ("shuffle", "sequential", "class_aware", "weighted")
 DRAWN_AT_ONCE = 1 << 14  # by the class-aware sampler, which works a class at a time

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, located, printable
+from nnet._support.threads import pool_threads
 from nnet.data.loader import Loader
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Arrays, Encoded, Source, describe, whole
 from nnet.data.sources.boxes import Boxed
-from nnet.errors import Error, located, printable
-from nnet.images import decode
-from nnet.preprocess import Preprocess
-from nnet.tensor import Array
-from nnet.threads import pool_threads
+from nnet.vision.images import decode
+from nnet.vision.preprocess import Preprocess
 
 MEASURED_VALUES = 1 << 28  # a larger data set's moments come from an even sample of so many
 READ_AT_ONCE = 64  # images for each thread

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from nnet.errors import Error
+from nnet._support.errors import Error
 
 T = TypeVar("T")
 PATIENCE = 2.0  # seconds to wait for a thread that is stuck in a user's code or a slow disk

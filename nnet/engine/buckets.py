@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from nnet import operations as op
 from nnet.backends.base import Reducer
-from nnet.engine.optim import Buffers
+from nnet.engine.weights import Buffers
+from nnet.ir import operations as op
 
 BUCKET_FLOATS = 1 << 19  # at least
 

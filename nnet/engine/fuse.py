@@ -10,8 +10,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from nnet import operations as op
-from nnet.tensor import Tensor
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 Kinds = tuple[type[op.Operation], ...]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.tensor import CACHE_LINE, Array, Tensor
+from nnet._support.arrays import CACHE_LINE, Array
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 
 @dataclass(eq=False)

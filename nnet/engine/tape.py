@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.arrays import assign, placed_like
-from nnet.engine.graph import INPUT, Trace
-from nnet.layers.recorder import Recorder
-from nnet.tensor import Array, Shape, Tensor
+from nnet._support.arrays import Array, Shape, assign, placed_like
+from nnet.ir import operations as op
+from nnet.ir.recorder import Recorder
+from nnet.ir.tensor import Tensor
+from nnet.models.graph import INPUT, Trace
 
 if TYPE_CHECKING:
-    from nnet.engine.executor import Executor
+    from nnet.models.runner import Executor
 
 
 class Request(NamedTuple):

@@ -13,15 +13,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from nnet import random
-from nnet.arrays import assign, on_host
-from nnet.engine.graph import INPUT, Graph
-from nnet.errors import Error, OutputError, file_errors, located, printable, whole_number
-from nnet.files import PathLike, replacing
+from nnet._support import random
+from nnet._support.arrays import Array, assign, on_host
+from nnet._support.errors import Error, OutputError, file_errors, located, printable, whole_number
+from nnet._support.files import PathLike, replacing
+from nnet._support.limits import check_memory
+from nnet.ir.parameter import Parameter
 from nnet.layers.base import KINDS, Layer
-from nnet.layers.parameter import Parameter
-from nnet.limits import check_memory
-from nnet.tensor import Array
+from nnet.models.graph import INPUT, Graph
 
 VERSION = 2
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several

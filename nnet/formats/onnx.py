@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from nnet.engine.graph import INPUT, Graph
-from nnet.errors import Error, import_extra, located, printable
-from nnet.files import PathLike, replacing
-from nnet.layers.exported import Builder, Value
-from nnet.tensor import Shape
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, import_extra, located, printable
+from nnet._support.files import PathLike, replacing
+from nnet.ir.exported import Builder, Value
+from nnet.models.graph import INPUT, Graph
 
 OPSET, IR_VERSION = 17, 8  # which every runtime since 2022 reads
 MOST_BYTES = 2**31 - 2**24  # protobuf's limit, with room for the graph

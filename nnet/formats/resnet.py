@@ -12,14 +12,13 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from nnet.arrays import assign
-from nnet.engine.graph import Graph
-from nnet.errors import Error, file_errors, import_extra, printable, warn
-from nnet.files import PathLike, read_text
+from nnet._support.arrays import Array, assign
+from nnet._support.errors import Error, file_errors, import_extra, printable, warn
+from nnet._support.files import PathLike, read_text
 from nnet.formats.cfg.syntax import Section
 from nnet.formats.checkpoint import is_checkpoint, is_nnets
 from nnet.layers import Parameter
-from nnet.tensor import Array
+from nnet.models.graph import Graph
 
 HUB = "hf:"
 FIRST = "conv1.weight"

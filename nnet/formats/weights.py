@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from nnet import layers
-from nnet.arrays import assign, on_host
-from nnet.engine.graph import Graph, Node
-from nnet.engine.refit import scoring_parameters
-from nnet.errors import Error, file_errors, printable, warn
-from nnet.files import PathLike, replacing
-from nnet.tensor import Array
+from nnet._support.arrays import Array, assign, on_host
+from nnet._support.errors import Error, file_errors, printable, warn
+from nnet._support.files import PathLike, replacing
+from nnet.models.graph import Graph, Node
+from nnet.models.refit import scoring_parameters
 
 VERSION = 0, 2, 5  # AlexeyAB's, which every Darknet since 2017 reads
 WRITTEN_FLOATS = 1 << 22  # at a time

@@ -3,28 +3,28 @@
 import importlib
 import pkgutil
 
+from nnet.ir.parameter import Parameter
 from nnet.layers.activation import Activation
 from nnet.layers.base import Layer
 from nnet.layers.batchnorm import BatchNorm
 from nnet.layers.convolution import Connected, Conv, Deconv
-from nnet.layers.crop import Crop
-from nnet.layers.detection import Detection
+from nnet.layers.darknet.crop import Crop
+from nnet.layers.darknet.detection import Detection
+from nnet.layers.darknet.local import Local
+from nnet.layers.darknet.normalization import Normalization
+from nnet.layers.darknet.region import Region
+from nnet.layers.darknet.reorg import Reorg, Reorg3d
+from nnet.layers.darknet.yolo import Yolo
 from nnet.layers.dropout import Dropout
 from nnet.layers.gates import Sam, ScaleChannels
 from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
-from nnet.layers.local import Local
-from nnet.layers.normalization import Normalization
-from nnet.layers.parameter import Parameter
 from nnet.layers.pooling import AvgPool, LocalAvgPool, MaxPool, Upsample
-from nnet.layers.region import Region
-from nnet.layers.reorg import Reorg, Reorg3d
 from nnet.layers.standardize import Standardize
-from nnet.layers.yolo import Yolo
 
 # A new file here registers its layers as cfg sections; __all__ makes one public in Python.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
 
 __all__ = [
     "Activation",

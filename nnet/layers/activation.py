@@ -2,19 +2,20 @@
 
 from functools import partial
 
-from nnet import operations as op
-from nnet.backends.activations import (
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, printable, suggest
+from nnet.ir import operations as op
+from nnet.ir.activations import (
     ACROSS_CHANNELS,
     ACTIVATIONS,
     across_channels,
     across_channels_gradient,
 )
-from nnet.errors import Error, printable, suggest
+from nnet.ir.exported import Value
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
 from nnet.layers.exported_activations import FORMS
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Shape, Tensor
 
 
 @register("activation")

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nnet import operations as op
-from nnet import random
-from nnet.arrays import as_array, device_of, module_of, placed_like
+from nnet._support import random
+from nnet._support.arrays import Array, as_array, device_of, module_of, placed_like
+from nnet._support.errors import Error
+from nnet._support.recycling import Recycler
 from nnet.backends import Backend, Reference, backend_for
 from nnet.backends.base import Program
-from nnet.errors import Error
+from nnet.ir import operations as op
+from nnet.ir.recorder import Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.guards import WeightsAtForward, check_would_be_trained, warn_of_twin
-from nnet.layers.recorder import Recorder
-from nnet.recycling import Recycler
-from nnet.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from nnet.layers.base import Layer

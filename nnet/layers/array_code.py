@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnet import operations as op
-from nnet import random
-from nnet.arrays import assign, module_of, on_host, placed_like
-from nnet.errors import Error
+from nnet._support import random
+from nnet._support.arrays import Array, Shape, assign, module_of, on_host, placed_like
+from nnet._support.errors import Error
+from nnet.ir import operations as op
+from nnet.ir.parameter import Parameter
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.alone import enclosing
 from nnet.layers.guards import stepping
-from nnet.layers.parameter import Parameter
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Array, Shape, Tensor
 
 if TYPE_CHECKING:
     from nnet.layers.base import Layer

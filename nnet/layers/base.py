@@ -10,17 +10,17 @@ from typing import Any, ClassVar, Self, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nnet import random
-from nnet.arrays import on_host
-from nnet.errors import Error
+from nnet._support import random
+from nnet._support.arrays import Array, Shape, on_host
+from nnet._support.errors import Error
+from nnet._support.limits import check_elements, check_weights
+from nnet.ir.exported import Value
+from nnet.ir.parameter import Parameter
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.alone import differentiate, enclosing
 from nnet.layers.array_code import Context, record_array_code
-from nnet.layers.exported import Value
-from nnet.layers.parameter import Parameter
-from nnet.layers.recorder import Backward, Recorder
-from nnet.layers.symbol import Symbol
-from nnet.limits import check_elements, check_weights
-from nnet.tensor import Array, Shape, Tensor
+from nnet.learner.symbol import Symbol
 
 T = TypeVar("T")
 

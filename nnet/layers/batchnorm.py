@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from nnet import operations as op
+from nnet._support.arrays import Shape
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.parameter import Parameter
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
-from nnet.layers.parameter import Parameter
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Shape, Tensor
 
 
 @register("batchnorm")

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from nnet.arrays import as_array
-from nnet.errors import Error, real_number, whole_number
-from nnet.layers.parameter import Parameter
-from nnet.limits import MOST_CLASSES, MOST_WINDOW
-from nnet.operations import Pair, image_shape
-from nnet.tensor import Shape
+from nnet._support.arrays import Shape, as_array
+from nnet._support.errors import Error, real_number, whole_number
+from nnet._support.limits import MOST_CLASSES, MOST_WINDOW
+from nnet.ir.operations import Pair, image_shape
+from nnet.ir.parameter import Parameter
 
 
 def side(name: str, value: object, least: int = 1) -> int:

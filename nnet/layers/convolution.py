@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.errors import Error, whole_number
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, whole_number
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.operations import Pair
+from nnet.ir.parameter import Parameter
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
-from nnet.layers.parameter import Parameter
-from nnet.layers.recorder import Backward, Recorder
-from nnet.operations import Pair
-from nnet.tensor import Shape, Tensor
 
 
 class Weighted(Layer):

@@ -1,11 +1,12 @@
 """Dropout."""
 
-from nnet import operations as op
-from nnet.errors import Error, real_number
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, real_number
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Shape, Tensor
 
 
 @register("dropout")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nnet.layers.exported import Value
+from nnet.ir.exported import Value
 
 
 def _bent(x: Value, low: float, high: float, inner: float, outer: float) -> Value:

@@ -5,13 +5,12 @@ import copy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet import random
-from nnet.arrays import on_host
-from nnet.errors import Error
+from nnet._support import random
+from nnet._support.arrays import Array, Shape, on_host
+from nnet._support.errors import Error
 from nnet.layers.array_code import Context
 from nnet.layers.base import Layer
 from nnet.layers.loss import Loss
-from nnet.tensor import Array, Shape
 
 STEP = 1e-6
 MOST_PROBES = 64  # elements of each array

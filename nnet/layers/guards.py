@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnet.arrays import device_context, on_host
-from nnet.errors import Error, warn
-from nnet.layers.parameter import Parameter
+from nnet._support.arrays import device_context, on_host
+from nnet._support.errors import Error, warn
+from nnet.ir.parameter import Parameter
 
 if TYPE_CHECKING:
     from nnet.layers.base import Layer

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.errors import Error, printable, real_number, suggest, whole_number
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import Error, printable, real_number, suggest, whole_number
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.base import Head, register
-from nnet.layers.exported import Value
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Array, Shape, Tensor
 
 COSTS = "sse", "L1", "smooth", "masked"
 MASKED = -1234

@@ -4,14 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.arrays import assign, device_context, on_host, placed_like
-from nnet.errors import Error
+from nnet._support.arrays import Array, Shape, assign, device_context, on_host, placed_like
+from nnet._support.errors import Error
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.recorder import Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers.array_code import Context, checked_shape, read_only, running
 from nnet.layers.base import Head
-from nnet.layers.exported import Value
-from nnet.layers.recorder import Recorder
-from nnet.tensor import Array, Shape, Tensor
 
 
 class Loss(Head):

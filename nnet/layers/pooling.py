@@ -4,15 +4,16 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.errors import Error, real_number, whole_number
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, real_number, whole_number
+from nnet._support.limits import MOST_WINDOW
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.operations import Pair
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
-from nnet.layers.recorder import Backward, Recorder
-from nnet.limits import MOST_WINDOW
-from nnet.operations import Pair
-from nnet.tensor import Shape, Tensor
 
 Reduction = Literal["max", "mean", "sum"]
 

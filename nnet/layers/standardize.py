@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.errors import Error
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import Error
+from nnet.ir import operations as op
+from nnet.ir.exported import Value
+from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.base import Layer, register
-from nnet.layers.exported import Value
-from nnet.layers.recorder import Backward, Recorder
-from nnet.tensor import Array, Shape, Tensor
 
 VARIANCE_FLOOR = 1e-10  # keeps a blank image finite
 

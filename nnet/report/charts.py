@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
-from nnet.errors import printable
+from nnet._support.errors import printable
 
 COLOURS = ("#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#555555")
 WIDTH, HEIGHT, LEFT, FOOT, TOP = 320, 240, 52, 58, 10  # of a panel, and its margins

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from nnet.boxes import edges
-from nnet.errors import printable
-from nnet.files import PathLike, replacing
-from nnet.preprocess import full_scale
+from nnet._support.arrays import Array
+from nnet._support.errors import printable
+from nnet._support.files import PathLike, replacing
 from nnet.tasks.base import Prediction
-from nnet.tensor import Array
+from nnet.vision.boxes import edges
+from nnet.vision.preprocess import full_scale
 
 GOLDEN_TURN = 0.618034  # of the hue from class to class, which keeps neighbours apart
 

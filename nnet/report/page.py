@@ -11,15 +11,15 @@ from html import escape
 import numpy as np
 from PIL import Image
 
+from nnet._support.errors import Error, printable
+from nnet._support.text import TITLES, figure
 from nnet.data.sources import Source, describe
-from nnet.errors import Error, printable
-from nnet.images import as_image
 from nnet.network import Network
 from nnet.report.charts import line_chart
 from nnet.report.drawing import annotate, as_picture
 from nnet.report.history import VALIDATED, History
 from nnet.tasks.base import Details, Mistake, name_of
-from nnet.text import TITLES, figure
+from nnet.vision.images import as_image
 
 REFRESH_SECONDS = 10
 MOST_IN_MATRIX, MOST_ROWS = 30, 100  # classes

@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from nnet import boxes
-from nnet.arrays import on_host
+from nnet._support.arrays import Array, on_host
 from nnet.data import Batch
 from nnet.layers import Conv, Softmax
-from nnet.layers.detector import CLASSES, OBJECTNESS
+from nnet.layers.darknet.detector import CLASSES, OBJECTNESS
 from nnet.network import Network
 from nnet.report.drawing import annotate, as_picture
 from nnet.tasks.base import Prediction, name_of, prediction
-from nnet.tensor import Array
+from nnet.vision import boxes
 
 MOST_TILES, MOST_SAMPLES = 64, 16
 GAP = 2  # pixels between tiles

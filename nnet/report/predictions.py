@@ -16,15 +16,15 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.errors import Error, file_errors, printable, refuse
+from nnet._support.files import PathLike, replacing_in_parts, write_text
 from nnet.data.sources.box_files import is_a_label, is_labelled
-from nnet.errors import Error, file_errors, printable, refuse
-from nnet.files import PathLike, replacing_in_parts, write_text
-from nnet.images import as_image
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.tasks.base import Task
 from nnet.tasks.detect import Detect
 from nnet.tasks.regress import Regress
-from nnet.video import Frame, is_video, writing_frames
+from nnet.vision.images import as_image
+from nnet.vision.video import Frame, is_video, writing_frames
 
 Record = dict[str, Any]
 Writer = Callable[[Record, Frame | None], None]

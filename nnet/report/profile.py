@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnet import operations as op
-from nnet import random
+from nnet._support import random
+from nnet._support.arrays import Array
 from nnet.backends.base import Program, Step
+from nnet.ir import operations as op
 from nnet.network import Network
-from nnet.tensor import Array
 
 LEAST_ROUNDS = 5  # a GPU spends the first two on making its graphs
 PASSES = {op.InputGradient: "input gradient", op.FilterGradient: "weight gradient"}

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnet.engine.summary import LayerRow, layer_rows
+from nnet._support.arrays import Array
+from nnet.models.summary import LayerRow, layer_rows
 from nnet.network import Network
-from nnet.tensor import Array
 
 # A factor in variance, which is a factor of a thousand in size.
 OUT_OF_SCALE = 1e6

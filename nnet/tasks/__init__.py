@@ -2,13 +2,13 @@
 
 import math
 
-from nnet.engine.graph import Graph
-from nnet.errors import Error
+from nnet._support.errors import Error
 from nnet.formats.cfg.recipe import Recipe
 from nnet.formats.cfg.syntax import Cfg, flag
 from nnet.layers import Cost, Softmax
 from nnet.layers.base import Head
 from nnet.layers.loss import Loss
+from nnet.models.graph import Graph
 from nnet.tasks.base import Task
 from nnet.tasks.classify import Classify
 from nnet.tasks.detect import Detect

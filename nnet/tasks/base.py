@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnet._support.arrays import Array
+from nnet._support.errors import Report
 from nnet.data import Batch
 from nnet.data.sources import Source
-from nnet.errors import Report
-from nnet.tensor import Array
 
 Prediction = dict[str, Any]
 

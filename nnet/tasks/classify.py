@@ -8,13 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet.arrays import as_array, module_of
+from nnet._support.arrays import Array, Shape, as_array, module_of
+from nnet._support.errors import Error, Report
 from nnet.data import Batch
 from nnet.data.sources import Source, describe, labels_of
-from nnet.errors import Error, Report
 from nnet.layers.base import Head
 from nnet.tasks.base import MISTAKES, Choice, Details, Mistake, Scores, Task, name_of, prediction
-from nnet.tensor import Array, Shape
 
 
 def check_labels(source: Source, classes: int, items: str, widening: str, report: Report) -> None:

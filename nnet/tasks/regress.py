@@ -7,15 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnet.arrays import as_array
+from nnet._support.arrays import Array, as_array
+from nnet._support.errors import Error, Report, warn
 from nnet.data import Batch
 from nnet.data.sources import Source
-from nnet.errors import Error, Report, warn
 from nnet.layers import Cost
-from nnet.preprocess import full_scale
 from nnet.tasks.base import Choice, Details
 from nnet.tasks.classify import Classify
-from nnet.tensor import Array
+from nnet.vision.preprocess import full_scale
 
 DARKEST_PIXELS = 32  # a whole batch of real images has brighter ones
 

@@ -1,9 +1,10 @@
 """A moving average of the weights, which is what a run validates, saves and leaves behind."""
 
-from nnet import operations as op
+from nnet._support.arrays import Array
 from nnet.backends.base import Program
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 from nnet.network import Network
-from nnet.tensor import Array, Tensor
 
 WARMING = 8  # at first, it spans about this fraction of the steps so far
 

@@ -1,11 +1,11 @@
 """Refuses a run that could not work, or could not be saved, before its first step."""
 
+from nnet._support.errors import Error, warn
+from nnet._support.ranks import Ranks
 from nnet.data import Dataset
-from nnet.errors import Error, warn
 from nnet.formats.checkpoint import check_savable
 from nnet.layers import Connected, Local
 from nnet.network import Network
-from nnet.ranks import Ranks
 from nnet.training.reporting import import_tensorboard
 
 

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnet.arrays import assign, on_host
+from nnet._support.arrays import assign, on_host
+from nnet._support.errors import Error, located, printable, warn
+from nnet._support.files import replacing
+from nnet._support.ranks import Ranks
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
 from nnet.data.sources import Arrays, Encoded, Source, Stored, whole
-from nnet.errors import Error, located, printable, warn
-from nnet.files import replacing
 from nnet.formats.cfg.syntax import Cfg
 from nnet.formats.checkpoint import Record, check_same_parameters, copy_parameters, read_checkpoint
-from nnet.loading import stored_cfg
+from nnet.learner.loading import stored_cfg
 from nnet.network import Network
-from nnet.ranks import Ranks
 from nnet.training.run_folder import RunFolder
 
 # These do not touch a run's weights, or name files that are compared by their content.

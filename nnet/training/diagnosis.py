@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnet._support.arrays import Array
 from nnet.data import Batch
 from nnet.data.sources import Source, describe
 from nnet.network import Network
-from nnet.tensor import Array
 
 MOST_NAMED = 3  # images
 

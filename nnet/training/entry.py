@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from nnet.errors import Error, check_type
-from nnet.files import PathLike, check_path
-from nnet.loading import Request
+from nnet._support.errors import Error, check_type
+from nnet._support.files import PathLike, check_path
+from nnet._support.ranks import world
+from nnet.learner.loading import Request
 from nnet.network import Network
-from nnet.ranks import world
 from nnet.training.inputs import Data
 from nnet.training.trainer import Callback, Trainer
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.errors import Error, Report, printable, refuse, warn
+from nnet._support.files import PathLike, beside
+from nnet._support.limits import MOST_CLASSES
+from nnet._support.ranks import ALONE, Ranks
 from nnet.data import Dataset, Loader
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.samplers import Cycle, image_classes
 from nnet.data.sources import Arrays, Source, as_source, whole
 from nnet.data.sources.boxes import box_classes, boxes_of
-from nnet.errors import Error, Report, printable, refuse, warn
-from nnet.files import PathLike, beside
-from nnet.limits import MOST_CLASSES
 from nnet.network import Network
-from nnet.ranks import ALONE, Ranks
 from nnet.training.continuity import full_fingerprint
 from nnet.training.loaders import adopted, differing_keys, measure_moments, training_loader
 from nnet.training.targets import (

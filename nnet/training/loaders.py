@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.errors import Error, located, printable, suggest, warn
+from nnet._support.files import beside
 from nnet.data import Dataset, Loader
 from nnet.data.box_augment import random_size
 from nnet.data.samplers import SAMPLERS, Cycle, read_order, read_weights
 from nnet.data.sources import Subset
 from nnet.data.survey import channel_moments, even_sample
-from nnet.errors import Error, located, printable, suggest, warn
-from nnet.files import beside
 from nnet.network import Network
 from nnet.training.validation import loader_for
 

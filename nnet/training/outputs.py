@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nnet._support.errors import Error, OutputError, printable, warn
+from nnet._support.files import write_text
 from nnet.data import Dataset
 from nnet.data.sources import Subset
-from nnet.errors import Error, OutputError, printable, warn
-from nnet.files import write_text
 from nnet.formats.cfg.outline import is_outline
 from nnet.layers import Standardize
 from nnet.network import Network

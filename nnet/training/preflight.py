@@ -13,6 +13,10 @@ from timeit import timeit
 import numpy as np
 import psutil
 
+from nnet._support.errors import Error, printable, warn
+from nnet._support.files import PathLike, read_text
+from nnet._support.limits import available_memory
+from nnet._support.ranks import ALONE
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.assembly import DECODED_AT_ONCE
 from nnet.data.dataset import data_beside
@@ -20,16 +24,12 @@ from nnet.data.loader import batches_ahead
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Source
 from nnet.data.survey import Survey, survey
-from nnet.errors import Error, printable, warn
-from nnet.files import PathLike, read_text
 from nnet.formats.cfg.recipe import read_recipe
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.syntax import Cfg, path_text
 from nnet.formats.checkpoint import is_checkpoint
-from nnet.limits import available_memory
-from nnet.loading import find_cfg
+from nnet.learner.loading import find_cfg
 from nnet.network import Network
-from nnet.ranks import ALONE
 from nnet.report.profile import random_batch
 from nnet.training.checks import check_run
 from nnet.training.inputs import open_for_training

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from nnet._support.errors import file_errors, import_extra
+from nnet._support.files import write_text
 from nnet.data.sources import Source
-from nnet.errors import file_errors, import_extra
-from nnet.files import write_text
 from nnet.network import Network
 from nnet.report.history import VALIDATED, History
 from nnet.tasks.base import Details, Scores

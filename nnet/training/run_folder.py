@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nnet.errors import Error, file_errors, printable
-from nnet.files import PathLike, remove_partial_files, write_text
-from nnet.threads import after_fork
+from nnet._support.errors import Error, file_errors, printable
+from nnet._support.files import PathLike, remove_partial_files, write_text
+from nnet._support.threads import after_fork
 
 RUNS = Path("runs")
 LAST, BEST = "last.safetensors", "best.safetensors"

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from nnet._support.errors import Error, OutputError, TrainingError, printable
+from nnet._support.files import cache_folder
+from nnet._support.ranks import Ranks
 from nnet.data import Batch, Loader
-from nnet.errors import Error, OutputError, TrainingError, printable
-from nnet.files import cache_folder
 from nnet.network import Network
-from nnet.ranks import Ranks
 from nnet.training import continuity
 from nnet.training.diagnosis import diagnose
 from nnet.training.outputs import Outputs

@@ -6,16 +6,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from nnet._support.arrays import Shape
+from nnet._support.errors import DamagedImage, Error, Report, located, printable, warn
 from nnet.data import Dataset, Loader
 from nnet.data.augment import Augment
 from nnet.data.sources import Arrays, Source, labels_of, whole
 from nnet.data.sources.tables import NUMBER
-from nnet.errors import DamagedImage, Error, Report, located, printable, warn
 from nnet.layers import Cost, Crop, Softmax
 from nnet.network import Network
 from nnet.tasks import ends_in_cost
 from nnet.tasks.regress import Regress
-from nnet.tensor import Shape
 
 TYPED_LABELS = ("CSV", "list")  # the layouts in which a label is a piece of text
 SURE_SEPARATORS, LIKELY_SEPARATORS = r"[|;,]", r"[|;,+&/\s]"

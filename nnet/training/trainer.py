@@ -14,12 +14,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnet.engine.executor import Team
-from nnet.errors import Error, Interrupted, OutputError, Signalled, printable
-from nnet.files import PathLike
+from nnet._support.errors import Error, Interrupted, OutputError, Signalled, printable
+from nnet._support.files import PathLike
+from nnet._support.ranks import world
+from nnet._support.signals import Signals, deferred_signals
 from nnet.formats.cfg.recipe import Recipe
+from nnet.models.runner import Team
 from nnet.network import Network
-from nnet.ranks import world
 from nnet.training import continuity
 from nnet.training.average import Average
 from nnet.training.checks import check_run
@@ -28,7 +29,6 @@ from nnet.training.loaders import vary_size
 from nnet.training.outputs import Outputs
 from nnet.training.run_folder import LAST, RunFolder
 from nnet.training.saving import Diverged, Saver
-from nnet.training.signals import Signals, deferred_signals
 from nnet.training.updates import Update, Updates, Waiting
 from nnet.training.validation import share_host
 

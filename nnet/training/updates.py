@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nnet._support.ranks import Ranks
+from nnet._support.signals import Signals
 from nnet.backends.base import Loss
 from nnet.data import Batch
 from nnet.network import Network
-from nnet.ranks import Ranks
 from nnet.training.average import Average
-from nnet.training.signals import Signals
 
 
 class Waiting(NamedTuple):

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, Report, refuse
+from nnet._support.ranks import Ranks
+from nnet._support.threads import REQUESTED, pool_threads
 from nnet.data import Batch, Loader
 from nnet.data.loader import MOST_WORKERS
 from nnet.data.sources import Source
-from nnet.errors import Error, Report, refuse
 from nnet.network import Network
-from nnet.ranks import Ranks
 from nnet.tasks.base import Scores
 from nnet.tasks.regress import Regress
-from nnet.tensor import Array
-from nnet.threads import REQUESTED, pool_threads
 
 CROPPED = 0.875  # of each side, unless the cfg has a crop_fraction
 

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from nnet.errors import file_errors
+from nnet._support.errors import file_errors
 from nnet.tuning.trial import Order
 
 

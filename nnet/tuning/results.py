@@ -5,8 +5,8 @@ import statistics
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from nnet.errors import file_errors
-from nnet.files import remove_partial_files, replacing, stamp_of, write_text
+from nnet._support.errors import file_errors
+from nnet._support.files import remove_partial_files, replacing, stamp_of, write_text
 from nnet.report.charts import Panel, Point, scatter_chart
 from nnet.training.run_folder import BEST, OWN_FILES, json_line
 from nnet.tuning.study import LOST, Study, Trial

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnet.errors import Error, located, printable
+from nnet._support.errors import Error, located, printable
 from nnet.formats.cfg.syntax import number
 
 Settings = dict[str, str]

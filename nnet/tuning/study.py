@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from nnet import random
-from nnet.errors import Error, OutputError, file_errors, import_extra, printable
+from nnet._support import random
+from nnet._support.errors import Error, OutputError, file_errors, import_extra, printable
+from nnet._support.locks import FileLock
 from nnet.training.run_folder import JOURNAL
-from nnet.tuning.locks import FileLock
 from nnet.tuning.space import Dimension, Settings
 
 VERSION = 1

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from nnet._support.errors import Error, OutputError, TrainingError
 from nnet.backends import keep_to
-from nnet.errors import Error, OutputError, TrainingError
-from nnet.loading import Request, import_layers
+from nnet.learner.loading import Request, import_layers
 from nnet.network import Network
 from nnet.training.trainer import Trainer
 

@@ -8,17 +8,25 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from nnet._support.errors import (
+    Error,
+    Interrupted,
+    OutputError,
+    Signalled,
+    file_errors,
+    printable,
+    warn,
+)
+from nnet._support.files import PathLike
+from nnet._support.signals import deferred_signals
+from nnet._support.threads import cpu_budget
 from nnet.backends import device_for
 from nnet.data import Dataset
-from nnet.errors import Error, Interrupted, OutputError, Signalled, file_errors, printable, warn
-from nnet.files import PathLike
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.network import Network
-from nnet.threads import cpu_budget
 from nnet.training.continuity import identity_of, weights_digest
 from nnet.training.inputs import Inputs
 from nnet.training.run_folder import JOURNAL, RUNS, default_folder
-from nnet.training.signals import deferred_signals
 from nnet.tuning.process import TrialProcess
 from nnet.tuning.results import Group, publish
 from nnet.tuning.space import Dimension, Settings, checked, grid_of

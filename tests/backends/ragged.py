@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import nnet
 from nnet import layers
-from nnet.arrays import on_host, placed_like
+from nnet._support.arrays import on_host, placed_like
 from nnet.backends import Reference
 from nnet.layers.alone import differentiate
 from tests.helpers import normal

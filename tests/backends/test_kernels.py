@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import nnet
 from nnet import layers
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernels._kernel import INSTRUCTION_SETS
 from nnet.backends import Cpu, Reference
 from nnet.backends.cpu.convolutions import WINOGRAD
+from nnet.ir.operations import FUSED_ACTIVATIONS
 from nnet.layers.alone import differentiate
-from nnet.operations import FUSED_ACTIVATIONS
 from tests.backends.ragged import channels, images, pairs, passes, posed, sides
 from tests.helpers import assert_close, normal
 

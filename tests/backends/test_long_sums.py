@@ -5,7 +5,7 @@ import pytest
 
 import nnet
 from nnet import layers
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernels._kernel import INSTRUCTION_SETS
 from tests.helpers import assert_close
 
 VALUE = float(np.float32(0.7))

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import nnet
-from nnet._kernel import OPENMP
+from nnet._kernels._kernel import OPENMP
 from nnet.backends import Cpu
 from tests.helpers import ROOT, digest, stripes
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import nnet
+from nnet._support.files import replacing
 from nnet.cli import predict
-from nnet.files import replacing
 from nnet.report.predictions import coco_results
-from nnet.video import Frame, read_frames, writing_frames
-from tests.detect.shapes import picture, write_cfg, write_images
+from nnet.vision.video import Frame, read_frames, writing_frames
+from tests.tasks.detect.shapes import picture, write_cfg, write_images
 
 
 def files_in(path):

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import nnet
-from tests.detect.shapes import write_images
 from tests.helpers import ROOT, make_classes
+from tests.tasks.detect.shapes import write_images
 
 
 def test_a_table_replaces_only_a_table_of_predictions(run):

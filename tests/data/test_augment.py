@@ -12,7 +12,7 @@ from scipy import ndimage
 import nnet
 from nnet.data import Loader
 from nnet.data.augment import Augment
-from nnet.preprocess import Preprocess
+from nnet.vision.preprocess import Preprocess
 from tests.helpers import assert_close
 
 EVERYTHING = {"flip": 1, "shift": 2, "angle": 20, "aspect": 1.3, "min_crop": 8, "max_crop": 14}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnet
-from nnet import random
+from nnet._support import random
 from nnet.data import Loader, samplers
 from nnet.data.samplers import Cycle, order_of, read_order, read_weights
 from nnet.data.sources import Arrays

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernels._kernel import INSTRUCTION_SETS
 from nnet.backends import Cpu, Reference
-from nnet.engine.optim import Buffers
-from nnet.engine.schedule import Schedule
+from nnet.engine.weights import Buffers
+from nnet.ir.operations import UpdateRule
+from nnet.ir.tensor import Tensor
 from nnet.layers import Parameter
-from nnet.operations import UpdateRule
-from nnet.tensor import Tensor
+from nnet.recipes.schedule import Schedule
 from tests.helpers import assert_close, normal
 
 

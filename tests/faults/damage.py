@@ -23,10 +23,10 @@ import nnet
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.sources import tfrecord
 from nnet.report.profile import random_batch
-from nnet.training.inputs import training_loader
+from nnet.training.loaders import training_loader
 from tests.data.samples import IMAGES, png
-from tests.detect.shapes import GRID, REGION, TWO_HEADS
 from tests.helpers import BRANCHING, ROOT, SMALL, cfg_text
+from tests.tasks.detect.shapes import GRID, REGION, TWO_HEADS
 
 NAME = "suspect"  # of every damaged file
 WORDS = (

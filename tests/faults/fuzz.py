@@ -13,15 +13,15 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["nnet"]):
+    import nnet._support.limits
     import nnet.data.box_layouts
-    import nnet.limits
     from tests.faults.damage import FORMATS, attempt, damaged
 
 
 def main(name, seconds=600):
     home, seen = Path.cwd(), set()
     os.chdir(tempfile.mkdtemp())
-    nnet.limits.available_memory = lambda *_: 0  # keeps networks small
+    nnet._support.limits.available_memory = lambda *_: 0  # keeps networks small
     samples = FORMATS[name]()
     Path("corpus").mkdir()
     for number, sample in enumerate(samples):

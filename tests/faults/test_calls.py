@@ -10,9 +10,9 @@ import pytest
 import nnet
 from nnet import layers
 from nnet.data import Loader
-from tests.detect.shapes import TWO_HEADS, write_cfg
 from tests.helpers import BRANCHING, assert_close, normal
 from tests.layers.test_reference import CASES
+from tests.tasks.detect.shapes import TWO_HEADS, write_cfg
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::nnet.InputWarning")
 

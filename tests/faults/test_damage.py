@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import nnet
-from nnet import limits
-from tests.detect.shapes import write_cfg
+from nnet._support import limits
 from tests.faults.damage import FORMATS, attempt, damaged, write_images
+from tests.tasks.detect.shapes import write_cfg
 
 
 @pytest.mark.parametrize("name", FORMATS)

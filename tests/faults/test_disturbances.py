@@ -17,7 +17,7 @@ from nnet.data import open_data
 from nnet.data.sources import arrays
 from tests.faults.test_kills import await_save, contents, started
 from tests.helpers import ROOT, SMALL, digest, make_classes, stripes
-from tests.ranks.launch import metrics
+from tests.training.ranks.launch import metrics
 
 ENDLESS = {"max_batches": 10**7, "checkpoint_every": 50, "valid_every": 10**7}
 

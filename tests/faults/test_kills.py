@@ -19,8 +19,8 @@ from pathlib import Path
 import pytest
 
 import nnet
-from tests.detect.shapes import write_images
 from tests.helpers import ROOT
+from tests.tasks.detect.shapes import write_images
 
 KILLS = int(os.environ.get("NNET_TEST_KILLS", 8))
 # Much to save and little to compute, so that many kills land in a save.

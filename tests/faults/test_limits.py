@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 
 import nnet
-from nnet import cgroups, layers, limits
+from nnet import layers
+from nnet._support import cgroups, limits
 from nnet.data import Loader, open_data
 from tests.data.samples import IMAGES, png
-from tests.detect.shapes import write_cfg, write_images
 from tests.helpers import ROOT, SMALL
+from tests.tasks.detect.shapes import write_cfg, write_images
 
 DENSE = "[connected] output=3000 "
 

@@ -8,13 +8,13 @@ import pytest
 
 import nnet
 from nnet import layers
-from nnet.backends.activations import ACTIVATIONS as ELEMENTWISE
-from nnet.layers.activation import ACROSS_CHANNELS
+from nnet.ir.activations import ACROSS_CHANNELS
+from nnet.ir.activations import ACTIVATIONS as ELEMENTWISE
 from nnet.layers.base import KINDS
 from nnet.layers.exported_activations import FORMS
-from tests.detect.shapes import GRID, REGION, TWO_HEADS, write_cfg
 from tests.helpers import BRANCHING, ROOT, assert_close, normal
-from tests.library.inventions import LAYERS
+from tests.layers.inventions import LAYERS
+from tests.tasks.detect.shapes import GRID, REGION, TWO_HEADS, write_cfg
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 CASES = sorted((ROOT / "tests/darknet_cases").glob("*.cfg"))

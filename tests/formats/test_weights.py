@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnet
-from nnet._kernel import INSTRUCTION_SETS
+from nnet._kernels._kernel import INSTRUCTION_SETS
 from tests.helpers import ROOT, assert_close, cfg_text, digest, normal
 
 CASES = sorted((ROOT / "tests" / "darknet_cases").glob("*.cfg"))

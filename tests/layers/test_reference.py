@@ -6,8 +6,8 @@ from scipy import ndimage, signal, special
 
 import nnet
 from nnet import layers
-from nnet.arrays import on_host
-from nnet.backends.activations import ACROSS_CHANNELS, ACTIVATIONS
+from nnet._support.arrays import on_host
+from nnet.ir.activations import ACROSS_CHANNELS, ACTIVATIONS
 from nnet.layers.base import KINDS
 from tests.helpers import assert_close, normal
 

@@ -10,10 +10,10 @@ import pytest
 import typer
 
 import nnet
-from nnet.backends.activations import ACROSS_CHANNELS, ACTIVATIONS
 from nnet.cli import app
-from nnet.engine.schedule import POLICIES
 from nnet.formats.cfg.syntax import ALIASES
+from nnet.ir.activations import ACROSS_CHANNELS, ACTIVATIONS
+from nnet.recipes.schedule import POLICIES
 from tests.helpers import ROOT, sections_with_every_key
 
 MADE_BY_NNET = (

@@ -16,7 +16,7 @@ from nnet.report.drawing import annotate, colour_of
 from nnet.report.history import MOST_POINTS, Curve
 from nnet.training import reporting
 from tests.helpers import stripes
-from tests.ranks.launch import metrics
+from tests.training.ranks.launch import metrics
 
 NAMES = ["<img src=x onerror=alert(1)>", '"&amp;<b>', "é 猫"]
 

@@ -10,8 +10,8 @@ from PIL import Image
 import nnet
 from nnet import layers
 from nnet.report.pictures import evidence
-from tests.detect.shapes import picture
 from tests.helpers import BRANCHING, stripes
+from tests.tasks.detect.shapes import picture
 
 
 def test_visualize_draws_each_kind(make_cfg, run):

@@ -7,7 +7,7 @@ import pytest
 
 import nnet
 from tests.helpers import assert_close, digest, stripes
-from tests.ranks.launch import metrics, needs_mpi, script_on
+from tests.training.ranks.launch import metrics, needs_mpi, script_on
 
 
 def values(network):

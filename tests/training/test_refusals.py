@@ -11,7 +11,7 @@ import nnet
 from nnet.data import Loader, open_data
 from nnet.layers import Connected, Softmax
 from tests.helpers import make_classes, stripes
-from tests.ranks.launch import metrics
+from tests.training.ranks.launch import metrics
 
 IMAGES, LABELS = stripes(48, 0)
 FIVE = IMAGES, np.arange(48) % 5

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnet
+from nnet._support.ranks import ALONE
 from nnet.data import Loader, open_data
-from nnet.ranks import ALONE
 from nnet.training.trainer import Trainer
 from nnet.training.validation import Validation
 from tests.helpers import BRANCHING, digest, make_classes, write_idx

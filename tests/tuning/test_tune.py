@@ -19,7 +19,7 @@ from nnet.report.charts import Panel, Point, scatter_chart
 from tests.helpers import ROOT, SMALL, digest
 
 pytest.importorskip("optuna")
-UNRULY = "--import", ROOT / "bench/unruly.py"
+UNRULY = "--import", ROOT / "bench/harness/unruly.py"
 
 
 @pytest.fixture(autouse=True)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from nnet import _conv, _depthwise, _dropout, _loss, _norm, _optim, _pool, _stage, _winograd
-from nnet import operations as op
-from nnet._kernel import INSTRUCTION_SETS, OPENMP, Copy, Kernel, Machine, Sequence, Spin
+from nnet import _conv, _pool
+from nnet._kernels import _depthwise, _dropout, _loss, _norm, _optim, _stage, _winograd
+from nnet._kernels._kernel import INSTRUCTION_SETS, OPENMP, Copy, Kernel, Machine, Sequence, Spin
+from nnet._support.arrays import Array, aligned_empty
+from nnet._support.errors import Error, printable
+from nnet._support.threads import Budget, cpu_budget
 from nnet.backends.base import Backend, Feed, Program, Step
 from nnet.backends.cpu import convolutions, cutting
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
-from nnet.errors import Error, printable
-from nnet.tensor import Array, aligned_empty
-from nnet.threads import Budget, cpu_budget
+from nnet.ir import operations as op
 
 # Waking the other threads costs about as much as this much work, counted in floats touched.
 PARALLEL_WORK = 20_000

@@ -6,9 +6,9 @@ Sizes count floats. A task's scratch is meant for a second-level cache of half a
 import math
 from dataclasses import dataclass, replace
 
-from nnet import operations as op
-from nnet._geometry import Grid
-from nnet._kernel import Machine
+from nnet._kernels._geometry import Grid
+from nnet._kernels._kernel import Machine
+from nnet._support.arrays import Shape
 from nnet.backends.cpu.cutting import (
     MANY_THREADS,
     WIDE_PANEL,
@@ -22,7 +22,7 @@ from nnet.backends.cpu.cutting import (
     shared_out,
     window_grid,
 )
-from nnet.tensor import Shape
+from nnet.ir import operations as op
 
 # Winograd's algorithms, with the sides of their tiles and filters.
 WINOGRAD = {

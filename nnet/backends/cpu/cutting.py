@@ -7,10 +7,10 @@ sum, so they depend on shapes alone. Cuts that only share out results may follow
 import math
 from dataclasses import dataclass, replace
 
-from nnet import operations as op
-from nnet._geometry import Axis, Grid
-from nnet._kernel import Machine
-from nnet.tensor import Shape
+from nnet._kernels._geometry import Axis, Grid
+from nnet._kernels._kernel import Machine
+from nnet._support.arrays import Shape
+from nnet.ir import operations as op
 
 MANY_THREADS = 64  # bands and chunks are cut to leave work for this many
 TASKS_PER_THREAD = 8  # so that a slow core delays a kernel little

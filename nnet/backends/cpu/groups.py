@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.tensor import Array, Tensor
+from nnet._support.arrays import Array
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 
 def widen_groups(operation: op.Operation, lanes: int) -> list[op.Operation]:

@@ -7,7 +7,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from nnet import operations as op
+from nnet._support.arrays import Array
+from nnet._support.ranks import Ranks
+from nnet._support.threads import cpu_budget
 from nnet.backends.base import Backend, Clock, Feed, Program, Reducer
 from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
 from nnet.backends.cuda.device import open_gpu
@@ -16,9 +18,7 @@ from nnet.backends.cuda.plans import plan_for
 from nnet.backends.cuda.program import CudaProgram
 from nnet.backends.cuda.reducers import reducer_for
 from nnet.backends.cuda.transfers import CudaClock, PinnedFeed
-from nnet.ranks import Ranks
-from nnet.tensor import Array
-from nnet.threads import cpu_budget
+from nnet.ir import operations as op
 
 FIRST_WITH_TF32 = 80
 

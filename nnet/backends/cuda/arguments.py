@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnet import operations as op
 from nnet.backends.cuda.sources import source_of
-from nnet.tensor import Tensor
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 C_TYPES = {"int": "i4", "unsigned": "u4", "long long": "i8", "float": "f4", "double": "f8"}
 CURVES = ("logistic", "tanh", "elu", "swish", "mish", "gelu")  # numbered from 1 in activations.cuh

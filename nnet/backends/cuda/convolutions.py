@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnet import operations as op
 from nnet.backends.cuda.arguments import Struct, divisor, image
 from nnet.backends.cuda.launches import THREADS, Plan, Sweep, ceil_div, pack_width
 from nnet.backends.cuda.sources import Kernel, kernel
 from nnet.backends.cuda.windows import Walk
-from nnet.tensor import Tensor
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 DEPTH, BUFFERS = 16, 3  # as in convolution.cu
 FILLING = 256  # blocks; about two for each multiprocessor of a large card

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from nnet._support.errors import Error, printable
 from nnet.backends.cuda.sources import OPTIONS, Kernel, kernel, source_of
-from nnet.errors import Error, printable
 
 INSTALL = "in nnet's folder, run: pip install '.[cuda13]' (or '.[cuda12]', for drivers before 580)"
 NO_MEMORY, NO_DEVICE = 2, 100  # cudaErrorMemoryAllocation and cudaErrorNoDevice

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from nnet import operations as op
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error
 from nnet.backends.cuda import arguments
 from nnet.backends.cuda.arguments import Struct, divisor, image
 from nnet.backends.cuda.sources import Kernel, kernel
-from nnet.errors import Error
-from nnet.tensor import Shape, Tensor
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 THREADS, WARP = 256, 32  # as in machine.cuh
 # Work is cut by shapes and these constants, never by the card, so that sums keep their order.

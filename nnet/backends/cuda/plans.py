@@ -4,8 +4,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from nnet import operations as op
-from nnet import random
+from nnet._support import random
 from nnet.backends.cuda.arguments import Struct, image, load
 from nnet.backends.cuda.launches import (
     BLOCKS,
@@ -19,7 +18,8 @@ from nnet.backends.cuda.launches import (
 )
 from nnet.backends.cuda.sources import kernel
 from nnet.backends.cuda.windows import Walk
-from nnet.tensor import Tensor
+from nnet.ir import operations as op
+from nnet.ir.tensor import Tensor
 
 DROPPED_AT_ONCE = 8  # elements for each thread, which first has to work out its image's key
 

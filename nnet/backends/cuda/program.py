@@ -6,12 +6,12 @@ from itertools import groupby
 
 import numpy as np
 
-from nnet import operations as op
 from nnet.backends.base import Program, Step
 from nnet.backends.cuda.arguments import resolved
 from nnet.backends.cuda.device import Gpu
 from nnet.backends.cuda.launches import Launch, Plan, ceil_div
 from nnet.backends.reference import reference_step
+from nnet.ir import operations as op
 
 ALIGNMENT = 256  # bytes
 

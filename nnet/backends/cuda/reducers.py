@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.ranks import Ranks
 from nnet.backends.base import Reducer
 from nnet.backends.cuda.device import Gpu
-from nnet.ranks import Ranks
 
 
 def reducer_for(gpu: Gpu, ranks: Ranks) -> Reducer:

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nnet import operations as op
-from nnet.arrays import module_of
+from nnet._support.arrays import Array, module_of
 from nnet.backends.base import Clock, Loss
 from nnet.backends.cuda.device import CLOCK_KERNEL, Gpu
 from nnet.backends.cuda.sources import kernel
-from nnet.tensor import Array
+from nnet.ir import operations as op
 
 UNREAD_LOSSES = 4  # a later one overwrites the oldest
 

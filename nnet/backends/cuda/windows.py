@@ -4,10 +4,10 @@ import itertools
 import math
 from dataclasses import dataclass, fields
 
-from nnet import operations as op
+from nnet._support.arrays import Shape
 from nnet.backends.cuda.arguments import Struct, divisor
 from nnet.backends.cuda.launches import pixels_of
-from nnet.tensor import Shape
+from nnet.ir import operations as op
 
 
 @dataclass(frozen=True)

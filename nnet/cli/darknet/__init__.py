@@ -10,11 +10,11 @@ from typing import Annotated
 
 from typer import Argument
 
+from nnet._support.errors import Error, printable, warn
 from nnet.cli.darknet import results, training
 from nnet.cli.darknet.call import Call
-from nnet.errors import Error, printable, warn
 from nnet.formats.weights import BACKBONE_NAME, write_weights
-from nnet.loading import Request
+from nnet.learner.loading import Request
 
 Words = Annotated[list[str] | None, Argument()]
 

@@ -4,12 +4,12 @@ from argparse import Namespace
 from functools import cached_property
 from pathlib import Path
 
+from nnet._support.errors import Error, printable, refuse, warn
+from nnet._support.files import read_names
 from nnet.backends import keep_to
 from nnet.cli import options
 from nnet.data.sources.darknet import read_settings, written_in
-from nnet.errors import Error, printable, refuse, warn
-from nnet.files import read_names
-from nnet.loading import Request
+from nnet.learner.loading import Request
 from nnet.network import Network
 
 

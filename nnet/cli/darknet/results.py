@@ -8,20 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nnet._support.errors import DamagedImage, Error, printable, warn
+from nnet._support.files import write_text
+from nnet._support.ranks import ALONE
 from nnet.cli.darknet.call import Call
 from nnet.data.sources import Source
 from nnet.data.sources.box_files import is_labelled
-from nnet.errors import DamagedImage, Error, printable, warn
-from nnet.files import write_text
-from nnet.images import as_image
 from nnet.network import Network
-from nnet.ranks import ALONE
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.report.predictions import Record, check_holds_only_results, label_lines
 from nnet.tasks.base import Scores
 from nnet.tasks.classify import Classify, ClassScores
 from nnet.tasks.detect.scores import DarknetScores
 from nnet.training.validation import Validation
+from nnet.vision.images import as_image
 
 PICTURE = "predictions.jpg"
 

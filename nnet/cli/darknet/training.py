@@ -8,11 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nnet.cli.console import say, scores, show
-from nnet.cli.darknet.call import Call
-from nnet.cli.darknet.results import map_line
-from nnet.cli.train import introduce
-from nnet.errors import (
+from nnet._support.errors import (
     Error,
     InputWarning,
     Interrupted,
@@ -22,16 +18,20 @@ from nnet.errors import (
     printable,
     warn,
 )
+from nnet._support.locks import FileLock
+from nnet._support.ranks import world
+from nnet.cli.console import say, scores, show
+from nnet.cli.darknet.call import Call
+from nnet.cli.darknet.results import map_line
+from nnet.cli.train import introduce
 from nnet.formats.cfg.heads import detector_sections
 from nnet.formats.cfg.syntax import Cfg, integer
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.formats.weights import read_header
-from nnet.loading import find_cfg
-from nnet.ranks import world
+from nnet.learner.loading import find_cfg
 from nnet.training.run_folder import default_folder
 from nnet.training.saving import Diverged
 from nnet.training.trainer import Progress, Trainer
-from nnet.tuning.locks import FileLock
 
 LAST_EVERY, NUMBERED_EVERY = 100, 1000  # steps
 

@@ -11,12 +11,11 @@ from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
-from nnet.arrays import as_array, on_host
+from nnet._support.arrays import Array, as_array, on_host
+from nnet._support.errors import DamagedImage, Error, located, printable
+from nnet._support.files import find
 from nnet.data.sources.array_files import FileRows
-from nnet.errors import DamagedImage, Error, located, printable
-from nnet.files import find
-from nnet.images import decode, read_image
-from nnet.tensor import Array
+from nnet.vision.images import decode, read_image
 
 
 class Source(Protocol):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from nnet.errors import file_errors
-from nnet.files import Stamp, check_unchanged
-from nnet.tensor import Array, Shape
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import file_errors
+from nnet._support.files import Stamp, check_unchanged
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import Error, file_errors, located, printable, warn
+from nnet._support.files import stamp_of
+from nnet._support.limits import check_memory
 from nnet.data.sources import Arrays, Unlabelled, numbered
 from nnet.data.sources.array_files import FileRows
 from nnet.data.sources.splits import split_named, words_of
-from nnet.errors import Error, file_errors, located, printable, warn
-from nnet.files import stamp_of
-from nnet.limits import check_memory
-from nnet.tensor import Array, Shape
 
 ROLES = {
     "images": {"x", "image", "images", "img", "imgs", "data"},

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
-from nnet.boxes import SLACK
+from nnet._support.errors import DamagedImage, Error, Report, located, printable, warn
+from nnet._support.files import class_name, filled_lines, read_text
 from nnet.data.sources import Files, Unlabelled, as_whole_number
 from nnet.data.sources.boxes import (
     DIFFICULT,
@@ -18,9 +19,8 @@ from nnet.data.sources.boxes import (
     from_corners,
     some_of,
 )
-from nnet.errors import DamagedImage, Error, Report, located, printable, warn
-from nnet.files import class_name, filled_lines, read_text
-from nnet.images import IMAGE_SUFFIXES, size_of
+from nnet.vision.boxes import SLACK
+from nnet.vision.images import IMAGE_SUFFIXES, size_of
 
 IMAGE_FOLDERS = ("images", "jpegimages")
 LABEL_FOLDERS = {".txt": ("labels", "Labels"), ".xml": ("Annotations", "annotations", "labels")}

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from nnet.boxes import SLACK
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, Report, printable, warn
 from nnet.data.sources import Files, Source, Stored, numbered, whole
-from nnet.errors import Error, Report, printable, warn
-from nnet.tensor import Array
+from nnet.vision.boxes import SLACK
 
 # A box that is not plain is left out of training, and neither helps nor harms a score.
 PLAIN, DIFFICULT, CROWD = range(3)

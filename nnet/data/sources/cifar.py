@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nnet._support.errors import Error, file_errors, printable
 from nnet.data.sources import Arrays
-from nnet.errors import Error, file_errors, printable
 
 CIFAR_NAME = re.compile(r"(data_batch_[0-9]+|test_batch|train|test)\.bin", re.I)
 PLANES, PIXELS = (3, 32, 32), 3 * 32 * 32

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.errors import Error, Report, printable
+from nnet._support.files import class_name, find, read_text
 from nnet.data.sources import Unlabelled, as_whole_number
 from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, from_corners
-from nnet.errors import Error, Report, printable
-from nnet.files import class_name, find, read_text
-from nnet.images import size_of
+from nnet.vision.images import size_of
 
 EXPECTED = "expected COCO's 'images', 'categories' and 'annotations'"
 

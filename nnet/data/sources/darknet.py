@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nnet._support.errors import Error, Report, printable, refuse, suggest, warn
+from nnet._support.files import filled_lines, find, read_names
 from nnet.data.sources import Stored, as_whole_number
 from nnet.data.sources.lists import open_list
-from nnet.errors import Error, Report, printable, refuse, suggest, warn
-from nnet.files import filled_lines, find, read_names
 
 SPLITS = ("train", "valid", "test")
 KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")

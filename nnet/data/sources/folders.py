@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from nnet._support.errors import Error, printable, warn
 from nnet.data.sources import Files
-from nnet.errors import Error, printable, warn
-from nnet.images import IMAGE_SUFFIXES
+from nnet.vision.images import IMAGE_SUFFIXES
 
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 UNREAD_SUFFIXES = ("", ".avif", ".cr2", ".dcm", ".dng", ".heic", ".heif", ".jp2", ".jxl", ".nef")

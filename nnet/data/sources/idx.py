@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, file_errors, located, printable
+from nnet._support.limits import check_memory
 from nnet.data.sources import Arrays
-from nnet.errors import Error, file_errors, located, printable
-from nnet.limits import check_memory
-from nnet.tensor import Array
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGES_NAME = re.compile(r"(.*)images([-._]idx)[34](.*?)(\.gz)?")

@@ -6,12 +6,12 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from nnet._support.errors import Error, Report, printable
+from nnet._support.files import filled_lines, find
 from nnet.data.sources import Files, Unlabelled, numbered
 from nnet.data.sources.folders import is_image_name
 from nnet.data.sources.splits import holds_no_class
-from nnet.errors import Error, Report, printable
-from nnet.files import filled_lines, find
-from nnet.images import IMAGE_SUFFIXES
+from nnet.vision.images import IMAGE_SUFFIXES
 
 LIST_SUFFIXES = (".txt", ".list")
 LABELLED = re.compile(rf'(.+(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?[\s,;]+(.+)', re.I)

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nnet._support.arrays import Array
+from nnet._support.errors import DamagedImage, Report, file_errors, printable
+from nnet._support.files import Stamp, cache_folder, check_unchanged, stamp_of
 from nnet.data.sources import Encoded, numbered
-from nnet.errors import DamagedImage, Report, file_errors, printable
-from nnet.files import Stamp, cache_folder, check_unchanged, stamp_of
-from nnet.images import check_record
-from nnet.tensor import Array
+from nnet.vision.images import check_record
 
 KEPT_FROM = 32 << 20  # bytes of a shard; a smaller one is scanned again each time
 INDEX_VERSION = 1

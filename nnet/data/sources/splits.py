@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from nnet._support.errors import warn
 from nnet.data.sources import Unlabelled
-from nnet.errors import warn
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from nnet._support.arrays import Array, Shape
+from nnet._support.errors import Error, Report, located, printable
+from nnet._support.files import read_lines
 from nnet.data.sources import Arrays, Files, Stored, Unlabelled, numbered
 from nnet.data.sources.arrays import unflattened
 from nnet.data.sources.folders import is_image_name
 from nnet.data.sources.lists import Entry, label_entries
-from nnet.errors import Error, Report, located, printable
-from nnet.files import read_lines
-from nnet.tensor import Array, Shape
 
 DELIMITERS = ",;\t|"
 HEAD_LINES = 50  # that are looked at to tell the layout

@@ -9,10 +9,10 @@ from typing import Any
 
 import google_crc32c
 
+from nnet._support.errors import DamagedImage, Error, Report, printable
+from nnet._support.files import filled_lines
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.shards import Shards, open_shards
-from nnet.errors import DamagedImage, Error, Report, printable
-from nnet.files import filled_lines
 
 RECORDS_NAME = re.compile(r".*(\.tfrec(ords?)?|-[0-9]{5}-of-[0-9]{5})", re.I)
 IMAGE_FEATURES = ("image/encoded", "image")

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from nnet._support.errors import Error, printable
+from nnet._support.files import beside, find, read_text
 from nnet.data.sources.splits import SPLITS
-from nnet.errors import Error, printable
-from nnet.files import beside, find, read_text
 
 NOTHING = ("", "~", "null", "None")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from nnet._support.errors import Error, Report, printable
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.folders import is_image_name, is_visible
 from nnet.data.sources.shards import Shards, open_shards
-from nnet.errors import Error, Report, printable
 
 LONGEST_LABEL = 1 << 20  # bytes of a .cls or .json member
 

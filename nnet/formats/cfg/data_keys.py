@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, Report, refuse
+from nnet._support.files import PathLike
 from nnet.data.augment import Augment, Augmentation
 from nnet.data.box_augment import BoxAugment
 from nnet.data.damage import DAMAGED
 from nnet.data.dataset import Dataset, open_data
 from nnet.data.loader import CACHE_MB
-from nnet.errors import Error, Report, refuse
-from nnet.files import PathLike
 from nnet.formats.cfg.heads import detector_sections
 from nnet.formats.cfg.syntax import Cfg, flag, integer, number, one_of, path_text, within
-from nnet.tensor import Shape
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnet import layers
-from nnet.errors import Error, printable
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, printable
 from nnet.formats.cfg.syntax import (
     PARSERS,
     Cfg,
@@ -18,8 +19,7 @@ from nnet.formats.cfg.syntax import (
     within,
 )
 from nnet.layers.base import KINDS
-from nnet.layers.detector import Detector
-from nnet.tensor import Shape
+from nnet.layers.darknet.detector import Detector
 
 DETECTORS = ("yolo", "region", "detection")
 WIDTHS = {"convolutional": "filters", "connected": "output"}

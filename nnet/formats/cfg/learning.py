@@ -2,10 +2,10 @@
 
 import math
 
-from nnet.engine.graph import Graph
-from nnet.errors import Error
+from nnet._support.errors import Error
 from nnet.formats.cfg.syntax import Cfg, integer, number, within
 from nnet.layers import Parameter
+from nnet.models.graph import Graph
 
 
 def backbone_length(graph: Graph) -> int:

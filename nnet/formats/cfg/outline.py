@@ -3,10 +3,10 @@ keys and messages can refer to them, but the network cannot be made from it."""
 
 from collections.abc import Sequence
 
-from nnet.errors import printable
+from nnet._support.arrays import Shape
+from nnet._support.errors import printable
 from nnet.formats.cfg.syntax import Cfg, flag
 from nnet.layers import Layer
-from nnet.tensor import Shape
 
 SETTLED = ("height", "width", "channels", "inputs", "normalize", "mean", "std", "layer", "python")
 

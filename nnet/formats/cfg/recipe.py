@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
-from nnet.engine.schedule import POLICIES, Schedule
-from nnet.errors import Error
+from nnet._support.errors import Error
+from nnet._support.limits import MOST_BATCH
 from nnet.formats.cfg.data_keys import DataKeys, read_data_keys
 from nnet.formats.cfg.heads import DetectKeys, read_detect_keys
 from nnet.formats.cfg.syntax import (
@@ -19,8 +19,8 @@ from nnet.formats.cfg.syntax import (
     one_of,
     within,
 )
-from nnet.limits import MOST_BATCH
-from nnet.operations import UpdateRule
+from nnet.ir.operations import UpdateRule
+from nnet.recipes.schedule import POLICIES, Schedule
 
 CLASS_METRICS, BOX_METRICS = ("balanced_accuracy", "top1", "top5", "loss"), ("map50", "map")
 LENGTHS = ("epochs", "max_batches")

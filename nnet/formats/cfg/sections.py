@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from nnet import layers
-from nnet.engine.graph import INPUT, Graph
-from nnet.errors import Error, printable, suggest
+from nnet._support.arrays import Shape
+from nnet._support.errors import Error, printable, suggest
 from nnet.formats.cfg import heads
 from nnet.formats.cfg.outline import is_outline
 from nnet.formats.cfg.syntax import (
@@ -24,7 +24,7 @@ from nnet.formats.cfg.syntax import (
 )
 from nnet.layers import checks
 from nnet.layers.base import KINDS, Layer
-from nnet.tensor import Shape
+from nnet.models.graph import INPUT, Graph
 
 # Sections of Darknet's that nnet knows of, but cannot run; and keys, unless they are 0 or none.
 UNSUPPORTED = {

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nnet.errors import Error, located, near_word, printable, suggest, warn
-from nnet.files import PathLike, read_text
-from nnet.limits import MOST_LAYERS
+from nnet._support.errors import Error, located, near_word, printable, suggest, warn
+from nnet._support.files import PathLike, read_text
+from nnet._support.limits import MOST_LAYERS
 
 T = TypeVar("T")
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from nnet import boxes
+from nnet._support.arrays import Array
+from nnet._support.errors import Error, Report, located
 from nnet.data.sources import Source
 from nnet.data.sources.boxes import boxes_of
-from nnet.errors import Error, Report, located
 from nnet.formats.cfg.heads import DetectKeys
-from nnet.images import size_of
 from nnet.tasks.base import Choice, Task, prediction
 from nnet.tasks.classify import check_labels
 from nnet.tasks.detect.scores import CocoScores
 from nnet.tasks.detect.selection import select
-from nnet.tensor import Array
+from nnet.vision import boxes
+from nnet.vision.images import size_of
 
 ROWS = 512  # of targets for each image, or 8 times as many; programs are planned for the number
 # For each detection: while it is kept, while its class is ranked, and while it is a candidate.

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nnet import random
-from nnet.boxes import centred_iou
+from nnet._support import random
+from nnet._support.arrays import Array
+from nnet._support.errors import Error
 from nnet.data.sources import Source, whole
 from nnet.data.sources.boxes import Boxed
-from nnet.errors import Error
-from nnet.images import size_of
-from nnet.preprocess import Preprocess
-from nnet.tensor import Array
+from nnet.vision.boxes import centred_iou
+from nnet.vision.images import size_of
+from nnet.vision.preprocess import Preprocess
 
 STARTS, ROUNDS = 8, 100
 MOST_BOXES = 20_000  # a larger data set is sampled

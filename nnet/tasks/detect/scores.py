@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nnet import _boxes, boxes
+from nnet._kernels import _boxes
+from nnet._support.arrays import Array
+from nnet._support.errors import Error
 from nnet.data import Batch
 from nnet.data.sources import Source, describe, whole
 from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
-from nnet.errors import Error
 from nnet.formats.cfg.heads import DetectKeys
 from nnet.tasks.base import MISTAKES, Details, Mistake, name_of, prediction
 from nnet.tasks.detect.selection import Found, select
-from nnet.tensor import Array
+from nnet.vision import boxes
 
 HIT, MISS = 1, 0  # any other verdict is left out
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnet import _boxes
+from nnet._kernels import _boxes
+from nnet._support.arrays import Array
 from nnet.formats.cfg.heads import DetectKeys
-from nnet.layers.detector import CLASSES, OBJECTNESS
-from nnet.tensor import Array
+from nnet.layers.darknet.detector import CLASSES, OBJECTNESS
 
 
 class Found(NamedTuple):

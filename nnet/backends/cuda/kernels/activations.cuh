@@ -1,4 +1,4 @@
-// The activations of nnet.operations.FUSED_ACTIVATIONS, and their slopes.
+// The activations of nnet.ir.operations.FUSED_ACTIVATIONS, and their slopes.
 #include "arguments.cuh"
 #include "machine.cuh"
 

@@ -17,7 +17,7 @@ struct Affine {
     float *scale, *shift;
 };
 
-// As nnet.operations.Stage. Without a `curve`, the activation has these two slopes and a ceiling.
+// As nnet.ir.operations.Stage. Without a `curve`, the activation has these two slopes and a ceiling.
 struct Stage {
     float *scale, *shift;
     Affine addend, gate, partner;
@@ -67,12 +67,12 @@ struct Product {
     long long part_floats;
 };
 
-// As nnet.operations.UpdateRule. The rests are one minus the momenta.
+// As nnet.ir.operations.UpdateRule. The rests are one minus the momenta.
 struct Rule {
     int adam, decoupled, nesterov;
     float decay, momentum, rest, energy_rest, epsilon, clip_norm, rate;
 };
 
-// Places in a program's counters and scalars, as in nnet.operations.
+// Places in a program's counters and scalars, as in nnet.ir.operations.
 enum { SEED, STEP, FIRST_POSITION };
 enum { RATE, LOSS };

@@ -1,4 +1,4 @@
-// Dropout, with the random bits of nnet.random, and so the CPU's masks.
+// Dropout, with the random bits of nnet._support.random, and so the CPU's masks.
 #include "arguments.cuh"
 #include "machine.cuh"
 

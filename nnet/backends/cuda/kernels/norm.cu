@@ -1,4 +1,4 @@
-// Batch norm's and biases' arithmetic, with a thread for each channel. nnet.operations defines it.
+// Batch norm's and biases' arithmetic, with a thread for each channel. nnet.ir.operations defines it.
 #include "machine.cuh"
 
 DEVICE void put(float *to, float value, int accumulate) { *to = accumulate ? *to + value : value; }

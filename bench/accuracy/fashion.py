@@ -1,0 +1,87 @@
+"""Times cfg/fashion.cfg to 93%, beside PyTorch on the same recipe and on a plain one."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+import nnet
+from bench.harness.common import Json, Threads, heading, publish
+from bench.harness.nnet_side import describe, open_cfg
+from bench.harness.racing import ROOT, TUNED_ALLOCATOR, Contestant, race
+from nnet.backends import Cpu
+
+CFG = ROOT / "cfg" / "fashion.cfg"
+PLAIN_STEPS = 2340  # of vgg-small: five epochs, a plain recipe for 93%
+COLUMNS = {
+    "seed": ("seed", "{}"),
+    "nnet_top1": ("nnet top-1", "{:.4f}"),
+    "nnet_s": ("nnet s", "{:.1f}"),
+    "torch_top1": ("PyTorch top-1", "{:.4f}"),
+    "torch_s": ("PyTorch s", "{:.1f}"),
+    "plain_s": ("plain recipe s", "{:.0f}"),
+    "share": ("share of plain", "{:.2f}"),
+}
+
+
+def fashion(
+    data: Annotated[Path | None, Option(help="Fashion-MNIST's folder. Default: the cfg's.")] = None,
+    seeds: int = 3,
+    threads: Threads = None,
+    json_path: Json = None,
+) -> None:
+    """Time the train command to 93% on Fashion-MNIST, and PyTorch on the same recipe.
+
+    nnet's time is the whole command's. PyTorch's is that of its training loop and one validation.
+    """
+    backend, network = Cpu(threads), nnet.load(CFG)
+    report, location = heading(backend), str(data or network._cfg_data)
+    rows: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as plain:
+        _write_recipe(network, location, Path(folder))
+        Path(plain, "network.json").write_text(json.dumps(describe(open_cfg("vgg-small", {}))))
+        count = backend.budget.threads
+        step = {"folder": plain, "threads": count, "mode": "eager"}
+        stepper = {
+            "plain": Contestant("bench.peers.torch_side:training_step", step, TUNED_ALLOCATOR)
+        }
+        for seed in range(seeds):
+            row = {"seed": seed, **_train(location, Path(folder, str(seed)), seed, count)}
+            recipe = {"folder": folder, "threads": count, "seed": seed}
+            row |= Contestant(
+                "bench.peers.torch_side:train_recipe", recipe, TUNED_ALLOCATOR
+            ).answer()
+            row["plain_s"] = PLAIN_STEPS * race(stepper, 5)["plain"].seconds
+            rows.append(row | {"share": row["nnet_s"] / row["plain_s"]})
+    mean = {key: statistics.mean(row[key] for row in rows) for key in rows[0]} | {"seed": "mean"}
+    publish(report | {"rows": [*rows, mean]}, COLUMNS, json_path)
+
+
+def _write_recipe(network: nnet.Network, location: str, folder: Path) -> None:
+    dataset: Any = nnet.data.open_data(location)
+    recipe = network._recipe
+    if set(recipe.data.augment.active) - {"flip"}:
+        raise SystemExit("the PyTorch peer augments by flips only")
+    length = recipe.length(len(dataset.train))
+    rates = [recipe.schedule.rate(step + 1, length, 0) for step in range(length)]
+    description = describe(network) | {"rates": rates, "flip": "flip" in recipe.data.augment.active}
+    (folder / "network.json").write_text(json.dumps(description))
+    train, test = dataset.train, dataset.valid
+    np.savez(folder / "data.npz", train.images, train.labels, test.images, test.labels)
+
+
+def _train(location: str, out: Path, seed: int, threads: int) -> dict[str, float]:
+    options = ["--data", location, "--out", str(out), f"--seed={seed}", f"--threads={threads}"]
+    command = [sys.executable, "-m", "nnet", "train", str(CFG), *options]
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, cwd=ROOT)
+    seconds = time.perf_counter() - start
+    final = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+    return {"nnet_top1": final["top1"], "nnet_s": seconds}

@@ -1,0 +1,78 @@
+"""nnet as a contestant, and its networks described for the peers."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import nnet
+from nnet.report.profile import profile_training, random_batch
+
+WORKLOADS = Path(__file__).parents[1] / "workloads"
+SEVEN = ("lenet", "vgg-small", "alexnet", "darknet-ref", "resnet18", "resnet50", "mobilenet")
+
+
+def open_cfg(
+    cfg: str, settings: dict[str, Any], threads: int | None = None, device: str = "cpu"
+) -> nnet.Network:
+    """A workload by name, or any cfg, at a constant learning rate."""
+    path = WORKLOADS / f"{cfg}.cfg" if cfg in SEVEN else cfg
+    with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
+        steady = {"policy": "constant", "burn_in": 0}
+        return nnet.load(path, device=device, threads=threads, settings=steady | settings)
+
+
+def describe(network: nnet.Network) -> dict[str, Any]:
+    """All that a peer needs to build the same network, without importing nnet."""
+    names = {parameter: name for name, parameter in network.parameters.items()}
+    recipe = network._recipe
+    nodes = [
+        {
+            "kind": node.layer.kind,
+            "settings": node.layer._settings(),
+            "inputs": node.inputs,
+            "section": node.section,
+            "shape": node.shape,
+            "parameters": {key: (names[p], p.shape) for key, p in node.layer.parameters.items()},
+        }
+        for node in network._graph.nodes
+    ]
+    return {
+        "input": network.input_shape,
+        "nodes": nodes,
+        "classes": network._classes,
+        "heads": [network._graph.shape(number)[1:] for number in head_inputs(network)],
+        "batch": recipe.batch,
+        "subdivisions": recipe.subdivisions,
+        "smoothing": recipe.label_smoothing,
+        "rate": recipe.schedule.learning_rate,
+        "rule": asdict(recipe.rule),
+    }
+
+
+def head_inputs(network: nnet.Network) -> list[int]:
+    """The nodes that feed a detector's heads."""
+    return [network._graph.nodes[number].inputs[0] for number in network._graph.detectors]
+
+
+def training_step(cfg: str, settings: dict[str, Any], threads: int) -> Callable[[], object]:
+    network = open_cfg(cfg, settings, threads)
+    x, labels = random_batch(network, network._recipe.batch)
+    return lambda: network.train_step(x, labels)
+
+
+def prediction(folder: str, threads: int) -> Callable[[], object]:
+    network = nnet.load(Path(folder, "model.safetensors"), threads=threads)
+    x, _ = random_batch(network, 1)
+    return lambda: network.predict(x)
+
+
+def layer_times(cfg: str, settings: dict[str, Any], threads: int) -> dict[int | None, Any]:
+    """For each section with filters, its forward kernel and the seconds of all three passes."""
+    times: dict[int | None, Any] = {}
+    for timing in profile_training(open_cfg(cfg, settings, threads)).timings:
+        if timing.flops:
+            entry = times.setdefault(timing.layer, {"kernel": timing.kernel, "seconds": 0})
+            entry["seconds"] += timing.seconds
+    return times

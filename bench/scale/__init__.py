@@ -1,0 +1,1 @@
+"""Large data, long runs, many ranks and many trials."""

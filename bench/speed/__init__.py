@@ -1,0 +1,1 @@
+"""The speed of a step, a layer or a prediction."""

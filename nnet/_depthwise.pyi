@@ -1,9 +1,0 @@
-from typing import Any
-
-from nnet._kernel import Kernel, Machine
-
-class Depthwise(Kernel):
-    def __init__(self, machine: Machine, operation: Any, plan: Any) -> None: ...
-
-class DepthwiseGradient(Kernel):
-    def __init__(self, machine: Machine, operation: Any, plan: Any) -> None: ...

@@ -1,6 +1,0 @@
-from typing import Any
-
-from nnet._kernel import Kernel, Machine
-
-class Dropout(Kernel):
-    def __init__(self, machine: Machine, operation: Any) -> None: ...

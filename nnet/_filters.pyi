@@ -1,3 +1,0 @@
-from nnet._kernel import Kernel
-
-class FilterKernel(Kernel): ...

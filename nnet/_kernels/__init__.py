@@ -1,0 +1,1 @@
+"""Compiled arithmetic, with no policy."""

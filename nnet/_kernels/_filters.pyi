@@ -1,0 +1,3 @@
+from nnet._kernels._kernel import Kernel
+
+class FilterKernel(Kernel): ...

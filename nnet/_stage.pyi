@@ -1,6 +1,0 @@
-from typing import Any
-
-from nnet._kernel import Kernel, Machine
-
-class Pointwise(Kernel):
-    def __init__(self, machine: Machine, grid: Any, x: Any, result: Any) -> None: ...

@@ -1,0 +1,1 @@
+"""What every package needs: errors, limits, files, threads, ranks and random numbers."""

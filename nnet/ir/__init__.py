@@ -1,0 +1,1 @@
+"""The language between layers and back ends: tensors, parameters and operations."""

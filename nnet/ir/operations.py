@@ -1,0 +1,339 @@
+"""The operations that layers ask for and back ends perform.
+
+Each is a description only. It writes its tensors once and changes none that it reads, except
+where it says `accumulate`; that is what lets the engine fuse operations and plan their memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, is_dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from nnet._support.arrays import Shape
+from nnet.ir.tensor import Tensor
+
+Pair = tuple[int, int]
+
+NORM_EPSILON = 1e-5
+
+# Activations that every back end can apply inside another operation.
+FUSED_ACTIVATIONS = (
+    "linear", "relu", "leaky", "relu6", "ramp", "logistic", "tanh", "elu", "swish", "mish", "gelu",
+)  # fmt: skip
+
+# Activations whose slope at their output is also that at their input.
+SLOPE_FROM_OUTPUT = ("relu", "leaky", "relu6", "ramp")
+
+# Places in the arrays through which a running program learns of each step.
+SEED, STEP, FIRST_POSITION = range(3)  # counters
+RATE, LOSS = range(2)  # scalars
+
+
+def image_shape(shape: Shape) -> Shape:
+    """To a sliding window, a flat (images, channels) tensor is a pixel for each image."""
+    return shape if len(shape) == 4 else (shape[0], 1, 1, shape[1])
+
+
+@dataclass(frozen=True)
+class Affine:
+    """tensor * scale + shift, with a scale and a shift for each channel."""
+
+    tensor: Tensor
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Pointwise work on values v, as an operation loads or stores them. In this order:
+
+    v = v * scale + shift
+    v = v + addend
+    v = activation(v) or, with a gate, v * slope of the activation at gate
+    sums = (Σ v, Σ v * partner) for each channel, in float64; the partner defaults to v
+    """
+
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+    addend: Affine | None = None
+    activation: str = "linear"
+    gate: Affine | None = None
+    sums: Tensor | None = None
+    partner: Affine | None = None
+    for_variance: bool = False  # the squares must stay accurate beside a large mean
+
+
+@dataclass(frozen=True)
+class Load:
+    """A tensor, read through a stage. Padding is added afterwards."""
+
+    tensor: Tensor
+    stage: Stage = Stage()
+
+
+@dataclass(frozen=True)
+class Store:
+    """A tensor, written through a stage. It is None if only the stage's sums are wanted."""
+
+    tensor: Tensor | None
+    stage: Stage = Stage()
+
+    @property
+    def shape(self) -> Shape:
+        assert self.tensor is not None
+        return self.tensor.shape
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window, as (vertical, horizontal) pairs. `padding` is that before the first pixel;
+    the result's shape implies the rest."""
+
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+
+
+@dataclass(frozen=True)
+class Operation:
+    outputs: ClassVar[tuple[str, ...]] = ("result",)
+    # For profiles: the node that asked for it, and whether in its backward pass.
+    origin: tuple[int, bool] | None = field(default=None, kw_only=True)
+
+    def writes(self) -> list[Tensor]:
+        written: list[Tensor] = []
+        for name in self.outputs:
+            part = getattr(self, name)
+            written += _tensors((part.tensor, part.stage.sums) if isinstance(part, Store) else part)
+        return written
+
+    def reads(self) -> list[Tensor]:
+        written = self.writes()
+        return [tensor for tensor in _tensors(self) if tensor not in written]
+
+
+def _tensors(part: object) -> Iterator[Tensor]:
+    if isinstance(part, Tensor):
+        yield part
+    elif isinstance(part, tuple) or is_dataclass(part):
+        for item in part if isinstance(part, tuple) else vars(part).values():
+            if item is not None:
+                yield from _tensors(item)
+
+
+@dataclass(frozen=True)
+class Pointwise(Operation):
+    """A stage on its own."""
+
+    x: Tensor
+    result: Store
+
+
+@dataclass(frozen=True)
+class Convolve(Operation):
+    """Cross-correlation with filters of shape (rows, columns, inputs / groups, outputs)."""
+
+    source: Load
+    filters: Tensor
+    result: Store
+    window: Window
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class InputGradient(Operation):
+    """The transpose of Convolve: from its result's gradient to its source's."""
+
+    source: Load
+    filters: Tensor
+    result: Store
+    window: Window
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class FilterGradient(Operation):
+    source: Load
+    gradient: Load
+    result: Tensor
+    window: Window
+    groups: int
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class Pool(Operation):
+    """Reduces the part of each window that lies inside the map. The first maximum wins."""
+
+    outputs = ("result", "winners")
+    source: Load
+    result: Store
+    window: Window
+    reduction: Literal["max", "mean", "sum"]
+    winners: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Unpool(Operation):
+    """The transpose of Pool."""
+
+    source: Load
+    result: Store
+    window: Window
+    reduction: Literal["max", "mean", "sum"]
+    winners: Tensor | None = None
+
+
+class Normalizer(NamedTuple):
+    """Batch norm for each channel: y = x * scale + shift."""
+
+    scale: Tensor
+    shift: Tensor
+    minus_mean: Tensor
+    inverse_deviation: Tensor
+
+
+@dataclass(frozen=True)
+class Moments(Operation):
+    """Mean and variance from a stage's sums, and a copy toward the running statistics."""
+
+    outputs = ("mean", "variance", "mean_total", "variance_total")
+    sums: Tensor
+    count: int
+    mean: Tensor
+    variance: Tensor
+    mean_total: Tensor
+    variance_total: Tensor
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class Normalize(Operation):
+    gain: Tensor
+    bias: Tensor
+    mean: Tensor
+    variance: Tensor
+    result: Normalizer
+
+
+@dataclass(frozen=True)
+class NormalizeGradient(Operation):
+    """Batch norm backward, from sums = (Σ dy, Σ dy * (x - mean)).
+
+    Where the statistics were the batch's own, dx = dy * scale + x * x_scale + x_shift.
+    """
+
+    outputs = ("gain_gradient", "bias_gradient", "x_scale", "x_shift")
+    sums: Tensor
+    count: int
+    normalizer: Normalizer
+    x_scale: Tensor
+    x_shift: Tensor
+    gain_gradient: Tensor
+    bias_gradient: Tensor
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class BiasGradient(Operation):
+    """The first row of a stage's sums."""
+
+    sums: Tensor
+    result: Tensor
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class Dropout(Operation):
+    """Zeroes elements by a mask keyed on the counters and `stream`, and scales up the rest."""
+
+    x: Tensor
+    result: Tensor
+    probability: float
+    counters: Tensor
+    stream: int
+
+
+@dataclass(frozen=True)
+class Softmax(Operation):
+    """Over the last axis of (images, groups, classes)."""
+
+    x: Tensor
+    result: Tensor
+    temperature: float
+
+
+@dataclass(frozen=True)
+class SoftmaxLoss(Operation):
+    """Cross-entropy of each image, and `weight` times its gradient by x / temperature."""
+
+    outputs = ("losses", "gradient")
+    x: Tensor
+    targets: Tensor
+    losses: Tensor
+    gradient: Tensor
+    temperature: float
+    weight: float
+
+
+@dataclass(frozen=True)
+class AddLoss(Operation):
+    """scalars[LOSS] += weight * Σ losses"""
+
+    outputs = ("scalars",)
+    losses: Tensor
+    scalars: Tensor
+    weight: float
+
+
+class Segment(NamedTuple):
+    """A range of the flat buffers that is updated alike.
+
+    Running statistics have a count of `observations`, whose total is in the gradient buffer.
+    """
+
+    start: int
+    stop: int
+    decay: float = 0.0
+    observations: int = 0
+    rate: float = 1.0  # times the step's
+    missed: int = 0  # earlier steps that it sat out, which Adam must not count
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    method: Literal["sgd", "adam", "adamw"] = "sgd"
+    decay: float = 0.0
+    momentum: float = 0.9
+    nesterov: bool = False
+    energy_momentum: float = 0.999
+    epsilon: float = 1e-8
+    clip_norm: float = 0.0
+    statistics_rate: float = 0.1
+
+
+@dataclass(frozen=True)
+class Update(Operation):
+    """One optimizer step at scalars[RATE], or nothing if scalars[LOSS] is not finite."""
+
+    outputs = ("values", "velocity", "energy")
+    values: Tensor
+    gradients: Tensor
+    velocity: Tensor
+    energy: Tensor
+    segments: tuple[Segment, ...]
+    rule: UpdateRule
+    counters: Tensor
+    scalars: Tensor
+
+
+@dataclass(frozen=True)
+class Call(Operation):
+    """Array code, for users' layers and rare ones: function(*inputs, *results) fills results."""
+
+    outputs = ("results",)
+    function: Callable[..., object]
+    inputs: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]

@@ -1,0 +1,1 @@
+"""Darknet's detection heads and its rarer layers."""

@@ -1,0 +1,95 @@
+"""The layer table. A row is a section of the cfg."""
+
+import math
+from dataclasses import dataclass
+from itertools import groupby
+
+from nnet import layers
+from nnet._support.text import table
+from nnet.layers.checks import dimensions
+from nnet.layers.convolution import Filtering
+from nnet.layers.darknet.detector import Detector
+from nnet.layers.pooling import WindowPool
+from nnet.models.graph import INPUT, Graph, Node
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    number: int | str  # none for the normalisation of the input
+    kind: str
+    details: str
+    output: str
+    parameters: int
+    flops: int  # of a forward pass through one image
+    last_node: int
+
+
+def layer_rows(graph: Graph) -> list[LayerRow]:
+    rows = []
+    counted: set[layers.Parameter] = set()
+    for section, group in groupby(enumerate(graph.nodes), lambda pair: pair[1].section):
+        numbers, nodes = zip(*group, strict=True)
+        own = {p for node in nodes for _, p in node.layer._named_parameters()} - counted
+        counted |= own
+        rows.append(
+            LayerRow(
+                "" if section == INPUT else section,
+                nodes[0].layer.kind or type(nodes[0].layer).__name__,
+                " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
+                dimensions(nodes[-1].shape),
+                sum(p._value.size for p in own if p.role != "statistic"),
+                sum(_flops(graph, node) for node in nodes),
+                numbers[-1],
+            )
+        )
+    return rows
+
+
+def _flops(graph: Graph, node: Node) -> int:
+    match node.layer:
+        case Filtering():
+            uses = math.prod(node.shape[:-1])
+        case layers.Deconv():
+            uses = math.prod(graph.shape(node.inputs[0])[:-1])
+        case layers.Local():
+            uses = 1
+        case _:
+            return 0
+    return 2 * node.layer.parameters["weight"]._value.size * uses
+
+
+def _details(graph: Graph, node: Node, leads: bool) -> str:
+    layer = node.layer
+    if isinstance(layer, layers.Conv | layers.Deconv | WindowPool):
+        (rows, columns), (down, across) = layer._window.size, layer._window.stride
+        text = f"{rows}x{columns}/{down}" + f",{across}" * (down != across)
+        groups = layer.groups if isinstance(layer, layers.Conv) else 1
+        return text + f" {groups} groups" * (groups > 1)
+    if isinstance(layer, layers.Route | layers.Shortcut | layers.Sam):
+        sources = node.inputs[not isinstance(layer, layers.Route) :]
+        return "from " + ",".join(
+            "input" if n == INPUT else str(graph.nodes[n].section) for n in sources
+        )
+    if isinstance(layer, layers.Activation):
+        return layer.activation
+    if isinstance(layer, layers.Standardize):
+        return "by image" if layer.per_image else "by data set"
+    if isinstance(layer, Detector):
+        return f"{layer.classes} classes"
+    if isinstance(layer, layers.Dropout):
+        return str(layer.probability)
+    return "" if leads else str(layer.kind)
+
+
+def layer_table(graph: Graph) -> str:
+    rows = layer_rows(graph)
+    cells = [
+        ("", "input", "", dimensions(graph.input_shape), "", ""),
+        *((r.number, r.kind, r.details, r.output, *_sizes(r.parameters, r.flops)) for r in rows),
+        ("", "total", "", "", *_sizes(sum(r.parameters for r in rows), sum(r.flops for r in rows))),
+    ]
+    return table("><<>>>", ("", "layer", "", "output", "parameters", "MFLOP"), cells)
+
+
+def _sizes(parameters: int, flops: int) -> tuple[str, str]:
+    return f"{parameters:,}" if parameters else "", f"{flops / 1e6:,.2f}" if flops else ""

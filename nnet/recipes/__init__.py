@@ -1,0 +1,1 @@
+"""A Recipe: the settings that say how a model is trained."""

@@ -1,0 +1,1 @@
+"""Images, video and boxes, and how an image becomes a network's input."""

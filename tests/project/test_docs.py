@@ -1,0 +1,58 @@
+"""The manual says what the code does."""
+
+import re
+
+import pytest
+
+from nnet._support import limits
+from nnet.ir.activations import ACTIVATIONS
+from nnet.layers.base import KINDS
+from nnet.recipes.schedule import POLICIES
+from tests.helpers import ROOT, sections_with_every_key
+
+
+def run_snippets(page):
+    names = {"__name__": "examples"}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
+        exec(code, names)
+    return names
+
+
+def test_the_python_page_runs():
+    pytest.importorskip("sklearn")
+    names = run_snippets("python.md")
+    assert names["probabilities"].shape == (8, 10) and names["net"].step == 5
+    assert min(names["accuracies"]) > 0.8
+
+
+def test_the_research_page_runs(monkeypatch):
+    for kind in ("gain", "hinge"):
+        monkeypatch.setitem(KINDS, kind, type("Placeholder", (), {}))  # restored afterwards
+    names = run_snippets("research.md")
+    assert names["y"].shape == (2, 4, 4, 32) and names["optimizer"].steps == 3
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [re.sub(r"[^\w-]", "", t.replace(" ", "-")) for t in titles]
+
+
+def test_the_cfg_reference_has_every_section_key_and_activation():
+    sections = sections_with_every_key()
+    kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
+    needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
+    needed.remove("standardize")  # no section, but the layer behind normalize=
+    pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data", "detection"))
+    quoted = " ".join(re.findall(r"`(.*?)`", pages))
+    assert needed - set(re.findall(r"\w+", quoted)) == set()
+
+
+def test_the_limits_are_the_codes():
+    page = (ROOT / "docs/limits.md").read_text().replace("1 GiB", f"{2**30:,}")
+    stated = set(re.findall(r"\| ([0-9,]+) \|", page))
+    assert stated == {f"{n:,}" for name, n in vars(limits).items() if name.startswith("MOST_")}
