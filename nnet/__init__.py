@@ -5,15 +5,12 @@ from typing import TYPE_CHECKING, Any
 from nnet import data, layers, optim
 from nnet._support.errors import Error, InputWarning, Interrupted, TrainingError
 from nnet.ir.parameter import Parameter
-from nnet.layers.array_code import Context
-from nnet.layers.base import Layer, register
+from nnet.layers.base import Context
 from nnet.layers.gradcheck import gradcheck
+from nnet.layers.layer import Layer, register
 from nnet.layers.loss import Loss
-from nnet.learner import old_pickles as _old_pickles  # noqa: F401
-from nnet.learner.building import build
-from nnet.learner.loading import load
 from nnet.models.passes import Pass
-from nnet.network import Network
+from nnet.network import Network, build, load
 from nnet.training.entry import train
 from nnet.training.trainer import Progress
 

@@ -14,7 +14,8 @@ from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error, import_extra
 from nnet._support.undo import undone_on_error
 from nnet.backends import backend_for
-from nnet.learner.building import Model, assemble
+from nnet.learner.building import Layers, assemble
+from nnet.learner.learner import learner_of
 from nnet.learner.loading import Request
 from nnet.network import Network
 from nnet.training.entry import train
@@ -64,7 +65,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: str | PathLike[str] | Model | None = None,
+        model: str | PathLike[str] | Layers | None = None,
         *,
         weights: str | PathLike[str] | None = None,
         image_shape: Shape | None = None,
@@ -102,7 +103,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     def _gives_probabilities(self) -> bool:
         if not hasattr(self, "network_"):
             return True
-        return isinstance(self.network_._graph.nodes[-1].layer, layers.Softmax)
+        return isinstance(learner_of(self.network_).model.graph.nodes[-1].layer, layers.Softmax)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: ArrayLike) -> Array:
@@ -116,11 +117,12 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     def _outputs(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
         images = self._images(validate_data(self, X, reset=False, allow_nd=True))
-        network, size = self.network_, self.network_._predicted_at_once
+        network, model = self.network_, learner_of(self.network_).model
+        size = model.predicted_at_once
         parts = (images[start : start + size] for start in range(0, len(images), size))
         is_flat = len(network.input_shape) == 1
         scores = [
-            network.predict(part if is_flat else network._fitted(list(part))[0]) for part in parts
+            network.predict(part if is_flat else model.as_inputs(list(part))[0]) for part in parts
         ]
         return np.concatenate(scores, dtype=np.float64).reshape(len(images), -1)
 
@@ -133,7 +135,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
         if isinstance(self.model, str | PathLike):
             arguments = self.model, self.weights, keys, seed, self.threads, self.device
-            return Request(*arguments, fit_classes=True).load()
+            return Network(Request(*arguments, fit_classes=True).load())
         if self.weights is not None:
             raise Error("weights need their cfg as the model")
         keys = DEFAULTS | keys
@@ -142,7 +144,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         shape = self._shape_of(x, None)
         model = _small_network(shape) if self.model is None else self.model
         backend = backend_for(self.device, self.threads)
-        return assemble(model, shape, backend, seed, keys, copies=True)
+        return Network(assemble(model, shape, backend, seed, keys, copies=True))
 
     def _shape_of(self, x: Array, network: Network | None) -> Shape:
         default = network.input_shape if network and x.ndim == 2 else x.shape[1:]

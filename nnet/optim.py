@@ -1,20 +1,23 @@
 """Optimizers for a training loop of one's own. They make the same steps as a cfg's."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from nnet._support.arrays import Array, device_context, device_of, placed_like
+from nnet._support.arrays import Array, device_context, device_of
 from nnet._support.errors import Error
-from nnet.backends import Backend, Reference, backend_for
-from nnet.backends.base import Clock, Program
-from nnet.engine.weights import ALIGNMENT, segment_for
+from nnet.backends import Backend, backend_for
+from nnet.backends.base import Clock
+from nnet.engine import optimizer as engine
+from nnet.engine.weights import Block
 from nnet.ir import operations as op
-from nnet.ir.tensor import Tensor
 from nnet.layers import Layer, Parameter
+from nnet.layers.base import parameters_of
+from nnet.learner.learner import learner_of
 from nnet.network import Network
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -22,12 +25,13 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 Trainable = Network | Layer | Parameter | Iterable[Any]
 
 
-class _Group(NamedTuple):
-    """Parameters that have had equally many updates, which Adam corrects for."""
+class _Bound(NamedTuple):
+    """The updates of some parameters. `key` changes when they must be bound again."""
 
-    first: Parameter
+    key: object
+    backend: Backend
     clock: Clock
-    programs: list[Program]
+    updates: list[engine.BoundUpdate]
 
 
 class Optimizer:
@@ -46,10 +50,9 @@ class Optimizer:
         for name, value in (settings | shares).items():
             _check_setting(name, value, 1 if name in shares else math.inf)
         self.learning_rate, self.steps = learning_rate, 0
-        self._owners, self._rule, self._clip_norm = list(_owners(model)), rule, clip_norm
-        self._moments: dict[Parameter, list[Array]] = {}
-        self._updates: Counter[Parameter] = Counter()  # fewer than `steps`, if it was once frozen
-        self._plan: tuple[object, Backend, list[_Group]] | None = None
+        self._owners, self._clip_norm = list(_owners(model)), clip_norm
+        self._optimizer = engine.Optimizer(rule)
+        self._bound: _Bound | None = None
 
     def zero_grad(self) -> None:
         for parameter in self._parameters():
@@ -64,65 +67,63 @@ class Optimizer:
             why = "all parameters are frozen" if self._parameters() else why
             raise Error(f"there is nothing to update; {why}")
         key = [(id(p.value), p.rate) for p in parameters]  # taking a value tells its network
-        if self._plan is None or self._plan[0] != key:
-            self._plan = key, *self._bind(parameters)
-        _, backend, groups = self._plan
-        with backend.active():
+        if self._bound is None or self._bound.key != key:
+            self._bound = self._bind(key, parameters)
+        with self._bound.backend.active():
             if self._clip_norm:
                 _clip([parameter.grad for parameter in parameters], self._clip_norm)
-            for first, clock, programs in groups:
-                clock.start_step(self._updates[first], float(self.learning_rate), False)
-                for program in programs:
-                    program()
-        self._updates.update(parameters)
+            self._bound.clock.start_step(self.steps, float(self.learning_rate), False)
+            for update in self._bound.updates:
+                update(self.steps)
         self.steps += 1
 
     def _parameters(self) -> list[Parameter]:
         found: list[Parameter] = []
         for owner in self._owners:
             if isinstance(owner, Network):
-                found += owner._executor.buffers.parameters.values()
-            elif isinstance(owner, Layer):
-                found += [parameter for _, parameter in owner._named_parameters()]
+                found += learner_of(owner).model.runner.weights.parameters.values()
             else:
-                found.append(owner)
+                found += parameters_of(owner) if isinstance(owner, Layer) else [owner]
         return [parameter for parameter in dict.fromkeys(found) if parameter.role != "statistic"]
 
-    def _bind(self, parameters: list[Parameter]) -> tuple[Backend, list[_Group]]:
+    def _bind(self, key: object, parameters: list[Parameter]) -> _Bound:
         device, *others = {device_of(parameter.value) for parameter in parameters}
         if others:
             raise Error(
                 f"these parameters lie on {device} and {others[0]}; use an optimizer for each"
             )
-        executors = [owner._executor for owner in self._owners if isinstance(owner, Network)]
-        backend = executors[0].backend if executors else backend_for(device)
-        flat = {p: (p.value.reshape(-1), p.grad.reshape(-1)) for p in parameters}
-        for executor in executors:
-            flat |= executor.buffers.padded()
-        alike: dict[int, dict[Parameter, tuple[Array, Array]]] = {}
+        runners = [learner_of(o).model.runner for o in self._owners if isinstance(o, Network)]
+        backend = runners[0].backend if runners else backend_for(device)
+        homes = {p: runner.weights for runner in runners for p in runner.weights.ranges}
+        blocks: defaultdict[Block, dict[Parameter, int]] = defaultdict(dict)
         for parameter in parameters:
-            alike.setdefault(self._updates[parameter], {})[parameter] = flat[parameter]
+            blocks[homes.get(parameter) or Block.around(parameter)][parameter] = 1
         with backend.active():
-            return backend, [self._group(members, backend) for members in alike.values()]
-
-    def _group(self, members: Mapping[Parameter, tuple[Array, Array]], backend: Backend) -> _Group:
-        clock, compiled, plain = backend.clock(0), list[op.Operation](), list[op.Operation]()
-        for parameter, (value, grad) in members.items():
-            fits_kernel = value.dtype == np.float32 and not value.size % ALIGNMENT
-            (compiled if fits_kernel else plain).append(self._update(parameter, value, grad, clock))
-        return _Group(next(iter(members)), clock, [backend.bind(compiled), Reference().bind(plain)])
-
-    def _update(self, parameter: Parameter, value: Array, grad: Array, clock: Clock) -> op.Update:
-        fresh = [np.zeros(value.size, value.dtype) for _ in range(2)]
-        moments = [placed_like(moment, value) for moment in self._moments.get(parameter, fresh)]
-        self._moments[parameter] = moments
-        values, gradients, velocity, energy = map(Tensor.of, (value, grad, *moments))
-        segments = (segment_for(parameter, self._rule, 0, value.size),)
-        times = Tensor.of(clock.counters), Tensor.of(clock.scalars)
-        return op.Update(values, gradients, velocity, energy, segments, self._rule, *times)
+            clock = backend.clock(0)
+            updates = [
+                engine.BoundUpdate(self._optimizer, block, members, backend, clock)
+                for block, members in blocks.items()
+            ]
+        return _Bound(key, backend, clock, updates)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plan": None}
+        """Plain values, under the names that the first release gave them."""
+        optimizer = self._optimizer
+        return {k: v for k, v in vars(self).items() if k not in ("_optimizer", "_bound")} | {
+            "_rule": SimpleNamespace(**vars(optimizer.rule)),
+            "_moments": {p: list(moments) for p, moments in optimizer.moments.items()},
+            "_updates": optimizer.updates,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(
+            {k: v for k, v in state.items() if k not in ("_rule", "_moments", "_updates", "_plan")}
+        )
+        self._optimizer, self._bound = engine.Optimizer(op.UpdateRule(**vars(state["_rule"]))), None
+        self._optimizer.moments = {
+            p: engine.Moments(*both) for p, both in state["_moments"].items()
+        }
+        self._optimizer.updates = Counter(state["_updates"])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: learning_rate={self.learning_rate:g}, step {self.steps}>"

@@ -3,6 +3,7 @@
 import hashlib
 import struct
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,12 @@ from PIL import Image
 
 import nnet
 from nnet._support.arrays import on_host
+from nnet.engine.optimizer import Optimizer
+from nnet.engine.step import StepShape
 from nnet.formats.cfg.sections import build_graph
-from nnet.formats.cfg.syntax import Cfg
+from nnet.formats.cfg.text import parse_cfg
+from nnet.learner.learner import learner_of
+from nnet.models.runner import Runner
 from nnet.recipes.schedule import POLICIES
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +39,7 @@ def cfg_text(words):
 
 
 def graph_of(words, seed=0):
-    return build_graph(Cfg(cfg_text(words), "test.cfg"), seed)
+    return build_graph(parse_cfg(cfg_text(words), "test.cfg"), seed)
 
 
 def digest(network):
@@ -111,5 +116,20 @@ def sections_with_every_key():
     for text in texts:
         Path("keys.cfg").write_text(text)
         with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
-            sections += nnet.load("keys.cfg")._cfg.sections
+            sections += learner_of(nnet.load("keys.cfg")).settings.sections
     return sections
+
+
+class Stepper(Runner):
+    """A runner with an optimizer for each rule that it is given."""
+
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.optimizer = cache(Optimizer)
+
+    def train(self, x, targets, rule, subdivisions, step, rate):
+        return self.start_step(x, targets, self.optimizer(rule), subdivisions, step, rate)()
+
+    def step_program(self, images, classes, rule):
+        shape = StepShape((images, *self.graph.input_shape[1:]), (classes,), 1)
+        return self.step(shape, self.optimizer(rule)).subdivisions[0].program

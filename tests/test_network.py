@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import nnet
+from nnet.data.targets.classes import class_weights
 from nnet.tasks import classify
 from tests.helpers import BRANCHING, assert_close, digest, stripes
 
@@ -71,7 +72,7 @@ def test_class_numbers_and_weights_are_the_same_targets(make_cfg):
     by_number, by_weight = (nnet.load(make_cfg(label_smooth_eps=0.1)) for _ in range(2))
     assert by_number.train_step(PIXELS, LABELS) == by_weight.train_step(PIXELS, np.eye(3)[LABELS])
     assert digest(by_number) == digest(by_weight)
-    assert_close(classify.encode_targets([1], 1, 3, 0.1), [[0.05, 0.9, 0.05]])
+    assert_close(class_weights([1], 1, 3, 0.1), [[0.05, 0.9, 0.05]])
     for targets, message in [
         (LABELS + 1, "label 3 is outside"),
         (LABELS - 1, "label -1"),
@@ -89,7 +90,9 @@ def test_train_step_goes_on_past_the_schedules_end(make_cfg):
 
 def test_scores():
     outputs = np.array([[0.5, 0.5, 0, 0, 0, 0]] * 3 + [[6, 5, 4, 3, 2, 1]] * 2 + [[np.nan] * 6])
-    scores = classify.ClassScores(6, SimpleNamespace(_judge=lambda x, _: (x, np.arange(6))))
+    scores = classify.ClassScores(
+        6, SimpleNamespace(validation_loss=lambda x, _: (x, np.arange(6)))
+    )
     scores.add(outputs, nnet.data.Batch(None, np.array([0, 0, 1, 4, 5, 0]), np.arange(6)))
     expected = {
         "images": 6,

@@ -17,6 +17,7 @@ from bench.harness.common import Json, Threads, heading, publish
 from bench.harness.nnet_side import describe, open_cfg
 from bench.harness.racing import ROOT, TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
+from nnet.learner.learner import learner_of
 
 CFG = ROOT / "cfg" / "fashion.cfg"
 PLAIN_STEPS = 2340  # of vgg-small: five epochs, a plain recipe for 93%
@@ -42,7 +43,7 @@ def fashion(
     nnet's time is the whole command's. PyTorch's is that of its training loop and one validation.
     """
     backend, network = Cpu(threads), nnet.load(CFG)
-    report, location = heading(backend), str(data or network._cfg_data)
+    report, location = heading(backend), str(data or learner_of(network).named_data)
     rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as plain:
         _write_recipe(network, location, Path(folder))
@@ -66,7 +67,7 @@ def fashion(
 
 def _write_recipe(network: nnet.Network, location: str, folder: Path) -> None:
     dataset: Any = nnet.data.open_data(location)
-    recipe = network._recipe
+    recipe = learner_of(network).recipe
     if set(recipe.data.augment.active) - {"flip"}:
         raise SystemExit("the PyTorch peer augments by flips only")
     length = recipe.length(len(dataset.train))

@@ -18,6 +18,7 @@ from bench.harness.common import Json, heading, publish
 from bench.harness.racing import ROOT, Contestant
 from nnet.backends import Cpu
 from nnet.data import open_data
+from nnet.learner.learner import learner_of
 
 LARGEST_ERROR = 1e-4
 VALIDATED = 1000  # images
@@ -40,7 +41,7 @@ def pretrained(
     for name in ("resnet18", "resnet50"):
         repository = f"timm/{name}.a1_in1k"
         network = nnet.load(name, f"hf:{repository}")
-        images = network._fitted(photographs)[0]
+        images = learner_of(network).model.as_inputs(photographs)[0]
         with tempfile.TemporaryDirectory() as folder:
             np.save(file := Path(folder, "images.npy"), images)
             given = {"weights": hf_hub_download(repository, "model.safetensors"), "file": str(file)}

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import nnet
+from nnet.layers.base import settings_of
+from nnet.learner.learner import learner_of
 from nnet.report.profile import profile_training, random_batch
 
 WORKLOADS = Path(__file__).parents[1] / "workloads"
@@ -26,26 +28,28 @@ def open_cfg(
 def describe(network: nnet.Network) -> dict[str, Any]:
     """All that a peer needs to build the same network, without importing nnet."""
     names = {parameter: name for name, parameter in network.parameters.items()}
-    recipe = network._recipe
+    recipe = learner_of(network).recipe
     nodes = [
         {
             "kind": node.layer.kind,
-            "settings": node.layer._settings(),
+            "settings": settings_of(node.layer),
             "inputs": node.inputs,
             "section": node.section,
             "shape": node.shape,
             "parameters": {key: (names[p], p.shape) for key, p in node.layer.parameters.items()},
         }
-        for node in network._graph.nodes
+        for node in learner_of(network).model.graph.nodes
     ]
     return {
         "input": network.input_shape,
         "nodes": nodes,
-        "classes": network._classes,
-        "heads": [network._graph.shape(number)[1:] for number in head_inputs(network)],
+        "classes": learner_of(network).model.classes,
+        "heads": [
+            learner_of(network).model.graph.shape(number)[1:] for number in head_inputs(network)
+        ],
         "batch": recipe.batch,
         "subdivisions": recipe.subdivisions,
-        "smoothing": recipe.label_smoothing,
+        "smoothing": getattr(learner_of(network).task.targets, "smoothing", 0.0),
         "rate": recipe.schedule.learning_rate,
         "rule": asdict(recipe.rule),
     }
@@ -53,25 +57,28 @@ def describe(network: nnet.Network) -> dict[str, Any]:
 
 def head_inputs(network: nnet.Network) -> list[int]:
     """The nodes that feed a detector's heads."""
-    return [network._graph.nodes[number].inputs[0] for number in network._graph.detectors]
+    return [
+        learner_of(network).model.graph.nodes[number].inputs[0]
+        for number in learner_of(network).model.graph.detectors
+    ]
 
 
 def training_step(cfg: str, settings: dict[str, Any], threads: int) -> Callable[[], object]:
     network = open_cfg(cfg, settings, threads)
-    x, labels = random_batch(network, network._recipe.batch)
+    x, labels = random_batch(learner_of(network), learner_of(network).recipe.batch)
     return lambda: network.train_step(x, labels)
 
 
 def prediction(folder: str, threads: int) -> Callable[[], object]:
     network = nnet.load(Path(folder, "model.safetensors"), threads=threads)
-    x, _ = random_batch(network, 1)
+    x, _ = random_batch(learner_of(network), 1)
     return lambda: network.predict(x)
 
 
 def layer_times(cfg: str, settings: dict[str, Any], threads: int) -> dict[int | None, Any]:
     """For each section with filters, its forward kernel and the seconds of all three passes."""
     times: dict[int | None, Any] = {}
-    for timing in profile_training(open_cfg(cfg, settings, threads)).timings:
+    for timing in profile_training(learner_of(open_cfg(cfg, settings, threads))).timings:
         if timing.flops:
             entry = times.setdefault(timing.layer, {"kernel": timing.kernel, "seconds": 0})
             entry["seconds"] += timing.seconds

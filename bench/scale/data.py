@@ -20,6 +20,7 @@ from nnet.backends import Cpu
 from nnet.data import Loader, open_data
 from nnet.data.augment import Augment
 from nnet.data.sources import Source
+from nnet.learner.learner import learner_of
 from nnet.training.validation import loader_for
 from nnet.vision.preprocess import Preprocess
 
@@ -135,7 +136,9 @@ def _feeding(folder: str, threads: int, rounds: int) -> list[Row]:
 
 def step(folder: str, threads: int, fed: bool) -> Callable[[], object]:
     network = open_cfg("resnet18", {"antialias": 1}, threads)
-    loader = loader_for(network, _photos(folder), network._recipe.batch, augment=AUGMENT)
+    loader = loader_for(
+        learner_of(network), _photos(folder), learner_of(network).recipe.batch, augment=AUGMENT
+    )
     batches = iter(loader)
     first = next(batches)
 

@@ -20,7 +20,8 @@ from bench.speed.training import check_step, write_description
 from nnet._support.ranks import world
 from nnet.backends import Cpu
 from nnet.engine import buckets
-from nnet.models.runner import Team
+from nnet.engine.step import Team
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
@@ -41,12 +42,12 @@ def step_seconds(cfg: str, sums: str = "meanwhile") -> tuple[float, float]:
     Gradients are summed "meanwhile", as in training, or "afterwards" or "never".
     """
     network, ranks = open_cfg(cfg, {}, threads=1), world()
-    executor, batch = network._executor, network._recipe.batch
+    runner, batch = learner_of(network).model.runner, learner_of(network).recipe.batch
     if sums == "afterwards":
         buckets.BUCKET_FLOATS = sys.maxsize
     if ranks.size > 1 and sums != "never":
-        executor.join(Team(ranks, executor.backend.reducer(ranks), batch * ranks.size, False))
-    x, labels = random_batch(network, batch)
+        runner.join(Team(ranks, runner.backend.reducer(ranks), batch * ranks.size, False))
+    x, labels = random_batch(learner_of(network), batch)
     times, waits, gradients = [], [], ranks.sums("gradients")
     for _ in range(1 + STEPS):
         gradients.waited = 0
@@ -82,7 +83,7 @@ def ranks(cfg: str = "resnet18", rounds: Rounds = 5, json_path: Json = None) -> 
             ),
         }
         seconds = {side: times[0] for side, times in in_turns(sides, rounds).items()}
-    batch = open_cfg(cfg, {})._recipe.batch
+    batch = learner_of(open_cfg(cfg, {})).recipe.batch
     speeds = {side: batch * (1 + (side != "one thread")) / seconds[side] for side in sides}
     rows = [
         {

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from bench.harness.common import Json, heading, publish
 from bench.harness.nnet_side import SEVEN, open_cfg
 from nnet.backends import Cpu
+from nnet.learner.learner import learner_of
 from nnet.report.profile import profile_training, training_programs
 
 COLUMNS = {
@@ -36,14 +37,14 @@ def cores(
     """
     report, rows = heading(Cpu()), []
     for cfg in cfgs or SEVEN:
-        alone = profile_training(open_cfg(cfg, {}, 1))
-        planned = training_programs(open_cfg(cfg, {}, threads))
+        alone = profile_training(learner_of(open_cfg(cfg, {}, 1)))
+        planned = training_programs(learner_of(open_cfg(cfg, {}, threads)))
         counts = [step.tasks for program in planned for step in program.steps]
         work = [(n, timing.seconds) for n, timing in zip(counts, alone.timings, strict=True)]
         work.append((1, alone.python_seconds))
         total = sum(seconds for _, seconds in work)
         significant = sorted(n for n, seconds in work[:-1] if seconds > SIGNIFICANT * total)
-        here = profile_training(open_cfg(cfg, {}))
+        here = profile_training(learner_of(open_cfg(cfg, {})))
         rows.append(
             {
                 "network": Path(cfg).stem,

@@ -23,6 +23,7 @@ from bench.harness.nnet_side import open_cfg
 from bench.harness.racing import Contestant, race
 from nnet.backends import Cpu
 from nnet.ir.operations import NORM_EPSILON
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 from nnet.training.trainer import Trainer
 
@@ -43,7 +44,7 @@ def opencv(
     for cfg in cfgs:
         with tempfile.TemporaryDirectory() as folder:
             network = open_cfg(cfg, {"batch": 4, "subdivisions": 1, "learning_rate": 0})
-            x, targets = random_batch(network, 4)
+            x, targets = random_batch(learner_of(network), 4)
             for _ in range(60):  # running statistics that fit keep the signal, and the check, alive
                 network.train_step(x, targets)
             network.save(Path(folder, "model.safetensors"))

@@ -13,6 +13,7 @@ from bench.harness.racing import Contestant, race
 from bench.speed.training import COLUMNS, Cfgs, check_step, write_description
 from nnet.backends import backend_for
 from nnet.cli.console import say
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 
 DEVICE = "cuda"
@@ -56,6 +57,6 @@ def training_step(cfg: str, settings: dict[str, Any]) -> Callable[[], float]:
     import cupy
 
     network = open_cfg(cfg, settings, device=DEVICE)
-    images, labels = random_batch(network, network._recipe.batch)
+    images, labels = random_batch(learner_of(network), learner_of(network).recipe.batch)
     x = cupy.asarray(images)
     return lambda: network.train_step(x, labels)

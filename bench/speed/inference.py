@@ -18,6 +18,7 @@ from bench.harness.common import Json, Rounds, Threads, heading, publish, with_m
 from bench.harness.nnet_side import SEVEN, describe, open_cfg
 from bench.harness.racing import ROOT, Contestant, race
 from nnet.backends import Cpu
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 
 COLUMNS = {
@@ -57,7 +58,7 @@ def inference(
 
 def _export(cfg: str, folder: Path) -> None:
     network = open_cfg(cfg, {"batch": 4, "subdivisions": 1, "learning_rate": 0})
-    x, labels = random_batch(network, 4)
+    x, labels = random_batch(learner_of(network), 4)
     for _ in range(30):  # running statistics that fit keep the signal, and so the check, alive
         network.train_step(x, labels)
     network.save(folder / "model.safetensors")

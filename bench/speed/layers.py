@@ -21,6 +21,7 @@ from bench.harness.common import (
 from bench.harness.nnet_side import describe, open_cfg
 from bench.harness.racing import TUNED_ALLOCATOR, Contestant
 from nnet.backends import Cpu
+from nnet.learner.learner import learner_of
 from nnet.models.summary import layer_rows
 
 COLUMNS = {
@@ -56,7 +57,7 @@ def layers(
         )
         turns = [(ours.answer(), theirs.answer()) for _ in range(rounds)]
     rows = []
-    for row in layer_rows(network._graph):
+    for row in layer_rows(learner_of(network).model.graph):
         if (key := str(row.number)) in turns[0][0]:
             nnet_ms = 1e3 * statistics.median(times[key]["seconds"] for times, _ in turns)
             torch_ms = 1e3 * statistics.median(times[key] for _, times in turns)

@@ -18,6 +18,7 @@ from bench.harness.nnet_side import open_cfg
 from bench.harness.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.data import Loader
+from nnet.learner.learner import learner_of
 
 # Images, side and channels: ResNet's stages, and smaller work.
 SHAPES = (32, 56, 64), (32, 28, 128), (32, 14, 256), (32, 7, 512), (64, 16, 64), (8, 32, 64)
@@ -96,14 +97,16 @@ def loop(
 
 
 def _step_seconds(way: Callable[..., None], network: nnet.Network) -> list[float]:
-    rng, batch, ends = np.random.default_rng(0), network._recipe.batch, list[float]()
+    rng, batch, ends = np.random.default_rng(0), learner_of(network).recipe.batch, list[float]()
     images = rng.integers(256, size=(4 * batch, *network.input_shape), dtype=np.uint8)
 
     def is_over(*_: object) -> bool:
         ends.append(time.perf_counter())
         return len(ends) > WARM_UP_STEPS + 2 and ends[-1] - ends[WARM_UP_STEPS] > TURN_SECONDS
 
-    with Loader((images, rng.integers(network._classes, size=len(images))), batch) as loader:
+    with Loader(
+        (images, rng.integers(learner_of(network).model.classes, size=len(images))), batch
+    ) as loader:
         way(network, loader, is_over)
     return np.diff(ends[WARM_UP_STEPS:]).tolist()
 
@@ -114,7 +117,7 @@ def _by_trainer(network: nnet.Network, loader: Loader, is_over: Callable[..., bo
 
 
 def _by_hand(network: nnet.Network, loader: Loader, is_over: Callable[..., bool]) -> None:
-    rule, rate = network._recipe.rule, network._recipe.schedule.learning_rate
+    rule, rate = learner_of(network).recipe.rule, learner_of(network).recipe.schedule.learning_rate
     optimizer = nnet.optim.Optimizer(network, rate, rule, rule.clip_norm)
     for batch in loader:
         run = network.forward(batch.images, to=-2)

@@ -23,6 +23,7 @@ from bench.harness.nnet_side import SEVEN, describe, head_inputs, open_cfg
 from bench.harness.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.cli.console import say
+from nnet.learner.learner import learner_of
 from nnet.report.profile import flops_of, random_batch, training_programs
 
 COLUMNS = {
@@ -93,10 +94,12 @@ def training(
 def write_description(cfg: str, settings: dict[str, Any], folder: Path) -> int:
     """Describes the network for the peer, and returns the arithmetic in a step."""
     network = open_cfg(cfg, settings)
-    network._check_trainable()
+    learner_of(network).check_trainable()
     (folder / "network.json").write_text(json.dumps(describe(network)))
     return sum(
-        flops_of(s.operation) for program in training_programs(network) for s in program.steps
+        flops_of(s.operation)
+        for program in training_programs(learner_of(network))
+        for s in program.steps
     )
 
 
@@ -109,24 +112,30 @@ def check_step(
     """
     folder, kinds = (
         Path(peer["folder"]),
-        {n.layer.kind for n in open_cfg(cfg, settings)._graph.nodes},
+        {n.layer.kind for n in learner_of(open_cfg(cfg, settings)).model.graph.nodes},
     )
     # The two sides cannot draw the same random numbers: dropout is off, and crops are handed over.
     fixed = {"dropout.probability": 0} if "dropout" in kinds else {}
     fixed |= {"subdivisions": 1} if "crop" in kinds else {}
     fixed |= {"batch": 4, "subdivisions": 1} if "yolo" in kinds else {}  # float64 needs the room
     network = open_cfg(cfg, settings | fixed, device=device)
-    x, labels = random_batch(network, network._recipe.batch)
+    x, labels = random_batch(learner_of(network), learner_of(network).recipe.batch)
     batch = {"x": x, "labels": labels}
     if "crop" in kinds:
-        outputs = zip(network._graph.nodes, network._executor.inspect(x, None), strict=True)
+        outputs = zip(
+            learner_of(network).model.graph.nodes,
+            learner_of(network).model.runner.inspect(x, None),
+            strict=True,
+        )
         batch |= {
             str(n): y.copy()
             for n, (node, (y, _)) in enumerate(outputs)
             if node.layer.kind == "crop"
         }
     if "yolo" in kinds:
-        signals = network._executor.inspect(x, network._task.encode(labels, len(x)))
+        signals = learner_of(network).model.runner.inspect(
+            x, learner_of(network).task.targets.encode(labels, len(x))
+        )
         batch |= {f"head.{n}": np.array(signals[k][1]) for n, k in enumerate(head_inputs(network))}
     (folder / "checked.json").write_text(json.dumps(describe(network)))
     network.save(folder / "before.safetensors")

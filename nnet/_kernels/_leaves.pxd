@@ -28,6 +28,7 @@ cdef extern from "leaves.h" nogil:
 
     ctypedef enum ActivationKind:
         LINEAR
+    const char *ACTIVATION_NAMES[]
 
     ctypedef struct Operand:
         const float *data
@@ -90,7 +91,7 @@ cdef extern from "leaves.h" nogil:
         float *value
         const float *gradient
         float *velocity
-        float *energy
+        float *second_moment
         index_t count
         float rate, gradient_scale, decay, shrink, momentum
         float energy_momentum, energy_scale, epsilon

@@ -37,7 +37,7 @@ cdef class Optimizer(Kernel):
         self.common.value = <float *>self.address(operation.values)
         self.common.gradient = <float *>self.address(operation.gradients)
         self.common.velocity = <float *>self.address(operation.velocity)
-        self.common.energy = <float *>self.address(operation.energy)
+        self.common.second_moment = <float *>self.address(operation.second_moment)
         self.common.momentum = self.momentum = rule.momentum
         self.common.energy_momentum = self.energy_momentum = rule.energy_momentum
         self.common.nesterov = rule.nesterov
@@ -110,7 +110,7 @@ cdef class Optimizer(Kernel):
         update.rate *= self.rates[task]
         update.decay = 0 if self.decoupled else self.decays[task]
         if self.adaptive:
-            update.energy += start
+            update.second_moment += start
             update.shrink = 1 - self.decoupled * self.rate[0] * self.rates[task] * self.decays[task]
             self.leaves.adam(&update)
         else:

@@ -9,11 +9,15 @@ from libc.string cimport memcpy, memset
 
 from nnet._kernels._kernel cimport Kernel, Machine
 from nnet._kernels._leaves cimport (
-    ActivationKind, Lookahead, Operand, Pipeline, Span, index_t, look_afresh,
+    ACTIVATION_NAMES, ActivationKind, Lookahead, Operand, Pipeline, Span, index_t, look_afresh,
     look_at, pieces, round_up,
 )
 
-from nnet.ir.operations import FUSED_ACTIVATIONS, Load, Stage
+from nnet.ir.operations import Load, Stage
+
+FUSED_ACTIVATIONS = []  # in the order of ActivationKind
+while ACTIVATION_NAMES[len(FUSED_ACTIVATIONS)]:
+    FUSED_ACTIVATIONS.append(ACTIVATION_NAMES[len(FUSED_ACTIVATIONS)].decode())
 
 cdef enum:
     SUM_CHANNELS = 32  # in a task that totals the bands' sums

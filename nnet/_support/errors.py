@@ -10,14 +10,53 @@ import signal
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 LEAST_LIKENESS = 0.75  # by difflib; two letters swapped in a word of four
 MOST_LISTED = 40
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where something was written: a file, a part of one, or an option such as "--set batch"."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong in the input. `kind` is set where code needs to tell it from other faults."""
+
+    place: Place | None
+    text: str
+    fix: str = ""
+    kind: str = ""
+
+    def __str__(self) -> str:
+        where = f"{self.place}: " if self.place else ""
+        return where + (f"{self.text}; {self.fix}" if self.fix else self.text)
+
+    def at(self, place: Place | str) -> "Fault":
+        """The same fault, as part of something at this place."""
+        text = f"{self.place}: {self.text}" if self.place else self.text
+        return replace(self, place=Place(place) if isinstance(place, str) else place, text=text)
+
+
 class Error(Exception):
     """Bad input. The message names the cause and, where there is one, the file, line and fix."""
+
+    def __init__(self, message: object = "", *more: object) -> None:
+        self._fault = message if isinstance(message, Fault) else Fault(None, str(message))
+        super().__init__(str(message), *more)
+
+
+def fault_of(error: Error) -> Fault:
+    return error._fault  # noqa: SLF001 (Error is public, and Fault is not)
 
 
 class TrainingError(Error):
@@ -77,12 +116,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def located(place: Place | str) -> Iterator[None]:
     """Puts `place` in front of the message of an Error raised inside."""
     try:
         yield
     except Error as error:
-        raise type(error)(f"{place}: {error}") from error.__cause__
+        raise type(error)(fault_of(error).at(place)) from error.__cause__
 
 
 @contextmanager
@@ -92,13 +131,15 @@ def file_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
         yield
     except OSError as error:
         kind = OutputError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else Error
-        raise kind(f"{printable(path)}: cannot {action}: {error.strerror or error}") from error
+        raise kind(
+            Fault(Place(printable(path)), f"cannot {action}: {error.strerror or error}")
+        ) from error
 
 
-Report = Callable[[str], None]  # receives a fault in a file, and may raise it or note it
+Report = Callable[[Fault], None]  # receives a fault in a file, and may raise it or note it
 
 
-def refuse(fault: str) -> None:
+def refuse(fault: Fault) -> None:
     raise Error(fault)
 
 

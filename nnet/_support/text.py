@@ -2,14 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-TITLES = {
-    "top1": "top-1",
-    "top5": "top-5",
-    "balanced_accuracy": "balanced accuracy",
-    "loss": "loss",
-}
-TITLES |= {"map50": "mAP50", "map": "mAP50:95", "valid_loss": "validation loss"}
-
 
 def table(alignment: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Plain columns that are never wrapped, so that logs can be searched. `alignment` has a

@@ -1,7 +1,7 @@
 """What the engine needs of a back end. The defaults suit those that compute on the host."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +14,10 @@ from nnet._support.limits import SMALLER, check_memory
 from nnet._support.ranks import Ranks
 from nnet._support.threads import Budget
 from nnet.ir import operations as op
+from nnet.ir.activations import ACTIVATIONS
 
 Feed = Callable[[Array], None]
-Loss = Callable[[], float]  # waits for its step to finish
+PendingLoss = Callable[[], float]  # waits for its step to finish
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Program:
             step.run()
 
     def refresh(self) -> None:
-        """Tells a program with steady parameters that they have changed."""
+        """Tells a program that keeps packed filters that the parameters have changed."""
 
 
 class Clock:
@@ -66,7 +67,7 @@ class Clock:
     def start_pass(self, position: int) -> None:
         self.counters[op.FIRST_POSITION] = position
 
-    def loss(self) -> Loss:
+    def loss(self) -> PendingLoss:
         return partial(float, self.scalars[op.LOSS])
 
 
@@ -98,6 +99,7 @@ class Backend:
     budget = Budget(1, "it has no threads")  # which loaders keep to as well
     lookahead = 0  # steps worth starting before an earlier one's loss is read
     plain_readers: tuple[type[op.Operation], ...] = ()  # whose loads can have no stage
+    fused_activations: Collection[str] = ACTIVATIONS  # those that its other operations can apply
 
     @property
     def threads(self) -> int:
@@ -107,10 +109,10 @@ class Backend:
         """What will run, for the first lines of a log."""
         raise NotImplementedError
 
-    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
+    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         """Binds operations whose tensors have their memory.
 
-        With `steady`, the program may keep what it derives from parameters until refreshed.
+        With `keep_packed_filters`, the program packs filters once, and again only when refreshed.
         """
         raise NotImplementedError
 

@@ -20,7 +20,7 @@ class Reference(Backend):
     def describe(self) -> str:
         return "reference (NumPy)"
 
-    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
+    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         return Program([reference_step(operation) for operation in operations])
 
 
@@ -258,8 +258,9 @@ def _update(o: op.Update) -> None:
     clipping = rule.clip_norm / max(rule.clip_norm, length) if rule.clip_norm else 1
     for start, stop, decay, observations, factor, missed in o.segments:
         rate, step = factor * o.scalars.array[op.RATE], o.counters.array[op.STEP] + 1 - missed
-        value, gradient, velocity, energy = (
-            tensor.array[start:stop] for tensor in (o.values, o.gradients, o.velocity, o.energy)
+        value, gradient, velocity, second_moment = (
+            tensor.array[start:stop]
+            for tensor in (o.values, o.gradients, o.velocity, o.second_moment)
         )
         if observations:
             value += rule.statistics_rate * (gradient / observations - value)
@@ -274,8 +275,8 @@ def _update(o: op.Update) -> None:
             value -= rate * (rule.momentum * velocity + gradient if rule.nesterov else velocity)
         else:
             velocity += (1 - rule.momentum) * (gradient - velocity)
-            energy += (1 - rule.energy_momentum) * (gradient**2 - energy)
-            deviation = np.sqrt(energy / (1 - rule.energy_momentum**step))
+            second_moment += (1 - rule.energy_momentum) * (gradient**2 - second_moment)
+            deviation = np.sqrt(second_moment / (1 - rule.energy_momentum**step))
             value -= rate * velocity / (1 - rule.momentum**step) / (deviation + rule.epsilon)
 
 

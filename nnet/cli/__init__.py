@@ -13,7 +13,7 @@ from PIL import Image
 from nnet._support.errors import Error, InputWarning
 from nnet._support.ranks import ALONE, world
 from nnet._support.signals import interrupting_signals
-from nnet.cli import darknet, data, inspect, predict, train, tune, valid, visualize
+from nnet.cli import anchors, darknet, data, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import Unfailing, say, with_notes
 from nnet.cli.endings import run_on, status_of, stoppable
 from nnet.data.fetching import showing_progress
@@ -37,7 +37,7 @@ for command in (
     inspect.export,
     inspect.bench,
     tune.tune,
-    data.anchors,
+    anchors.anchors,
     data.fetch,
     data.pack,
 ):

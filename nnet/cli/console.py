@@ -6,9 +6,8 @@ import sys
 from typing import Any, TextIO
 
 from nnet._support.errors import OutputError, printable
-from nnet._support.text import TITLES, figure, table
-
-CLASS_TITLES = {"ap50": "AP50", "ap": "AP50:95"}
+from nnet._support.text import figure, table
+from nnet.tasks.base import Task
 
 
 class Unfailing:
@@ -65,14 +64,18 @@ def with_notes(error: BaseException) -> str:
     return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
 
 
-def scores(metrics: dict[str, Any]) -> str:
-    shown = [f"{TITLES[key]} {figure(metrics[key])}" for key in TITLES if key in metrics]
+def scores(task: Task, metrics: dict[str, Any]) -> str:
+    shown = [
+        f"{title} {figure(metrics[key])}"
+        for key, title in task.metric_titles.items()
+        if key in metrics
+    ]
     skipped = [f"({metrics['skipped']} damaged, left out)"] if "skipped" in metrics else []
     return "  ".join(shown + skipped)
 
 
-def class_table(metrics: dict[str, Any]) -> list[str]:
-    """Its lines, if the metrics have each class's."""
+def class_table(task: Task, metrics: dict[str, Any]) -> list[str]:
+    """The lines of a table of each class's figures, if the metrics have those."""
     if not (rows := metrics.get("per_class")):
         return []
     _, _, count, *keys = rows[0]
@@ -80,5 +83,5 @@ def class_table(metrics: dict[str, Any]) -> list[str]:
         (row["class"], printable(row["name"]), f"{row[count]:,}", *(figure(row[k]) for k in keys))
         for row in rows
     )
-    header = "", "class", count, *(CLASS_TITLES.get(key, key) for key in keys)
+    header = "", "class", count, *(task.column_titles.get(key, key) for key in keys)
     return table("><>" + ">" * len(keys), header, cells).split("\n")

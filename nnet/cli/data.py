@@ -1,4 +1,4 @@
-"""The commands that look after data: check, anchors, pack and fetch."""
+"""The commands that look after data: check, pack and fetch."""
 
 import warnings
 from collections.abc import Sequence
@@ -19,10 +19,8 @@ from nnet.data.packing import Packer
 from nnet.data.sources import labels_of
 from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import Survey
-from nnet.layers import Region, Yolo
-from nnet.network import Network
-from nnet.tasks.detect.anchors import box_sizes, fit_anchors, mean_overlap
-from nnet.training.inputs import open_for_training
+from nnet.learner.learner import Learner
+from nnet.models.summary import layer_table
 from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
 
 
@@ -40,42 +38,42 @@ def check(
     imports: options.Imports = None,
 ) -> None:
     """Read every file of a run, list all faults, and estimate its time and memory."""
-    preflight, network = Preflight(), None
+    preflight, learner = Preflight(), None
     with preflight.noting():
-        network = options.open_model(
+        learner = options.open_model(
             cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
         )
-    if network:
-        location = data or network._cfg_data or network._record.data
+    if learner:
+        location = data or learner.named_data or learner.state.data
     else:
         with preflight.noting(), warnings.catch_warnings(action="ignore", category=InputWarning):
             data = preflight.mend_cfg(cfg, data)
         location = data
-    dataset = preflight.open(network, location) if location else None
-    if network:
-        print(network)
-    found = _read(preflight, network, dataset, cpu_budget(threads).threads) if dataset else None
-    if network and not location:
+    dataset = preflight.open(learner, location) if location else None
+    if learner:
+        print(layer_table(learner.model.graph))
+    found = _read(preflight, learner, dataset, cpu_budget(threads).threads) if dataset else None
+    if learner and not location:
         say("the cfg names no data; pass --data to check that too")
-    if network:
+    if learner:
         with preflight.noting():
             decoded = found.decoded_bytes if found and not found.faults else None
-            _print_estimate(estimate(network, dataset, decoded))
-    faults = list(dict.fromkeys(preflight.faults))
+            _print_estimate(estimate(learner, dataset, decoded))
+    faults = list(dict.fromkeys(map(str, preflight.faults)))
     print("\n" + ("\n".join(faults) or "no faults"), flush=True)
     if faults:
         raise Error(f"found {len(faults):,} fault{'s' * (len(faults) > 1)}, the first: {faults[0]}")
 
 
-def _read(preflight: Preflight, network: Network | None, dataset: Dataset, threads: int) -> Survey:
+def _read(preflight: Preflight, learner: Learner | None, dataset: Dataset, threads: int) -> Survey:
     print(f"\ndata: {printable(dataset.location or '')} ({dataset.layout})")
     print(f"validation: {dataset.validation}")
     print(_class_table(dataset), flush=True)
-    found = preflight.read(network, dataset, threads)
+    found = preflight.read(learner, dataset, threads)
     for dtype, (low, high) in found.extremes.items():
         print(f"pixels: {dtype}, from {low:g} to {high:g}")
-    if network:
-        warn_of_pixels(found, network._recipe.data.pixel_range, network.input_shape[-1])
+    if learner:
+        warn_of_pixels(found, learner.model.preprocess.pixel_range, learner.model.input_shape[-1])
     return found
 
 
@@ -119,35 +117,6 @@ def _print_estimate(cost: Estimate) -> None:
         )
     whole = f"{timedelta(seconds=round(min(cost.seconds, 1e12)))} for {cost.steps:,} steps, at "
     print(f"expected time: {whole * bool(cost.steps)}{cost.step_seconds * 1e3:,.1f} ms a step")
-
-
-def anchors(
-    cfg: options.Cfg,
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    settings: options.Settings = None,
-    imports: options.Imports = None,
-) -> None:
-    """Fit a detector's anchors to the training boxes."""
-    network = options.open_model(cfg, None, settings, imports, fit_classes=True)
-    heads = [network._graph.nodes[number] for number in network._graph.detectors]
-    if not heads or not isinstance(head := heads[-1].layer, Yolo | Region):
-        raise Error(f"{network._cfg.name}: it has no [yolo] or [region], and so no anchors")
-    fit, old = network._preprocess, np.reshape(head.anchors, (-1, 2))
-    sizes = box_sizes(open_for_training(network, data).train, fit)
-    if isinstance(head, Region):
-        sizes *= np.divide(
-            network._graph.shape(heads[-1].inputs[0])[2:0:-1], (fit.width, fit.height)
-        )
-    new = fit_anchors(sizes, len(old), seed)
-    new = new.round(2).clip(0.01) if isinstance(head, Region) else new.round().clip(1)
-    say(
-        f"{len(sizes):,} boxes at {fit.width}x{fit.height}; their mean IoU with the best anchor is "
-        f"{mean_overlap(sizes, new):.3f}, and {mean_overlap(sizes, old):.3f} with the cfg's"
-    )
-    pairs = [f"{width:g},{height:g}" for width, height in new]
-    print(f"anchors = {', '.join(pairs)}")
-    say(f"write that line into each head, or add --set {head.kind}.anchors={','.join(pairs)}")
 
 
 def pack(

@@ -10,6 +10,7 @@ from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
 from nnet.cli.console import say
+from nnet.learner.saving import save
 from nnet.report.profile import (
     Timing,
     profile_inference,
@@ -35,28 +36,28 @@ def init(
     imports: options.Imports = None,
 ) -> None:
     """Print the mean and variance of each layer's output and gradient on one batch."""
-    network = options.open_model(
+    learner = options.open_model(
         model, weights, settings, imports, seed=seed, threads=threads, device=device
     )
-    images = min(MOST_INSPECTED, -(-network._recipe.batch // network._recipe.subdivisions))
-    location = data or network._record.data or network._cfg_data
+    images = min(MOST_INSPECTED, -(-learner.recipe.batch // learner.recipe.subdivisions))
+    location = data or learner.state.data or learner.named_data
     if location is None:
-        x, labels = random_batch(network, images)
+        x, labels = random_batch(learner, images)
     else:
-        dataset = network._open_data(location, network.names)
+        dataset = learner.open_data(location, learner.model.names)
         source = dataset.train or dataset.valid or ()
-        check_source(network, source)
-        loader = loader_for(network, source, images, seed=seed, workers=0)
-        if network._awaits_moments:
-            measure_moments(network, loader)
+        check_source(learner, source)
+        loader = loader_for(learner, source, images, seed=seed, workers=0)
+        if learner.model.awaits_moments:
+            measure_moments(learner, loader)
         batch = next(iter(loader))
         x, labels = batch.images, batch.targets
     say(f"{images} images of {printable(location or 'noise')}, in training mode")
     targets = None
-    if network._graph.heads:
-        network._check_trainable()
-        targets = network._task.encode(labels, images)
-    found, cells = signals(network, network._from_loader(x), targets), []
+    if learner.model.graph.heads:
+        learner.check_trainable()
+        targets = learner.task.targets.encode(labels, images)
+    found, cells = signals(learner, learner.model.from_loader(x), targets), []
     for row, *pairs, flags in found:
         figures = [f"{pair[i]:.3e}" if pair else "n/a" for pair in pairs for i in (0, 1)]
         cells.append((row.number, row.kind, row.output, *figures, ", ".join(flags)))
@@ -81,7 +82,7 @@ def export(
     imports: options.Imports = None,
 ) -> None:
     """Write a model in the format that the file's suffix names."""
-    options.open_model(model, weights, settings, imports, names, seed).save(to)
+    save(options.open_model(model, weights, settings, imports, names, seed), to)
     print(f"wrote {printable(to)}")
 
 
@@ -95,11 +96,11 @@ def bench(
     imports: options.Imports = None,
 ) -> None:
     """Time each layer and pass of a training step, and name the kernel that ran."""
-    network = options.open_model(model, None, settings, imports, threads=threads, device=device)
-    backend = network._executor.backend
+    learner = options.open_model(model, None, settings, imports, threads=threads, device=device)
+    backend = learner.model.runner.backend
     peak = backend.peak_flops() if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))
-    profile = (profile_inference if inference else profile_training)(network)
+    profile = (profile_inference if inference else profile_training)(learner)
 
     def rates(seconds: float, flops: int) -> dict[str, Any]:
         speed = flops / seconds

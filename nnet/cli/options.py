@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 from nnet.backends import keep_to
 from nnet.cli.console import say
+from nnet.learner.learner import Learner
 from nnet.learner.loading import Request, import_layers
-from nnet.network import Network
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A cfg, a shipped cfg's name, or a checkpoint.")
@@ -57,13 +57,13 @@ def open_model(
     device: str = "cpu",
     fit_classes: bool = False,
     freeze: str | None = None,
-) -> Network:
+) -> Learner:
     keep_to(device)
     import_layers(imports or ())
     pairs = pairs_of(settings, freeze)
     return Request(model, weights, pairs, seed, threads, device, names, fit_classes).load()
 
 
-def warn_if_untrained(network: Network, weights: str | None) -> None:
-    if network._cfg.path and not weights:
-        say(f"warning: {network._cfg.name} has random weights; give --weights, or a checkpoint")
+def warn_if_untrained(learner: Learner, weights: str | None) -> None:
+    if learner.settings.path and not weights:
+        say(f"warning: {learner.settings.name} has random weights; give --weights, or a checkpoint")

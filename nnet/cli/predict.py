@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from typer import Argument, Option
 
 from nnet._support.errors import DamagedImage, Error, file_errors, printable, warn
@@ -17,17 +16,16 @@ from nnet.cli.console import say, show
 from nnet.data.damage import Damage
 from nnet.data.sources.folders import image_files
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.network import Network
+from nnet.learner.learner import Learner
+from nnet.learner.predicting import records_or_faults
 from nnet.report import predictions
 from nnet.report.predictions import Record
-from nnet.tasks.base import Choice
-from nnet.tasks.regress import Regress
+from nnet.tasks.base import Choice, Task
 from nnet.training.run_folder import json_line
 from nnet.vision.video import Frame, is_video, read_frames
 
 FILES_AT_ONCE, FRAMES_AT_ONCE = 64, 4  # results appear in groups of so many
 TOP = 5
-MOST_SHOWN = 10  # numbers of an output, in a line
 
 
 def predict(
@@ -59,39 +57,39 @@ def predict(
     imports: options.Imports = None,
 ) -> None:
     """Print the likeliest classes of images, or the boxes that a detector finds."""
-    network = options.open_model(model, weights, settings, imports, names, seed, threads, device)
-    options.warn_if_untrained(network, weights)
-    detects = network._recipe.detect is not None
-    if (labels or coco) and not detects:
+    learner = options.open_model(model, weights, settings, imports, names, seed, threads, device)
+    options.warn_if_untrained(learner, weights)
+    task = learner.task
+    if (labels or coco) and not task.targets.has_boxes:
         raise Error(f"--labels and --coco write boxes, but {printable(model)} is no detector")
-    if top and (detects or isinstance(network._task, Regress)):
+    if top and "top" not in task.options:
         warn(f"--top has no effect, since {printable(model)} is no classifier")
     if coco_ids and not coco:
         warn("--coco-ids has no effect without --coco")
-    network._task.check_choice(choice := Choice(top or TOP, threshold))
-    keys = network._recipe.data
+    task.check_choice(choice := Choice(top or TOP, threshold))
+    keys = learner.recipe.data
     files = [file for name in inputs for file in _files(name, draw, keys.damaged == "skip")]
     given = {Path(path).resolve() for path in (model, weights, names, coco_ids, *inputs) if path}
     for path in filter(None, (csv, coco)):
         if Path(path).resolve() in given:
             raise Error(f"{printable(path)}: this would overwrite an input; choose another name")
     wanted = [
-        csv and predictions.csv_table(csv, network._task, any(map(is_video, files))),
+        csv and predictions.csv_table(csv, task, any(map(is_video, files))),
         coco and predictions.coco_results(coco, files, coco_ids),
         labels and predictions.label_files(labels, files),
-        draw and predictions.pictures(draw, files, keys.pixel_range),
+        draw and predictions.pictures(draw, files, learner.model.preprocess.pixel_range),
     ]
     damage = Damage(keys.damaged, keys.max_damaged, len(files))
     with ExitStack() as stack:
         writers = [stack.enter_context(context) for context in wanted if context]
-        for record, frame in _records(network, files, choice, damage):
+        for record, frame in _records(learner, files, choice, damage):
             try:
                 with uninterrupted():
                     for write in writers:
                         write(record, frame)
             except DamagedImage as error:  # it is read again to be drawn
                 damage.skip(error)
-            show(json_line(record) if json else _line(record), goes_on=bool(writers))
+            show(json_line(record) if json else _line(task, record), goes_on=bool(writers))
         if damage.skipped == len(files):
             raise Error("none of the images could be read")
     if damage.skipped:
@@ -99,27 +97,27 @@ def predict(
 
 
 def _records(
-    network: Network, files: list[str], choice: Choice, damage: Damage
+    learner: Learner, files: list[str], choice: Choice, damage: Damage
 ) -> Iterator[tuple[Record, Frame | None]]:
     for are_videos, group in itertools.groupby(files, is_video):
         while part := list(itertools.islice(group, 1 if are_videos else FILES_AT_ONCE)):
             if are_videos:
                 try:
-                    yield from _frame_records(network, part[0], choice)
+                    yield from _frame_records(learner, part[0], choice)
                 except DamagedImage as error:
                     damage.skip(error)
                 continue
-            for record in network._inferred(part, choice):
+            for record in records_or_faults(learner, part, choice):
                 if isinstance(record, Error):
                     damage.skip(record)
                 else:
                     yield record, None
 
 
-def _frame_records(network: Network, file: str, choice: Choice) -> Iterator[tuple[Record, Frame]]:
+def _frame_records(learner: Learner, file: str, choice: Choice) -> Iterator[tuple[Record, Frame]]:
     with closing(read_frames(file)) as frames:
         while part := list(itertools.islice(frames, FRAMES_AT_ONCE)):
-            records = network._inferred([frame.pixels for frame in part], choice)
+            records = records_or_faults(learner, [frame.pixels for frame in part], choice)
             for record, frame in zip(records, part, strict=True):
                 if isinstance(record, Error):
                     raise Error(f"{printable(file)}: {record}")
@@ -127,18 +125,9 @@ def _frame_records(network: Network, file: str, choice: Choice) -> Iterator[tupl
                 yield record | place, frame
 
 
-def _line(record: Record) -> str:
-    found = [
-        f"{printable(p['name'])} {p['score']:.1%}"
-        + (" [{:.0f} {:.0f} {:.0f} {:.0f}]".format(*p["box"]) if "box" in p else "")
-        for p in record["predictions"]
-    ]
-    values = np.ravel(record.get("output", ()))
-    found += [f"{value:.6g}" for value in values[:MOST_SHOWN]]
-    if len(values) > MOST_SHOWN:
-        found.append(f"and {len(values) - MOST_SHOWN:,} more, which --json and --csv give")
+def _line(task: Task, record: Record) -> str:
     frame = f" frame {record['frame']}" if "frame" in record else ""
-    return f"{printable(record['file'])}{frame}: {', '.join(found) or 'nothing'}"
+    return f"{printable(record['file'])}{frame}: {', '.join(task.phrases(record)) or 'nothing'}"
 
 
 def _files(name: str, drawn: str | None, skips_damaged: bool) -> Iterator[str]:

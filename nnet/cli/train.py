@@ -11,8 +11,11 @@ from nnet._support.errors import printable
 from nnet._support.ranks import world
 from nnet.cli import options
 from nnet.cli.console import class_table, say, scores, show
+from nnet.data.loader import order_for
 from nnet.data.samplers import image_classes
 from nnet.layers import BatchNorm
+from nnet.models.summary import layer_table
+from nnet.network import Network
 from nnet.training.trainer import Progress, Trainer
 from nnet.training.updates import Waiting
 from nnet.training.validation import share_host
@@ -40,29 +43,33 @@ def train(
     imports: options.Imports = None,
 ) -> None:
     """Train a network, validating and saving as it goes."""
-    network = options.open_model(
+    learner = options.open_model(
         cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
     )
-    share_host(network, world())
-    say(network._executor.backend.describe())
-    with Trainer(network, data, out, resume) as trainer:
-        say(str(network))
+    share_host(learner, world())
+    say(learner.model.runner.backend.describe())
+    with Trainer(Network(learner), data, out, resume) as trainer:
+        say(layer_table(learner.model.graph))
         where = printable(trainer.path)
         if trainer.is_finished:
-            show(f"{where} is finished already, after {network.step} steps")
+            show(f"{where} is finished already, after {learner.state.step} steps")
             return
         introduce(trainer)
         last = _follow(trainer)
-    show(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(last._waiting, 1)}")
+    show(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(trainer.waiting, 1)}")
     if last.step < trainer.length:
         show(
             f"stopped early, after {trainer.recipe.patience} validations without a better "
-            f"{trainer.recipe.metric}"
+            f"{learner.task.metric}"
         )
-    if skipped := len(network._record.skipped):
+    if skipped := len(learner.state.skipped):
         show(f"skipped {skipped:,} damaged training image{'s' * (skipped > 1)}")
     if last.metrics:
-        show("\n".join([scores(last.metrics), *class_table(last.metrics)]))
+        show(
+            "\n".join(
+                [scores(learner.task, last.metrics), *class_table(learner.task, last.metrics)]
+            )
+        )
     show(f"saved in {where}")
 
 
@@ -72,36 +79,37 @@ def _waits(waiting: Waiting, digits: int) -> str:
 
 
 def introduce(trainer: Trainer) -> None:
-    network, recipe, dataset = trainer.network, trainer.recipe, trainer.dataset
+    learner, recipe, dataset = trainer.learner, trainer.recipe, trainer.dataset
     say(
         f"data: {printable(dataset.location or '')} ({dataset.layout}), "
         f"{len(dataset.train):,} training images; "
         f"validating on {len(dataset.valid or ()):,} ({dataset.validation})"
     )
+    say(f"task: {learner.task.name}; the best checkpoint is chosen by {learner.task.metric}")
     keys = recipe.data
     if keys.sampler != "shuffle" or keys.sample_weights:
         say(f"order: {printable(keys.sample_weights or keys.sampler)}; {_class_mix(trainer)}")
     augment = keys.augment.active
-    if recipe.detect and recipe.detect.random != 1:
-        augment["random"] = recipe.detect.random
+    if keys.size_factor != 1:
+        augment["random"] = keys.size_factor
     say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in augment.items()) or "off"))
-    nodes = network._graph.nodes
+    nodes = learner.model.graph.nodes
     if frozen := [n.section for n in nodes if any(p.frozen for p in n.layer.parameters.values())]:
         say(f"frozen: layers {frozen[0]} to {frozen[-1]}")
-        if not network._has_learned:
+        if not learner.model.has_learned:
             say("warning: the frozen layers have random weights; give --weights")
     say(
         f"recipe: {trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
         f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
-        f"seed {network._record.seed}"
+        f"seed {learner.state.seed}"
     )
-    ranks, team = trainer.ranks.size, network._executor.team
+    ranks, team = trainer.ranks.size, learner.model.runner.team
     if team:
         say(
             f"ranks: {ranks}, with {recipe.batch / ranks:g} images each and the same learning "
             f"rate; gradients go by {team.reducer.name}"
         )
-    if any(isinstance(node.layer, BatchNorm) for node in network._graph.nodes):
+    if any(isinstance(node.layer, BatchNorm) for node in learner.model.graph.nodes):
         apart = 1 if recipe.sync_batchnorm else ranks
         group = max(1, recipe.batch // (recipe.subdivisions * apart))
         if group < SMALL_NORM_GROUP:
@@ -109,15 +117,18 @@ def introduce(trainer: Trainer) -> None:
             say(f"warning: batch norm sees only {group} at a time; {fix}")
         elif group < recipe.batch:
             say(f"batch norm sees {group} images at a time")
-    say(f"output: {printable(trainer.path)}" + f", from step {network.step}" * bool(network.step))
+    say(
+        f"output: {printable(trainer.path)}"
+        + f", from step {learner.state.step}" * bool(learner.state.step)
+    )
 
 
 def _class_mix(trainer: Trainer) -> str:
     """What the sampler draws, beside what the data holds."""
-    source, names = trainer.dataset.train, trainer.network.names or []
+    source, names = trainer.dataset.train, trainer.learner.model.names or []
     images, labels = image_classes(source, "the sampler")
     images, labels = images[labels >= 0], labels[labels >= 0]
-    draws = np.bincount(trainer.loader._order()(0, trainer.inputs.epoch), minlength=len(source))
+    draws = np.bincount(order_for(trainer.loader)(0, trainer.inputs.epoch), minlength=len(source))
     classes = max(len(names), labels.max(initial=0) + 1)
     mix, held = (
         np.bincount(labels, n[images], classes) / n.sum() for n in (draws, np.ones(len(source)))
@@ -139,11 +150,11 @@ class _Meter:
 
     def __init__(self, trainer: Trainer) -> None:
         self.length, self.batch = trainer.length, trainer.loader.batch
-        self.first_step, self.started = trainer.network.step, time.perf_counter()
+        self.first_step, self.started = trainer.learner.state.step, time.perf_counter()
         self.loss: float | None = None
 
-    def update(self, progress: Progress) -> None:
-        self.step, self.waiting = progress.step, progress._waiting
+    def update(self, progress: Progress, waiting: Waiting) -> None:
+        self.step, self.waiting = progress.step, waiting
         self.loss = progress.loss if self.loss is None else 0.9 * self.loss + 0.1 * progress.loss
 
     def __str__(self) -> str:
@@ -166,9 +177,9 @@ def _follow(trainer: Trainer) -> Progress:
     with bars.Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not live
     ) as bar:
-        task = bar.add_task("", total=trainer.length, completed=trainer.network.step)
+        task = bar.add_task("", total=trainer.length, completed=trainer.learner.state.step)
         for progress in trainer.steps():
-            meter.update(progress)
+            meter.update(progress, trainer.waiting)
             if time.perf_counter() - shown > (0.2 if live else LINE_SECONDS):
                 shown = time.perf_counter()
                 if live:
@@ -176,5 +187,5 @@ def _follow(trainer: Trainer) -> Progress:
                 else:
                     say(str(meter))
             if progress.metrics:
-                say(f"step {progress.step}: valid {scores(progress.metrics)}")
+                say(f"step {progress.step}: valid {scores(trainer.learner.task, progress.metrics)}")
     return progress

@@ -11,11 +11,9 @@ from nnet.cli import options
 from nnet.cli.console import class_table, say, scores
 from nnet.data.dataset import Dataset, location_of
 from nnet.data.holdout import fingerprint
-from nnet.network import Network
-from nnet.tasks.regress import Regress
+from nnet.learner.learner import Learner
 from nnet.training.continuity import check_ranks_agree
 from nnet.training.run_folder import json_line
-from nnet.training.targets import check_class_names
 from nnet.training.validation import Validation, share_host
 
 
@@ -44,28 +42,32 @@ def valid(
     imports: options.Imports = None,
 ) -> None:
     """Score models, by default on the data that the first was trained on."""
-    networks = [
+    learners = [
         options.open_model(model, weights, settings, imports, names, seed, threads, device)
         for model in models
     ]
-    for model, network in zip(models, networks, strict=True):
-        options.warn_if_untrained(network, weights)
-        if network.names and networks[0].names and network.names != networks[0].names:
+    for model, learner in zip(models, learners, strict=True):
+        options.warn_if_untrained(learner, weights)
+        if (
+            learner.model.names
+            and learners[0].model.names
+            and learner.model.names != learners[0].model.names
+        ):
             raise Error(f"{printable(model)}: its classes are not those of {printable(models[0])}")
-    location = data or networks[0]._record.data or networks[0]._cfg_data
+    location = data or learners[0].state.data or learners[0].named_data
     if location is None:
         raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
-    dataset = networks[0]._open_data(location, networks[0].names)
-    if isinstance(networks[0]._task, Regress):
-        check_class_names(networks[0], dataset, refuse)
+    dataset = learners[0].open_data(location, learners[0].model.names)
+    task = learners[0].task
+    task.targets.check_names(dataset, True, refuse)
     source, how = getattr(dataset, split), dataset.validation
-    trained_on = [network._record.data or _location(network) for network in networks]
+    trained_on = [learner.state.data or _location(learner) for learner in learners]
     if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
         # These models have seen none of this data, so none need be held out.
         source, how = dataset.unsplit, "all images, as it has no splits"
     elif split == Split.valid and dataset.held_from:
         now = fingerprint(dataset.train)
-        if any(network._record.fingerprints.get("images", now) != now for network in networks):
+        if any(learner.state.fingerprints.get("images", now) != now for learner in learners):
             warn(
                 "the data or its split has changed since training, so some of these images may "
                 "have been trained on; the run's held-out.txt lists those that were not"
@@ -74,13 +76,13 @@ def valid(
         raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
     say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
 
-    for network in networks:
-        check_ranks_agree(network, Dataset((), source), world())
-        share_host(network, world())
-    validation = Validation(networks, source, world(), flips=flips, crops=crops)
+    for learner in learners:
+        check_ranks_agree(learner, Dataset((), source), world())
+        share_host(learner, world())
+    validation = Validation(learners, source, world(), flips=flips, crops=crops)
     results = validation()
     for metrics, gathered in zip(results, validation.scores, strict=True) if per_class else ():
-        metrics["per_class"] = gathered.details(networks[0].names).per_class
+        metrics["per_class"] = gathered.details(learners[0].model.names).per_class
     if json:
         each = [
             {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)
@@ -88,10 +90,10 @@ def valid(
         print(json_line(results[-1] | ({"models": each} if len(models) > 1 else {})))
     else:
         for label, metrics in zip([*map(printable, models), "ensemble"], results, strict=False):
-            print(f"{label}: {metrics['images']} images  {scores(metrics)}")
-        for line in class_table(results[-1]):
+            print(f"{label}: {metrics['images']} images  {scores(task, metrics)}")
+        for line in class_table(task, results[-1]):
             print(line)
 
 
-def _location(network: Network) -> str | None:
-    return location_of(network._cfg_data) if network._cfg_data else None
+def _location(learner: Learner) -> str | None:
+    return location_of(learner.named_data) if learner.named_data else None

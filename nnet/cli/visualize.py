@@ -9,6 +9,7 @@ from typer import Option
 from nnet._support.errors import Error, file_errors, printable
 from nnet.cli import options
 from nnet.cli.console import say, show
+from nnet.data.loader import changed_loader
 from nnet.report import pictures
 from nnet.report.drawing import save_picture
 from nnet.training.inputs import open_for_training
@@ -33,36 +34,36 @@ def visualize(
     imports: options.Imports = None,
 ) -> None:
     """Draw filters, activations, a class-activation map, and an augmented batch."""
-    network = options.open_model(
+    learner = options.open_model(
         model, weights, settings, imports, names, seed, threads, device, fit_classes
     )
-    if len(network.input_shape) != 3:
+    if len(learner.model.input_shape) != 3:
         raise Error(f"{printable(model)}: its input is no image, so there is nothing to draw")
-    options.warn_if_untrained(network, weights)
+    options.warn_if_untrained(learner, weights)
     batches, x = [], None
     # With an image to look at, a checkpoint serves even where its data is gone.
-    location = data or (None if image else network._cfg_data or network._record.data)
+    location = data or (None if image else learner.named_data or learner.state.data)
     if location:
-        dataset = open_for_training(network, location)
-        network._record.names = dataset.names or network.names
-        check_source(network, dataset.train)
-        with training_loader(network, dataset, workers=0)._with(
-            batch=pictures.MOST_SAMPLES
+        dataset = open_for_training(learner, location)
+        learner.model.names = dataset.names or learner.model.names
+        check_source(learner, dataset.train)
+        with changed_loader(
+            training_loader(learner, dataset, workers=0), batch=pictures.MOST_SAMPLES
         ) as loader:
-            if network._awaits_moments:
-                measure_moments(network, loader)
-            batches = [("batch", pictures.labelled_batch(network, next(iter(loader))))]
+            if learner.model.awaits_moments:
+                measure_moments(learner, loader)
+            batches = [("batch", pictures.labelled_batch(learner, next(iter(loader))))]
         first = loader_for(
-            network, dataset.valid or dataset.train, 1, sampler="sequential", workers=0
+            learner, dataset.valid or dataset.train, 1, sampler="sequential", workers=0
         )
         x = next(iter(first)).images[0]
     if image:
-        x = network._fitted([image])[0][0]
+        x = learner.model.as_inputs([image])[0][0]
     if x is None:
         say("only filters are drawn; for the rest, give --image or --data")
-    views = () if x is None else (pictures.activations(network, x), pictures.class_map(network, x))
+    views = () if x is None else (pictures.activations(learner, x), pictures.class_map(learner, x))
     with file_errors(out, "make the folder"):
         Path(out).mkdir(parents=True, exist_ok=True)
-    for name, picture in itertools.chain(batches, pictures.filters(network), *views):
+    for name, picture in itertools.chain(batches, pictures.filters(learner), *views):
         save_picture(picture, path := Path(out, f"{name}.png"))
         show(printable(path))

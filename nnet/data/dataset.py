@@ -12,6 +12,8 @@ import numpy as np
 from nnet._support.arrays import Shape
 from nnet._support.errors import (
     Error,
+    Fault,
+    Place,
     Report,
     file_errors,
     printable,
@@ -154,7 +156,11 @@ def _numbered(
                     if names:
                         advice = suggest(classes[code], names)
                     first = source.describe(int((labels == code).argmax()))
-                    report(f"{first}: there is no class '{printable(classes[code])}'; {advice}")
+                    report(
+                        Fault(
+                            Place(first), f"there is no class '{printable(classes[code])}'", advice
+                        )
+                    )
             labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]
         splits[split] = replace(source, labels=labels, classes=None)
     return splits, names
@@ -167,7 +173,7 @@ def _report_disagreement(own: list[str], names: list[str], report: Report) -> No
     theirs = f"'{printable(names[number])}'" if number < len(names) else "absent"
     clash = f"class {number} is '{printable(own[number])}' in the data, and {theirs} in the model"
     if moved:
-        report(f"{clash}; name the classes alike, or train with --fit-classes")
+        report(Fault(None, clash, "name the classes alike, or train with --fit-classes"))
     else:
         warn(f"{clash}; the classes are matched by their numbers")
 
@@ -178,7 +184,9 @@ def _report_gaps(source: Stored, classes: list[str], report: Report) -> None:
     if len(words) < len(classes) and all(map(MISSING.fullmatch, words)):
         for index in np.flatnonzero(np.isin(classes, words)[source.labels]).tolist():
             label = printable(classes[source.labels[index]])
-            report(f"{source.describe(index)}: its label is '{label}'; give it a number")
+            report(
+                Fault(Place(source.describe(index)), f"its label is '{label}'", "give it a number")
+            )
 
 
 def _parted(splits: Mapping[str, Source]) -> Mapping[str, Source]:

@@ -34,19 +34,51 @@ def _suffix(pattern: str) -> re.Pattern[str]:
     return re.compile(rf".*\.({pattern})", re.I)
 
 
-# The kinds of file, in the order in which a folder is searched for them.
-KINDS = {
-    "Darknet lists": _suffix("data"),
-    "IDX": IMAGES_NAME,
-    "CIFAR": CIFAR_NAME,
-    "TFRecord": RECORDS_NAME,
-    "tar shards": _suffix("tar"),
-    "npz": _suffix("npz"),
-    "npy": _suffix("npy"),
-    "CSV": _suffix("csv|tsv"),
-    "list": _suffix("txt|list"),
+@dataclass(frozen=True)
+class Layout:
+    """A kind of file that holds data."""
+
+    pattern: re.Pattern[str]  # of its name
+    # Opens one split's files. It is None where one file sets several splits; see Opener.
+    open: Callable[[list[Path], "Opener"], Stored] | None
+    is_sharded: bool = False  # a split may be several files
+    is_sure: bool = False  # such a file in a folder is surely the data
+    prefers_split_names: bool = False  # files named like train or test put a folder's others aside
+
+
+def _only_split(splits: Mapping[str, Stored]) -> Stored:
+    return _as_train(splits)["train"]
+
+
+# In the order in which a folder is searched for them.
+LAYOUTS = {
+    "Darknet lists": Layout(_suffix("data"), None, is_sure=True),
+    "IDX": Layout(IMAGES_NAME, lambda files, _: open_idx(files[0]), is_sure=True),
+    "CIFAR": Layout(CIFAR_NAME, lambda files, _: open_cifar(files), is_sharded=True, is_sure=True),
+    "TFRecord": Layout(
+        RECORDS_NAME, lambda files, by: open_records(files, by.report), is_sharded=True
+    ),
+    "tar shards": Layout(
+        _suffix("tar"), lambda files, by: open_tars(files, by.report), is_sharded=True
+    ),
+    "npz": Layout(
+        _suffix("npz"),
+        lambda files, by: _only_split(open_npz(files[0], by.shape)),
+        prefers_split_names=True,
+    ),
+    "npy": Layout(_suffix("npy"), None),
+    "CSV": Layout(
+        _suffix("csv|tsv"),
+        lambda files, by: open_table(files[0], by.report, by.shape),
+        prefers_split_names=True,
+    ),
+    "list": Layout(
+        _suffix("txt|list"),
+        lambda files, by: open_list(files[0], by.report),
+        prefers_split_names=True,
+    ),
 }
-SHARDED = ("CIFAR", "TFRecord", "tar shards")
+SHARDED = [name for name, layout in LAYOUTS.items() if layout.is_sharded]
 NAMES_FILES = (
     "*.names",
     "classes.txt",
@@ -146,20 +178,13 @@ class Opener:
                 f"{printable(rivals[0].name)} look like the same split; name one as the data, or "
                 "keep each data set in its own folder"
             )
-        openers: dict[str, Callable[[], Stored]] = {
-            "IDX": lambda: open_idx(first),
-            "CIFAR": lambda: open_cifar(files),
-            "TFRecord": lambda: open_records(files, self.report),
-            "tar shards": lambda: open_tars(files, self.report),
-            "npz": lambda: _as_train(open_npz(first, self.shape))["train"],
-            "CSV": lambda: open_table(first, self.report, self.shape),
-            "list": lambda: open_list(first, self.report),
-        }
-        return openers[kind]()
+        open_split = LAYOUTS[kind].open
+        assert open_split is not None
+        return open_split(files, self)
 
 
 def _kind(name: str) -> str | None:
-    return next((kind for kind, pattern in KINDS.items() if pattern.fullmatch(name)), None)
+    return next((kind for kind, layout in LAYOUTS.items() if layout.pattern.fullmatch(name)), None)
 
 
 def _as_train(splits: Mapping[str, Stored]) -> Mapping[str, Stored]:
@@ -174,11 +199,11 @@ def _source_files(folder: Path) -> tuple[str | None, list[Path]]:
         if is_visible(path.name) and not is_image_name(path.name) and path.is_file():
             found.setdefault(_kind(path.name), []).append(path)
     choices = []
-    for kind in KINDS:
+    for kind, layout in LAYOUTS.items():
         files = found.get(kind, [])
         if kind == "npy":
             files = [file for file in files if role_of(file.stem)]
-        elif kind in ("npz", "CSV", "list"):
+        elif layout.prefers_split_names:
             named = [file for file in files if split_named(file.stem)]
             files = named if named or kind == "list" else files
         if files:
@@ -188,7 +213,7 @@ def _source_files(folder: Path) -> tuple[str | None, list[Path]]:
 
 def _sureness(kind: str | None, files: list[Path]) -> int:
     """How surely these files are the data: the splits that they name, up to two."""
-    if kind in ("Darknet lists", "IDX", "CIFAR"):
+    if kind and LAYOUTS[kind].is_sure:
         return 2
     return min(2, len({split_named(file.stem) for file in files} - {None}))
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, located, printable
+from nnet._support.errors import Error, Fault, fault_of, located, printable
 from nnet._support.threads import pool_threads
-from nnet.data.loader import Loader
+from nnet.data.loader import Loader, RunLoader, antialiases, changed_loader
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Arrays, Encoded, Source, describe, whole
 from nnet.data.sources.boxes import Boxed
@@ -34,16 +34,17 @@ def channel_moments(batches: Iterable[Array]) -> tuple[list[float], list[float]]
     return mean.tolist(), np.where(deviation > 1e-6, deviation, 1).tolist()
 
 
-def even_sample(loader: Loader, values: int) -> Loader:
+def even_sample(loader: Loader, values: int) -> RunLoader:
     """One pass through the loader's source, or through as much as is worth measuring. An image has
     so many values."""
     count = min(len(loader.source), max(1, MEASURED_VALUES // values))
     indices = np.linspace(0, len(loader.source) - 1, count).round().astype(np.intp)
     function = loader.augment if callable(loader.augment) else None
-    return loader._with(
+    return changed_loader(
+        loader,
         batch=max(1, (1 << 20) // values),
         augment=function,
-        antialias=loader._antialiases,
+        antialias=antialiases(loader),
         sampler=Cycle(indices, count),
         weights=None,
         shard=(0, 1),
@@ -54,7 +55,7 @@ def even_sample(loader: Loader, values: int) -> Loader:
 
 @dataclass
 class Survey:
-    faults: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
     extremes: dict[np.dtype, tuple[float, float]] = field(default_factory=dict)
     transparent: int = 0
     decoded_bytes: int = 0  # as a loader would cache them
@@ -78,7 +79,7 @@ def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) ->
             try:
                 _look_at(base, pick, fit, zoom, found)
             except Error as error:
-                found.faults.append(str(error))
+                found.faults.append(fault_of(error))
         return found
 
     total = Survey()

@@ -1,1 +1,1 @@
-"""Runs a graph of layers: records, fuses, plans memory, and owns the flat buffers."""
+"""Turns recorded operations into programs, and runs them. It knows no layer."""

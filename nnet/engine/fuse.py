@@ -10,10 +10,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from nnet.backends.base import Backend
 from nnet.ir import operations as op
+from nnet.ir.activations import ACTIVATIONS
 from nnet.ir.tensor import Tensor
-
-Kinds = tuple[type[op.Operation], ...]
 
 PLAIN = op.Stage()
 # Operations that accept some of a wider tensor's channels.
@@ -26,23 +26,22 @@ def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.O
     for operation in reversed(operations):
         if isinstance(operation, op.Pool) and operation.winners not in needed:
             operation = replace(operation, winners=None)
-        roots = [tensor.root for tensor in operation.writes()]
+        roots = [tensor.root for tensor in operation.writes]
         if any(root in needed or root.memory is not None for root in roots):
-            needed.update(tensor.root for tensor in operation.reads())
+            needed.update(tensor.root for tensor in operation.reads)
             kept.append(operation)
     return kept[::-1]
 
 
 def fuse(
-    operations: list[op.Operation], keep: Collection[Tensor], plain_readers: Kinds = ()
+    operations: list[op.Operation], keep: Collection[Tensor], backend: Backend
 ) -> list[op.Operation]:
-    """Equivalent operations, in which the tensors of `keep` still exist. No work joins the loads of
-    `plain_readers`."""
-    program = _Program(operations, keep, plain_readers)
+    """Equivalent operations that the back end can run, in which the tensors of `keep` exist."""
+    program = _Program(operations, keep, backend)
     for rule in (_join_store, _join_loads, _make_in_place):
         for position in range(len(operations)):
             work = program.operations[position]
-            if isinstance(work, op.Pointwise) and _fusable(work.result.stage):
+            if isinstance(work, op.Pointwise) and program.can_fuse(work.result.stage):
                 rule(program, position, work)
     return [operation for operation in program.operations if operation]
 
@@ -51,9 +50,9 @@ class _Program:
     """Operations at fixed positions, indexed by the memory that they read and write."""
 
     def __init__(
-        self, operations: list[op.Operation], keep: Collection[Tensor], plain_readers: Kinds
+        self, operations: list[op.Operation], keep: Collection[Tensor], backend: Backend
     ) -> None:
-        self.plain_readers = plain_readers
+        self.backend = backend
         self.keep = {tensor.root for tensor in keep}
         self.readers: defaultdict[Tensor, set[int]] = defaultdict(set)
         self.writers: defaultdict[Tensor, set[int]] = defaultdict(set)
@@ -63,9 +62,9 @@ class _Program:
 
     def put(self, position: int, operation: op.Operation | None) -> None:
         for which, change in ((self.operations[position], set.discard), (operation, set.add)):
-            for tensor in which.reads() if which else ():
+            for tensor in which.reads if which else ():
                 change(self.readers[tensor.root], position)
-            for tensor in which.writes() if which else ():
+            for tensor in which.writes if which else ():
                 change(self.writers[tensor.root], position)
         self.operations[position] = operation
 
@@ -74,19 +73,19 @@ class _Program:
         whole = tensor.base is None and tensor.memory is None and tensor not in self.keep
         return whole and len(self.writers[tensor]) == 1
 
+    def can_fuse(self, stage: op.Stage) -> bool:
+        return stage.activation in self.backend.fused_activations
 
-def _fusable(stage: op.Stage) -> bool:
-    return stage.activation in op.FUSED_ACTIVATIONS
 
-
-def _slots(stage: op.Stage) -> list[int]:
+def _parts_used(stage: op.Stage) -> list[int]:
     used = (stage.scale or stage.shift, stage.addend, stage.activation != "linear", stage.sums)
     return [number for number, part in enumerate(used) if part]
 
 
-def _compose(first: op.Stage, second: op.Stage) -> op.Stage | None:
+def _compose(program: _Program, first: op.Stage, second: op.Stage) -> op.Stage | None:
     """One stage that does both, if their parts come in a stage's order."""
-    if not _fusable(first) or max(_slots(first), default=-1) >= min(_slots(second), default=4):
+    in_order = max(_parts_used(first), default=-1) < min(_parts_used(second), default=4)
+    if not (program.can_fuse(first) and in_order):
         return None
     parts = {name: part for name, part in vars(second).items() if part != getattr(PLAIN, name)}
     return replace(first, **parts)
@@ -104,20 +103,20 @@ def _join_store(program: _Program, position: int, work: op.Pointwise) -> None:
 
 def _join_producer(program: _Program, position: int, work: op.Pointwise) -> bool:
     x, only_sums = work.x, work.result.tensor is None
-    if not program.is_temporary(x) or work.reads().count(x) > 1:
+    if not program.is_temporary(x) or work.reads.count(x) > 1:
         return False
     (origin,) = program.writers[x]
     producer = program.operations[origin]
     store = getattr(producer, "result", None)
     if not isinstance(store, op.Store) or store.tensor is not x:
         return False
-    stage = _compose(store.stage, work.result.stage)
+    stage = _compose(program, store.stage, work.result.stage)
     if stage is None or not (only_sums or program.readers[x] == {position}):
         return False
 
     # The joined operation runs at either one's position, if nothing is then read too early.
-    operands = (tensor.root for tensor in work.reads() if tensor is not x)
-    results = (tensor.root for tensor in producer.writes())
+    operands = (tensor.root for tensor in work.reads if tensor is not x)
+    results = (tensor.root for tensor in producer.writes)
     if all(writer < origin for root in operands for writer in program.writers[root]):
         place, vacated = origin, position
     elif all(reader >= position for root in results for reader in program.readers[root]):
@@ -138,23 +137,27 @@ def _join_loads(program: _Program, position: int, work: op.Pointwise) -> None:
     operands = 1 + bool(stage.addend) + bool(stage.gate)
     if operands * len(readers) > operands + 1 + len(readers):
         return
-    rewritten = {reader: _substitute(program.operations[reader], y, work) for reader in readers}
-    plain = [o for o in rewritten.values() if isinstance(o, program.plain_readers)]
+    rewritten = {
+        reader: _substitute(program, program.operations[reader], y, work) for reader in readers
+    }
+    plain = [o for o in rewritten.values() if isinstance(o, program.backend.plain_readers)]
     if any(isinstance(p, op.Load) and p.stage != PLAIN for o in plain for p in vars(o).values()):
         return
-    if all(tensor.root is not y for reader in rewritten.values() for tensor in reader.reads()):
+    if all(tensor.root is not y for reader in rewritten.values() for tensor in reader.reads):
         program.put(position, None)
         for reader, operation in rewritten.items():
             program.put(reader, operation)
 
 
-def _substitute(reader: Any, y: Tensor, work: op.Pointwise) -> Any:
+def _substitute(program: _Program, reader: Any, y: Tensor, work: op.Pointwise) -> Any:
     """The reader, with `work` in place of its result y wherever it can take that."""
     x, stage = work.x, work.result.stage
     rescaling = op.Stage(stage.scale, stage.shift)
 
     def operand(affine: op.Affine | None, slope_of: str = "linear") -> op.Affine | None:
-        same_slope = slope_of in op.SLOPE_FROM_OUTPUT and replace(rescaling, activation=slope_of)
+        same_slope = ACTIVATIONS[slope_of].slope_from_output and replace(
+            rescaling, activation=slope_of
+        )
         if affine == op.Affine(y) and stage in (rescaling, same_slope):
             return op.Affine(x, stage.scale, stage.shift)
         if affine and affine.tensor is y and stage == PLAIN:
@@ -162,20 +165,24 @@ def _substitute(reader: Any, y: Tensor, work: op.Pointwise) -> Any:
         return affine
 
     def operands(own: op.Stage) -> op.Stage:
-        if not _fusable(own):
+        if not program.can_fuse(own):
             return own
         addend, partner = operand(own.addend), operand(own.partner)
         return replace(own, addend=addend, gate=operand(own.gate, own.activation), partner=partner)
 
     def access(part: op.Load | op.Store) -> op.Load | op.Store:
         own = operands(part.stage)
-        both = _compose(stage, own) if isinstance(part, op.Load) and part.tensor is y else None
+        both = (
+            _compose(program, stage, own)
+            if isinstance(part, op.Load) and part.tensor is y
+            else None
+        )
         return op.Load(x, both) if both else replace(part, stage=own)
 
     parts = {k: access(v) for k, v in vars(reader).items() if isinstance(v, op.Load | op.Store)}
     reader = replace(reader, **parts)
-    if isinstance(reader, op.Pointwise) and reader.x is y and _fusable(reader.result.stage):
-        both = _compose(stage, reader.result.stage)
+    if isinstance(reader, op.Pointwise) and reader.x is y and program.can_fuse(reader.result.stage):
+        both = _compose(program, stage, reader.result.stage)
         return replace(reader, x=x, result=replace(reader.result, stage=both)) if both else reader
     return reader
 
@@ -188,7 +195,7 @@ def _make_in_place(program: _Program, position: int, work: op.Pointwise) -> None
     if x.base is not None or x.memory is not None or x in program.keep:
         return
     users = [program.operations[user] for user in program.readers[x] | program.writers[x]]
-    views = [t for user in users for t in (*user.reads(), *user.writes()) if t.root is x]
+    views = [t for user in users for t in (*user.reads, *user.writes) if t.root is x]
     if all(isinstance(user, STRIDED) for user in users) and not any(v.is_reshaped for v in views):
         program.put(position, None)
         for index in (program.readers, program.writers):

@@ -1,65 +1,60 @@
 """A forward pass that stops, so that a caller can supply the gradient to go back with."""
 
-from __future__ import annotations
-
-from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nnet._support.arrays import Array, Shape, assign, placed_like
+from nnet.backends.base import Clock
+from nnet.engine.compiler import Compiler
+from nnet.engine.optimizer import statistics_update
+from nnet.engine.weights import Block
 from nnet.ir import operations as op
 from nnet.ir.recorder import Recorder
 from nnet.ir.tensor import Tensor
-from nnet.models.graph import INPUT, Trace
 
-if TYPE_CHECKING:
-    from nnet.models.runner import Executor
-
-
-class Request(NamedTuple):
-    """All that tapes differ in. Numbers are nodes'."""
-
-    shape: Shape
-    training: bool
-    ends: tuple[int, ...]
-    kept: tuple[int, ...]  # whose outputs and gradients are wanted too
-    frozen: tuple[bool, ...]
-    edition: int
+Numbered = dict[int, Tensor]
+# Records the operations from an input to some outputs. It also returns a function that, from the
+# gradients of some of those outputs, records the gradients that the caller wants.
+TapeFunction = Callable[
+    [Recorder, Tensor], tuple[Numbered, Callable[[Numbered], dict[int, Tensor | None]]]
+]
 
 
 class Tape:
-    """It has memory of its own, so several can wait for their backward passes at once."""
+    """It has memory of its own, so several can wait for their backward passes at once.
 
-    def __init__(self, executor: Executor, request: Request) -> None:
-        self.request, backend, graph = request, executor.backend, executor.graph
-        self._clock = backend.clock(graph.seed)
-        counters, scalars = Tensor.of(self._clock.counters), Tensor.of(self._clock.scalars)
-        recorder = Recorder(counters, executor.dtype, request.training, accumulate=True)
-        recorder.in_network = True
-        x = executor.input(request.shape[0], request.shape[1:])
-        trace = Trace(graph, recorder, x, (*request.ends, *request.kept))
-        self.outputs = {n: trace.outputs[n] for n in (*request.ends, *request.kept)}
-        nodes = (graph.nodes[number] for number in trace.outputs if number != INPUT)
-        self.parameters = [p for node in nodes for _, p in node.layer._named_parameters()]
-        observed = Counter(
-            {p: n for p, n in recorder.contributions.items() if p.role == "statistic"}
-        )
+    `seeded` numbers the outputs whose gradients the caller will give.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        clock: Clock,
+        function: TapeFunction,
+        shape: Shape,
+        training: bool,
+        seeded: Sequence[int],
+        weights: Block,
+    ) -> None:
+        self._clock, backend = clock, compiler.backend
+        x, recorder = compiler.input(shape), compiler.recorder(clock, training, accumulate=True)
+        self.outputs, record_backward = function(recorder, x)
+        observed = {p: n for p, n in recorder.contributions.items() if p.role == "statistic"}
 
         # To the planner the pause makes the seeds, so nothing that needs them moves ahead of it.
-        self._seeds = {n: recorder.tensor(self.outputs[n].shape) for n in request.ends}
+        self._seeds = {n: recorder.tensor(self.outputs[n].shape) for n in seeded}
         recorder.emit(op.Call(_pause, tuple(self.outputs.values()), tuple(self._seeds.values())))
-        trace.record_gradients(self._seeds)
-        self.gradients = {n: trace.gradients.get(n) for n in request.kept}
+        self.gradients = record_backward(self._seeds)
         keep = [
             *self.outputs.values(),
             *self._seeds.values(),
             *filter(None, self.gradients.values()),
         ]
-        (operations,), _ = executor.lay_out([recorder], keep)
+        (operations,), _ = compiler.plan([recorder], keep)
         pause = [getattr(o, "function", None) for o in operations].index(_pause)
-        following = executor.buffers.update(op.UpdateRule(), observed, counters, scalars)
-        self._forward = backend.bind([*operations[:pause], *[following] * bool(observed)])
+        following = [statistics_update(weights, observed, clock)] if observed else []
+        self._forward = backend.bind([*operations[:pause], *following])
         self._backward = backend.bind(operations[pause + 1 :])
         self._feed = backend.feed(x.array)
 

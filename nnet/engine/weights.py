@@ -1,122 +1,74 @@
-"""The flat buffers of parameters, gradients and optimizer state."""
+"""A model's parameters, side by side in one array, so that an optimizer's step is one loop."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
 from nnet._support.arrays import Array, assign, device_context
 from nnet.backends.base import Backend
-from nnet.ir import operations as op
-from nnet.ir.parameter import Parameter
-from nnet.ir.tensor import Tensor
+from nnet.ir.parameter import Parameter, note_loans_in, point_at, value_of
 
 ALIGNMENT = 16  # elements; whole vectors on every instruction set
 
 
-def segment_for(parameter: Parameter, rule: op.UpdateRule, start: int, stop: int) -> op.Segment:
-    # Darknet's Adam, like PyTorch's, decays biases and scales too.
-    decays = parameter.role == "weight" or rule.method == "adam"
-    return op.Segment(start, stop, rule.decay if decays else 0.0, rate=float(parameter.rate))
+@dataclass(eq=False)
+class Block:
+    """Flat arrays of values and of gradients, and the range of each parameter in both."""
+
+    values: Array
+    gradients: Array
+    ranges: dict[Parameter, tuple[int, int]]
+
+    @classmethod
+    def around(cls, parameter: Parameter) -> "Block":
+        """The block of a parameter on its own, which uses that parameter's arrays."""
+        values = value_of(parameter).reshape(-1)
+        return cls(values, parameter.grad.reshape(-1), {parameter: (0, values.size)})
+
+    def part(self, array: Array, parameter: Parameter) -> Array:
+        """A parameter's part of an array that is laid out like `values`, in its own shape."""
+        start = self.ranges[parameter][0]
+        return array[start : start + math.prod(parameter.shape)].reshape(parameter.shape)
 
 
-class Buffers:
-    """Holds every parameter in one array, so that an optimizer step is one loop."""
+class Weights(Block):
+    """The block of a model. Making it moves the parameters in."""
 
     def __init__(
         self, parameters: Mapping[str, Parameter], dtype: DTypeLike, backend: Backend
     ) -> None:
         self.parameters = dict(parameters)
-        self.ranges: dict[str, tuple[int, int]] = {}
-        self.lent: set[Parameter] = set()  # those whose values may change at any time
-        self.updates: Counter[str] = Counter()  # of each parameter by Adam, which corrects for them
-        size = 0
-        for name, parameter in sorted(parameters.items(), key=lambda item: item[1].role):
-            padded = -(-parameter._value.size // ALIGNMENT) * ALIGNMENT
-            self.ranges[name] = size, size + padded
-            size += padded
-        self.values, self.gradients, self.velocity, self.energy = (
-            backend.zeros(size, dtype) for _ in range(4)
-        )
-        # With a moving average, `values` and `shadow` take turns to hold it; see training.average.
-        self.shadow: Array | None = None
-        self.shows_average = True
-        for name, parameter in parameters.items():
-            parameter._move(
-                self.part(self.values, name), self.part(self.gradients, name), self.lent
-            )
+        self.lent: set[Parameter] = set()  # those whose values a user may change at any time
+        ranges, size = {}, 0
+        for parameter in sorted(parameters.values(), key=lambda parameter: parameter.role):
+            padded = -(-math.prod(parameter.shape) // ALIGNMENT) * ALIGNMENT
+            ranges[parameter], size = (size, size + padded), size + padded
+        super().__init__(backend.zeros(size, dtype), backend.zeros(size, dtype), ranges)
+        for parameter in ranges:
+            assign(value := self.part(self.values, parameter), value_of(parameter))
+            point_at(parameter, value, self.part(self.gradients, parameter))
+            note_loans_in(parameter, self.lent)
 
-    def part(self, buffer: Array, name: str) -> Array:
-        """One parameter's part of a buffer, in the parameter's shape."""
-        start, value = self.ranges[name][0], self.parameters[name]._value
-        return buffer[start : start + value.size].reshape(value.shape)
+    @contextmanager
+    def using(self, values: Array) -> Iterator[None]:
+        """Inside, the parameters are those of a second set of values, such as a moving average."""
+        first, views = self.values, [value_of(parameter) for parameter in self.ranges]
+        self._point_at(values, [self.part(values, parameter) for parameter in self.ranges])
+        try:
+            yield
+        finally:
+            self._point_at(first, views)
 
-    def padded(self) -> dict[Parameter, tuple[Array, Array]]:
-        """Each parameter's values and gradients, as whole vectors."""
-        return {
-            self.parameters[name]: (self.values[start:stop], self.gradients[start:stop])
-            for name, (start, stop) in self.ranges.items()
-        }
-
-    def training_bytes(self, rule: op.UpdateRule) -> int:
-        """Of the gradients and the optimizer's state, which cost nothing until they are written."""
-        return self.values.nbytes * (2 if rule.method == "sgd" else 3)
-
-    def state(self, rule: op.UpdateRule) -> dict[str, Array]:
-        """Live views of what the optimizer remembers."""
-        moments = {"velocity": self.velocity, "energy": self.energy}
-        shadow = {}
-        if self.shadow is not None:
-            shadow = {f"{name}.shadow": self.part(self.shadow, name) for name in self.ranges}
-        return shadow | {
-            f"{name}.{moment}": self.part(buffer, name)
-            for moment, buffer in list(moments.items())[: 1 if rule.method == "sgd" else 2]
-            for name, parameter in self.parameters.items()
-            if parameter.role != "statistic"
-        }
-
-    def missed(self, names: Iterable[str], step: int) -> dict[str, int]:
-        """Of so many steps, those that each of these parameters sat out, if any."""
-        return {name: step - self.updates[name] for name in names if self.updates[name] != step}
-
-    def update(
-        self,
-        rule: op.UpdateRule,
-        contributions: Mapping[Parameter, int],
-        counters: Tensor,
-        scalars: Tensor,
-        missed: Mapping[str, int] | None = None,
-    ) -> op.Update:
-        """The step for those parameters that received contributions, counted over the batch."""
-        segments: list[op.Segment] = []
-        for name, (start, stop) in self.ranges.items():
-            parameter = self.parameters[name]
-            if parameter not in contributions:
-                continue
-            if parameter.role == "statistic":
-                segment = op.Segment(start, stop, observations=contributions[parameter])
-            else:
-                segment = segment_for(parameter, rule, start, stop)
-                segment = segment._replace(missed=missed.get(name, 0) if missed else 0)
-            if segments and segments[-1].stop == start and segments[-1][2:] == segment[2:]:
-                segment = segment._replace(start=segments.pop().start)
-            segments.append(segment)
-        values, gradients, velocity, energy = map(
-            Tensor.of, (self.values, self.gradients, self.velocity, self.energy)
-        )
-        return op.Update(
-            values, gradients, velocity, energy, tuple(segments), rule, counters, scalars
-        )
+    def _point_at(self, values: Array, views: list[Array]) -> None:
+        self.values = values
+        for parameter, view in zip(self.ranges, views, strict=True):
+            point_at(parameter, view, parameter.grad)
 
     def are_finite(self) -> bool:
         # The extremes carry any NaN or infinity, and need no array of flags.
         with device_context(self.values):
             extremes = (self.values.min(), self.values.max()) if self.values.size else ()
             return all(math.isfinite(float(extreme)) for extreme in extremes)
-
-    def forget_momenta(self) -> None:
-        assign(self.velocity, 0)
-        assign(self.energy, 0)
-        self.updates.clear()
-        self.shadow = None

@@ -4,25 +4,42 @@ docs/formats.md gives the layout. A change to it needs a new VERSION, and a way 
 """
 
 import json
+import os
+import re
+import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from nnet._support import random
 from nnet._support.arrays import Array, assign, on_host
-from nnet._support.errors import Error, OutputError, file_errors, located, printable, whole_number
+from nnet._support.errors import (
+    Error,
+    InputWarning,
+    OutputError,
+    file_errors,
+    located,
+    printable,
+    whole_number,
+)
 from nnet._support.files import PathLike, replacing
 from nnet._support.limits import check_memory
-from nnet.ir.parameter import Parameter
-from nnet.layers.base import KINDS, Layer
+from nnet._support.settings import Settings
+from nnet.formats.cfg.text import parse_cfg
+from nnet.ir.parameter import Parameter, value_of
+from nnet.layers.base import members, named_parameters, seed_of, set_seed, settings_of, weight_count
+from nnet.layers.layer import KINDS, Layer
 from nnet.models.graph import INPUT, Graph
+from nnet.recipes.progress import RunRecord
 
-VERSION = 2
+T = TypeVar("T")
+
+VERSION = 3
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
 DAMAGE = (
     SafetensorError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError,
@@ -30,56 +47,68 @@ DAMAGE = (
 )  # fmt: skip
 
 
-@dataclass
-class Record:
-    """All that a checkpoint holds besides the graph and the arrays."""
-
-    cfg: str = ""
-    names: list[str] | None = None
-    preprocess: dict[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    step: int = 0
-    seen: int = 0  # images
-    length: int = 0  # the run's steps
-    data: str | None = None
-    images: int = 0  # in the training split
-    best: float | None = None  # the run's best value of its metric
-    best_loss: float | None = None  # of the best checkpoint, which breaks ties
-    unimproved: int = 0  # validations since the metric was last beaten
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of what decides the batches
-    valid_fingerprint: str | None = None  # of the images that `best` was scored on
-    unvalidated_loss: float | None = None  # of the last step, if its validation was cut short
-    skipped: list[int] = field(default_factory=list)  # damaged training images
-
-    def check(self) -> None:
-        """For one that a file gave."""
-        counts = self.seed, self.step, self.seen, self.length, self.images, self.unimproved
-        texts = [self.cfg, self.data or "", *(self.names or ()), *self.fingerprints.values()]
-        texts.append(self.valid_fingerprint or "")
-        scores = self.best, self.best_loss, self.unvalidated_loss
-        if not (
-            all(isinstance(count, int) and 0 <= count < 2**63 for count in (*counts, *self.skipped))
-            and all(isinstance(text, str) for text in texts)
-            and isinstance(self.names, list | None)
-            and isinstance(self.preprocess, dict)
-            and all(isinstance(score, int | float | None) for score in scores)
-        ):
-            raise TypeError("a value in its record is of the wrong kind")
+# Versions 1 and 2 gave a network built in Python a cfg, which only described it with these keys.
+OUTLINE_KEYS = re.compile(r"python|height|width|channels|inputs|[0-9]+\.(layer|inputs)")
 
 
 @dataclass
 class Checkpoint:
     graph: Graph
-    record: Record
-    optimizer: dict[str, Array]
+    record: RunRecord
+    optimizer: dict[str, Array]  # by names such as "0.convolutional.weight.velocity"
     updates: dict[str, int]  # of each parameter, by Adam
+    names: list[str] | None = None
+    preprocess: dict[str, Any] = field(default_factory=dict)
+    task: str | None = None
+    cfg: str | None = None  # a network built in Python has none
+    settings: dict[str, str] = field(default_factory=dict)  # but has these instead
 
     def __post_init__(self) -> None:
-        self.learning = self.graph.learning  # as it was saved, before a cfg has its say
+        self.learning = self.graph.learning  # as it was saved, before the settings have their say
+        texts = [self.cfg or "", self.task or "", *(self.names or ()), *self.settings.values()]
+        has_right_kinds = isinstance(self.names, list | None) and isinstance(self.preprocess, dict)
+        if not (has_right_kinds and all(isinstance(text, str) for text in texts)):
+            raise TypeError("a value in its record is of the wrong kind")
+
+
+DESCRIPTION = (
+    "names",
+    "preprocess",
+    "task",
+    "cfg",
+    "settings",
+)  # these fields are stored as they are
+
+
+def settings_in(checkpoint: Checkpoint, path: PathLike) -> Settings:
+    """The settings that a checkpoint was saved with."""
+    name, keys = f"{os.fspath(path)} (its cfg)", checkpoint.settings
+    if checkpoint.cfg is not None:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # given at the time
+            settings = parse_cfg(checkpoint.cfg, name)
+        if max(node.section for node in checkpoint.graph.nodes) >= len(settings.layers):
+            raise Error(
+                f"{printable(path)}: this checkpoint is damaged (its cfg lacks some layers)"
+            )
+        if not is_outline(keys := settings.keys()):
+            return settings
+    settings = Settings.for_layers(printable(path), checkpoint.graph.kinds)
+    for key, value in without_outline(keys).items():
+        settings.store(key, value)
+    return settings
+
+
+def is_outline(keys: Mapping[str, object]) -> bool:
+    return keys.get("python") == "1"
+
+
+def without_outline(keys: Mapping[str, T]) -> dict[str, T]:
+    """Stored keys, as today's version would have stored them."""
+    return {k: v for k, v in keys.items() if not (is_outline(keys) and OUTLINE_KEYS.fullmatch(k))}
 
 
 def implied_updates(optimizer: dict[str, Array], step: int) -> dict[str, int]:
-    """For version 1, which did not count them. Adam's state is zero until its first update."""
+    """Each parameter's updates, which version 1 did not count. Adam's state is zero without any."""
     return {
         name.removesuffix(".energy"): step
         for name, array in optimizer.items()
@@ -102,12 +131,12 @@ def check_savable(graph: Graph) -> None:
     for layer in (node.layer for node in graph.nodes):
         if KINDS.get(layer.kind or "") is not type(layer):
             raise Error(f"cannot save {type(layer).__name__}; name it with nnet.register")
-        json.dumps(layer._settings(), default=_plain)
+        json.dumps(settings_of(layer), default=_plain)
 
 
 def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     parameters = checkpoint.graph.parameters()
-    arrays = {name: parameter._value for name, parameter in parameters.items()}
+    arrays = {name: value_of(parameter) for name, parameter in parameters.items()}
     arrays |= {f"optimizer.{name}": array for name, array in checkpoint.optimizer.items()}
     names = {parameter: name for name, parameter in parameters.items()}
     check_savable(checkpoint.graph)
@@ -116,11 +145,11 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
         nodes.append(
             {
                 "kind": node.layer.kind,
-                "settings": node.layer._settings(),
-                "seed": node.layer._seed,
+                "settings": settings_of(node.layer),
+                "seed": seed_of(node.layer),
                 "inputs": node.inputs,
                 "section": node.section,
-                "parameters": {name: names[p] for name, p in node.layer._named_parameters()},
+                "parameters": {name: names[p] for name, p in named_parameters(node.layer)},
             }
         )
     graph: dict[str, object] = {"input": checkpoint.graph.input_shape[1:], "nodes": nodes}
@@ -128,7 +157,7 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     graph |= {"frozen": [name for name, parameter in parameters.items() if parameter.frozen]}
     graph |= {"rates": {name: p.rate for name, p in parameters.items() if p.rate != 1}}
     metadata = {"version": VERSION, "graph": graph, "updates": checkpoint.updates}
-    metadata |= asdict(checkpoint.record)
+    metadata |= {key: getattr(checkpoint, key) for key in DESCRIPTION} | asdict(checkpoint.record)
     with replacing(path) as temporary:
         temporary.touch()  # safetensors would make a file that only its owner may read
         mode = temporary.stat().st_mode
@@ -167,13 +196,14 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
 
 def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     version, description = metadata.pop("version"), metadata.pop("graph")
-    if version not in (1, VERSION):
+    if version not in range(1, VERSION + 1):
         raise Error(
             f"its format is version {printable(str(version))}, and this nnet reads up to "
             f"{VERSION}; upgrade nnet"
         )
     updates = None if version == 1 else metadata.pop("updates")
-    record = Record(**metadata)
+    described = {key: metadata.pop(key) for key in DESCRIPTION if key in metadata}
+    record = RunRecord(**metadata)
     record.check()
     shape = tuple(whole_number("the input's size", side) for side in description["input"])
     if len(shape) not in (1, 3) or not description["nodes"]:
@@ -182,20 +212,21 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     layers = _layers(description["nodes"])
     for layer, node in zip(layers, description["nodes"], strict=True):
         draft.add(layer, node["inputs"], whole_number("a section", node["section"], INPUT))
-        if 4 * layer._weight_count(*map(draft.shape, node["inputs"])) > size:
+        if 4 * weight_count(layer, *map(draft.shape, node["inputs"])) > size:
             raise ValueError("a layer is larger than the file")
     loaded: dict[str, Parameter] = {}
     for layer, node in zip(layers, description["nodes"], strict=True):
         graph.add(layer, node["inputs"], node["section"])
-        for prefix, member in layer._members():
+        for prefix, member in members(layer):
             for local_name, parameter in member.parameters.items():
                 name = node["parameters"][prefix + local_name]
                 member.parameters[local_name] = loaded.setdefault(name, parameter)
                 if loaded[name].shape != parameter.shape:
                     raise ValueError("layers of two shapes share a parameter")
+    frozen = set(description.get("frozen", ()))
     for name, parameter in loaded.items():
-        parameter._assign(parameter._value, file.get_tensor(name))
-        parameter.frozen = name in description.get("frozen", ())
+        parameter.value = file.get_tensor(name)
+        parameter.frozen = name in frozen
         parameter.rate = float(description.get("rates", {}).get(name, 1))
     graph.returned = [range(len(graph.nodes))[n] for n in description.get("returned", ())]
     optimizer = {
@@ -207,7 +238,7 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
         updates = implied_updates(optimizer, record.step)
     for name, count in updates.items():
         whole_number(f"the updates of {printable(name)}", count, 0, record.step)
-    return Checkpoint(graph, record, optimizer, updates)
+    return Checkpoint(graph, record, optimizer, updates, **described)
 
 
 def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
@@ -218,7 +249,7 @@ def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
             kind = printable(node["kind"])
             raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
         layer = KINDS[node["kind"]](**node["settings"])
-        layer._seed = random.check_seed(node.get("seed", layer._seed))
+        set_seed(layer, node.get("seed", seed_of(layer)))
         identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
         layers.append(weighted.setdefault(identity, layer) if node["parameters"] else layer)
     return layers
@@ -240,4 +271,4 @@ def copy_parameters(source: Graph, target: Graph) -> None:
     check_same_parameters(source, target)
     theirs = source.parameters()
     for name, parameter in target.parameters().items():
-        assign(parameter._value, theirs[name]._value)
+        assign(value_of(parameter), value_of(theirs[name]))

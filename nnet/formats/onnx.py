@@ -8,6 +8,10 @@ from nnet._support.arrays import Shape
 from nnet._support.errors import Error, import_extra, located, printable
 from nnet._support.files import PathLike, replacing
 from nnet.ir.exported import Builder, Value
+from nnet.ir.parameter import value_of
+from nnet.layers.base import Recorded
+from nnet.layers.layer import Layer
+from nnet.layers.loss import Loss, UserHead
 from nnet.models.graph import INPUT, Graph
 
 OPSET, IR_VERSION = 17, 8  # which every runtime since 2022 reads
@@ -16,9 +20,9 @@ MOST_BYTES = 2**31 - 2**24  # protobuf's limit, with room for the graph
 
 def write_onnx(path: PathLike, graph: Graph, metadata: Mapping[str, Any]) -> None:
     onnx = import_extra("onnx", "onnx", "ONNX")
-    if graph.normalization and graph.normalization._awaits_moments:
+    if graph.normalization and graph.normalization.awaits_moments:
         raise Error("normalize=dataset has no mean and std yet; train first, or set them")
-    if sum(parameter._value.nbytes for parameter in graph.parameters().values()) > MOST_BYTES:
+    if sum(value_of(parameter).nbytes for parameter in graph.parameters().values()) > MOST_BYTES:
         raise Error(f"{printable(path)}: an ONNX file cannot hold more than 2 GB of weights")
     builder, helper = Builder(onnx), onnx.helper
     values = {INPUT: Value(builder, "images")}
@@ -26,7 +30,7 @@ def write_onnx(path: PathLike, graph: Graph, metadata: Mapping[str, Any]) -> Non
         builder.scope = node.name
         shapes = [graph.shape(source) for source in node.inputs]
         with located(f"layer {node.section}"):
-            values[number] = node.layer._export(shapes, *(values[n] for n in node.inputs))
+            values[number] = _exported(node.layer, shapes, [values[n] for n in node.inputs])
 
     def as_predicted(number: int) -> tuple[Value, Shape]:
         shape = graph.shape(number)
@@ -59,3 +63,13 @@ def write_onnx(path: PathLike, graph: Graph, metadata: Mapping[str, Any]) -> Non
     helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
+
+
+def _exported(layer: Layer, shapes: list[Shape], inputs: list[Value]) -> Value:
+    if isinstance(layer, Recorded):
+        return layer.export(shapes, *inputs)
+    if isinstance(layer, Loss) and UserHead(layer).passes_input_on:
+        return inputs[0]
+    raise Error(
+        f"{layer!r} is Python code, which ONNX cannot hold; keep this network as .safetensors"
+    )

@@ -13,10 +13,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from nnet._support.arrays import Array, assign
-from nnet._support.errors import Error, file_errors, import_extra, printable, warn
+from nnet._support.errors import Error, Place, file_errors, import_extra, printable, warn
 from nnet._support.files import PathLike, read_text
-from nnet.formats.cfg.syntax import Section
+from nnet._support.settings import Section
 from nnet.formats.checkpoint import is_checkpoint, is_nnets
+from nnet.ir.parameter import value_of
 from nnet.layers import Parameter
 from nnet.models.graph import Graph
 
@@ -41,7 +42,7 @@ class ResNet:
         usual = {} if net.entries.keys() & {"normalize", "mean", "std"} else IMAGENET
         for key, value in (usual | self.keys).items():
             if not net.is_overridden(key):
-                net.override(key, value, self.name)
+                net.override(key, value, Place(self.name))
 
     def fill(self, graph: Graph) -> None:
         """A block's layers come in the graph before its projection. All fit, or none is changed."""
@@ -68,7 +69,7 @@ class ResNet:
                 f"{printable(self.name)}: the network has no place for {printable(min(unused))}"
             )
         for parameter, array in pairs:
-            assign(parameter._value, array.astype(np.float32))
+            assign(value_of(parameter), array.astype(np.float32))
         if not self.classes:
             warn(f"{printable(self.name)}: it has no last layer, so that starts afresh")
 

@@ -13,6 +13,8 @@ from nnet import layers
 from nnet._support.arrays import Array, assign, on_host
 from nnet._support.errors import Error, file_errors, printable, warn
 from nnet._support.files import PathLike, replacing
+from nnet.ir.parameter import value_of
+from nnet.layers.base import named_parameters
 from nnet.models.graph import Graph, Node
 from nnet.models.refit import scoring_parameters
 
@@ -56,7 +58,9 @@ def classes_in(path: PathLike, graph: Graph) -> int:
     """The classes that a file was trained on, if they can explain its size; else the graph's."""
     floats, ends = read_header(path).floats, floats_of(graph).values()
     scoring = scoring_parameters(graph).items()
-    each = sum(p._value.size // len(classes) * int((classes == 0).sum()) for p, classes in scoring)
+    each = sum(
+        value_of(p).size // len(classes) * int((classes == 0).sum()) for p, classes in scoring
+    )
     if floats in ends or not each or BACKBONE_NAME.fullmatch(Path(path).name):
         return graph.classes
     more, rest = divmod(floats - max(ends), each)
@@ -115,11 +119,11 @@ def _sections(graph: Graph, norm_bias: bool, by_input: bool) -> Iterator[tuple[i
     """Views of each section's parameters, in the file's order and layout."""
     stored: set[layers.Parameter] = set()
     for section, members in groupby(graph.nodes, lambda node: node.section):
-        nodes = [node for node in members if any(node.layer._named_parameters())]
+        nodes = [node for node in members if any(named_parameters(node.layer))]
         parameters = {name: p for node in nodes for name, p in node.layer.parameters.items()}
         if nodes and not (parameters and stored.issuperset(parameters.values())):
             stored.update(parameters.values())
-            values = {name: parameter._value for name, parameter in parameters.items()}
+            values = {name: value_of(parameter) for name, parameter in parameters.items()}
             yield section, _arrays(graph, nodes[0], values, norm_bias, by_input)
 
 

@@ -1,4 +1,8 @@
-"""Every activation and its slope, as plain array code."""
+"""Every activation, declared once: its value, its slope and its ONNX form.
+
+A row of ACTIVATIONS is all that a new one needs. It then runs as array code on every back end,
+unless that back end has a kernel of the same name.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,11 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nnet._support.arrays import Array
+from nnet.ir.exported import Value
 
 
-class Activation(NamedTuple):
+class Elementwise(NamedTuple):
+    """A function of each element. `value` and `slope` take NumPy's or CuPy's arrays."""
+
     value: Callable[[Array], Array]
     slope: Callable[[Array], Array]
+    onnx: Callable[[Value], Value]
+    # slope(value(x)) equals slope(x), so the backward pass need not keep x.
+    slope_from_output: bool = False
 
 
 def _logistic(x: Array) -> Array:
@@ -42,81 +52,94 @@ def _gelu_slope(x: Array) -> Array:
     return _logistic(u) + x * _logistic_slope(u) * 2 * (0.797885 + 3 * 0.035677 * x**2)
 
 
-def _leaky(below: float) -> Activation:
-    return Activation(lambda x: np.where(x < 0, below * x, x), lambda x: np.where(x > 0, 1, below))
+def _gelu_onnx(x: Value) -> Value:
+    u = x.clip(-20, 20)
+    return x * (u * (u * u * (2 * 0.035677) + 2 * 0.797885)).apply("Sigmoid")
 
 
-def _bent(low: float, high: float, inner: float, outer: float, offset: float = 0) -> Activation:
-    """A line of slope `inner` from `low` to `high`, which goes on with slope `outer`."""
-    return Activation(
-        lambda x: offset + (inner - outer) * np.clip(x, low, high) + outer * x,
-        lambda x: np.where((x > low) & (x < high), inner, outer),
+def _stair_onnx(x: Value) -> Value:
+    whole, half = x.apply("Floor"), (x / 2).apply("Floor")
+    return half + (whole - half * 2) * (x - whole)
+
+
+def _leaky(below: float) -> Elementwise:
+    return Elementwise(
+        lambda x: np.where(x < 0, below * x, x),
+        lambda x: np.where(x > 0, 1, below),
+        lambda x: x.apply("LeakyRelu", alpha=below),
+        slope_from_output=True,
     )
 
 
-def _elu(scale: float, depth: float) -> Activation:
-    return Activation(
+def _bent(low: float, high: float, inner: float, outer: float, offset: float = 0) -> Elementwise:
+    """A line of slope `inner` from `low` to `high`, which goes on with slope `outer`."""
+    return Elementwise(
+        lambda x: offset + (inner - outer) * np.clip(x, low, high) + outer * x,
+        lambda x: np.where((x > low) & (x < high), inner, outer),
+        lambda x: x.clip(low, high) * (inner - outer) + x * outer + offset,
+    )
+
+
+def _clipped(low: float, high: float) -> Elementwise:
+    line = _bent(low, high, 1, 0)
+    return Elementwise(line.value, line.slope, lambda x: x.clip(low, high), slope_from_output=True)
+
+
+def _elu(scale: float, depth: float, onnx: Callable[[Value], Value]) -> Elementwise:
+    return Elementwise(
         lambda x: scale * np.where(x < 0, depth * np.expm1(np.minimum(x, 0)), x),
         lambda x: scale * np.where(x < 0, depth * np.exp(np.minimum(x, 0)), 1),
+        onnx,
     )
 
 
 ACTIVATIONS = {
-    "linear": Activation(lambda x: x, np.ones_like),
-    "relu": Activation(lambda x: np.maximum(x, 0), lambda x: x > 0),
-    "leaky": _leaky(0.1),
-    "relu6": _bent(0, 6, 1, 0),
-    "ramp": Activation(lambda x: np.maximum(x, 0) + 0.1 * x, lambda x: (x > 0) + 0.1),
-    "logistic": Activation(_logistic, _logistic_slope),
-    "tanh": Activation(np.tanh, lambda x: 1 - np.tanh(x) ** 2),
-    "elu": _elu(1, 1),
-    "swish": Activation(
-        lambda x: x * _logistic(x), lambda x: _logistic(x) + x * _logistic_slope(x)
+    "linear": Elementwise(lambda x: x, np.ones_like, lambda x: x),
+    "relu": Elementwise(
+        lambda x: np.maximum(x, 0),
+        lambda x: x > 0,
+        lambda x: x.apply("Relu"),
+        slope_from_output=True,
     ),
-    "mish": Activation(lambda x: x * _mish_factor(x), _mish_slope),
-    "gelu": Activation(lambda x: x * _logistic(_gelu_argument(x)), _gelu_slope),
-    # Darknet's rarer ones, which have no kernel.
+    "leaky": _leaky(0.1),
+    "relu6": _clipped(0, 6),
+    "ramp": Elementwise(
+        lambda x: np.maximum(x, 0) + 0.1 * x,
+        lambda x: (x > 0) + 0.1,
+        lambda x: x.apply("Relu") + x * 0.1,
+        slope_from_output=True,
+    ),
+    "logistic": Elementwise(_logistic, _logistic_slope, lambda x: x.apply("Sigmoid")),
+    "tanh": Elementwise(np.tanh, lambda x: 1 - np.tanh(x) ** 2, lambda x: x.apply("Tanh")),
+    "elu": _elu(1, 1, lambda x: x.apply("Elu")),
+    "swish": Elementwise(
+        lambda x: x * _logistic(x),
+        lambda x: _logistic(x) + x * _logistic_slope(x),
+        lambda x: x * x.apply("Sigmoid"),
+    ),
+    "mish": Elementwise(
+        lambda x: x * _mish_factor(x), _mish_slope, lambda x: x * x.apply("Softplus").apply("Tanh")
+    ),
+    "gelu": Elementwise(lambda x: x * _logistic(_gelu_argument(x)), _gelu_slope, _gelu_onnx),
     "relie": _leaky(0.01),
     "revleaky": _leaky(0.1),
-    "loggy": Activation(lambda x: 2 * _logistic(x) - 1, lambda x: 2 * _logistic_slope(x)),
-    "selu": _elu(1.0507, 1.6732),
-    "hardtan": _bent(-1, 1, 1, 0),
+    "loggy": Elementwise(
+        lambda x: 2 * _logistic(x) - 1,
+        lambda x: 2 * _logistic_slope(x),
+        lambda x: x.apply("Sigmoid") * 2 - 1,
+    ),
+    "selu": _elu(1.0507, 1.6732, lambda x: x.apply("Selu", alpha=1.6732, gamma=1.0507)),
+    "hardtan": _clipped(-1, 1),
     "lhtan": _bent(0, 1, 1, 0.001),
     "plse": _bent(-4, 4, 0.125, 0.01, offset=0.5),
-    "stair": Activation(
-        lambda x: np.floor(x / 2) + np.floor(x) % 2 * (x - np.floor(x)), lambda x: np.floor(x) % 2
+    "stair": Elementwise(
+        lambda x: np.floor(x / 2) + np.floor(x) % 2 * (x - np.floor(x)),
+        lambda x: np.floor(x) % 2,
+        _stair_onnx,
     ),
-    "hard_mish": Activation(
-        lambda x: x * np.clip(1 + x / 2, 0, 1), lambda x: np.where(x > -2, np.minimum(x + 1, 1), 0)
+    "hard_mish": Elementwise(
+        lambda x: x * np.clip(1 + x / 2, 0, 1),
+        lambda x: np.where(x > -2, np.minimum(x + 1, 1), 0),
+        lambda x: x * (x / 2 + 1).clip(0, 1),
     ),
 }
-
-
-# Those that work across a pixel's channels, as e / (Σe + 1e-4).
-ACROSS_CHANNELS = (
-    "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
-)  # fmt: skip
-
-
-def _shares(name: str, x: Array) -> tuple[Array, Array]:
-    """Each e, and what it is divided by."""
-    if name == "normalize_channels":
-        terms = np.maximum(x, 0)
-        return terms, terms.sum(-1, keepdims=True) + 1e-4
-    peak = x.max(-1, keepdims=True)
-    if name == "normalize_channels_softmax":  # shifted only so that nothing overflows
-        peak = np.maximum(peak, 0)
-        return np.exp(x - peak), np.exp(x - peak).sum(-1, keepdims=True) + 1e-4 * np.exp(-peak)
-    return np.exp(x - peak), np.exp(x - peak).sum(-1, keepdims=True) + 1e-4
-
-
-def across_channels(name: str, x: Array, y: Array) -> None:
-    np.divide(*_shares(name, x), out=y)
-
-
-def across_channels_gradient(name: str, x: Array, dy: Array, dx: Array) -> None:
-    terms, total = _shares(name, x)
-    by_term = (dy - (dy * terms).sum(-1, keepdims=True) / total) / total
-    dx[...] = by_term * (x > 0 if name == "normalize_channels" else terms)
-    if name == "normalize_channels_softmax_maxval":
-        dx -= (x == x.max(-1, keepdims=True)) * dx.sum(-1, keepdims=True)

@@ -6,8 +6,9 @@ where it says `accumulate`; that is what lets the engine fuse operations and pla
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, is_dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from nnet._support.arrays import Shape
@@ -16,14 +17,6 @@ from nnet.ir.tensor import Tensor
 Pair = tuple[int, int]
 
 NORM_EPSILON = 1e-5
-
-# Activations that every back end can apply inside another operation.
-FUSED_ACTIVATIONS = (
-    "linear", "relu", "leaky", "relu6", "ramp", "logistic", "tanh", "elu", "swish", "mish", "gelu",
-)  # fmt: skip
-
-# Activations whose slope at their output is also that at their input.
-SLOPE_FROM_OUTPUT = ("relu", "leaky", "relu6", "ramp")
 
 # Places in the arrays through which a running program learns of each step.
 SEED, STEP, FIRST_POSITION = range(3)  # counters
@@ -102,25 +95,30 @@ class Operation:
     # For profiles: the node that asked for it, and whether in its backward pass.
     origin: tuple[int, bool] | None = field(default=None, kw_only=True)
 
+    @cached_property
     def writes(self) -> list[Tensor]:
-        written: list[Tensor] = []
-        for name in self.outputs:
-            part = getattr(self, name)
-            written += _tensors((part.tensor, part.stage.sums) if isinstance(part, Store) else part)
-        return written
+        parts = [getattr(self, name) for name in self.outputs]
+        return _tensors((p.tensor, p.stage.sums) if isinstance(p, Store) else p for p in parts)
 
+    @cached_property
     def reads(self) -> list[Tensor]:
-        written = self.writes()
-        return [tensor for tensor in _tensors(self) if tensor not in written]
+        written = self.writes
+        return [tensor for tensor in _tensors(vars(self).values()) if tensor not in written]
 
 
-def _tensors(part: object) -> Iterator[Tensor]:
-    if isinstance(part, Tensor):
-        yield part
-    elif isinstance(part, tuple) or is_dataclass(part):
-        for item in part if isinstance(part, tuple) else vars(part).values():
-            if item is not None:
-                yield from _tensors(item)
+def _tensors(parts: Iterable[object]) -> list[Tensor]:
+    """The tensors in these fields of an operation."""
+    found = []
+    for part in parts:
+        if part is None:
+            continue
+        if isinstance(part, Tensor):
+            found.append(part)
+        elif isinstance(part, (Load, Store, Stage, Affine)):
+            found += _tensors(vars(part).values())
+        elif isinstance(part, tuple):
+            found += _tensors(part)
+    return found
 
 
 @dataclass(frozen=True)
@@ -318,11 +316,11 @@ class UpdateRule:
 class Update(Operation):
     """One optimizer step at scalars[RATE], or nothing if scalars[LOSS] is not finite."""
 
-    outputs = ("values", "velocity", "energy")
+    outputs = ("values", "velocity", "second_moment")
     values: Tensor
     gradients: Tensor
     velocity: Tensor
-    energy: Tensor
+    second_moment: Tensor
     segments: tuple[Segment, ...]
     rule: UpdateRule
     counters: Tensor

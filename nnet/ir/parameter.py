@@ -37,7 +37,8 @@ class Parameter:
             self._value = array.astype(array.dtype if array.dtype.kind == "f" else "f4", order="C")
             self._grad = module_of(array).zeros(array.shape, self._value.dtype)
         self.role, self.frozen, self.rate = role, False, 1.0
-        self._lent: set[Parameter] | None = None  # where its network notes who took a value
+        # Its network's set of the parameters whose `value` a user has taken, and may write to.
+        self._lent: set[Parameter] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -79,14 +80,36 @@ class Parameter:
             assign(array, value)
             synchronize(array)
 
-    def _cast(self, dtype: DTypeLike) -> None:
-        if self._value.dtype != dtype:
-            self._value, self._grad = self._value.astype(dtype), self._grad.astype(dtype)
 
-    def _place_like(self, array: Array) -> None:
-        self._value, self._grad = placed_like(self._value, array), placed_like(self._grad, array)
+# What nnet itself does with a parameter. These are functions, so that they are no part of the
+# public class.
 
-    def _move(self, value: Array, grad: Array, lent: set["Parameter"]) -> None:
-        """Moves into parts of a network's flat buffers."""
-        assign(value, self._value)
-        self._value, self._grad, self._lent = value, grad, lent
+
+def value_of(parameter: Parameter) -> Array:
+    """The parameter's array. Unlike `value`, this does not warn its network of later writes."""
+    return parameter._value
+
+
+def is_in_a_network(parameter: Parameter) -> bool:
+    return parameter._lent is not None
+
+
+def point_at(parameter: Parameter, value: Array, grad: Array) -> None:
+    """Makes the parameter use these arrays from now on. Nothing is copied."""
+    parameter._value, parameter._grad = value, grad
+
+
+def note_loans_in(parameter: Parameter, lent: set[Parameter]) -> None:
+    """From now on, taking the parameter's `value` adds the parameter to `lent`."""
+    parameter._lent = lent
+
+
+def convert(parameter: Parameter, dtype: DTypeLike) -> None:
+    value = value_of(parameter)
+    if value.dtype != dtype:
+        point_at(parameter, value.astype(dtype), parameter.grad.astype(dtype))
+
+
+def move_beside(parameter: Parameter, array: Array) -> None:
+    """Moves the parameter to the array's device."""
+    point_at(parameter, placed_like(value_of(parameter), array), placed_like(parameter.grad, array))

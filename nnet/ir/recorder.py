@@ -1,7 +1,7 @@
 """What a layer sees while it is asked for its operations."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from nnet._support.arrays import Array, Shape, assign, on_host, placed_like
 from nnet.ir import operations as op
-from nnet.ir.parameter import Parameter
+from nnet.ir.parameter import Parameter, value_of
 from nnet.ir.tensor import Tensor
 
 # From the gradient of a layer's output to those of its inputs.
@@ -24,30 +24,29 @@ class Sharing(NamedTuple):
     add_up: Callable[[Array], object]
 
 
+@dataclass(eq=False)
 class Recorder:
     """Collects operations. A layer records everything that it could compute; the engine drops
-    what nobody needs, such as the gradient of a network's input.
+    what nobody needs, such as the gradient of a network's input."""
 
-    With `accumulate`, gradients add to what the parameters hold. Otherwise the first one replaces
-    it, which saves clearing them.
-    """
+    counters: Tensor  # the seed, the step and the position in the batch, once the program runs
+    dtype: np.dtype  # of a tensor for which a layer names no other
+    training: bool
+    # Gradients add to what the parameters hold. Otherwise the first one replaces it, which saves
+    # clearing them.
+    accumulate: bool = False
+    in_network: bool = True  # False for a layer that is called on its own
+    is_step: bool = False  # an update of the network's parameters follows
+    continues_step: bool = False  # earlier passes of this step have observed statistics too
+    sharing: Sharing | None = None
 
-    def __init__(
-        self, counters: Tensor, dtype: DTypeLike, training: bool, accumulate: bool = False
-    ) -> None:
-        self.counters = counters
-        self.dtype = np.dtype(dtype)
-        self.training = training
-        self.accumulate = accumulate
-        self.sharing: Sharing | None = None
-        self.in_network = False
-        self.continues = False  # a step, whose earlier passes have observed statistics too
-        self.is_step = False  # whether an update of the network's parameters follows
-        self.node = 0  # the layer's number
-        self.stream = 0  # keeps the layer's random numbers apart from others'
-        self.backward = False
-        self.operations: list[op.Operation] = []
-        self.contributions: dict[Parameter, int] = {}
+    # Whose operations come next.
+    node: int = 0
+    stream: int = 0  # keeps the layer's random numbers apart from other layers'
+    backward: bool = False
+
+    operations: list[op.Operation] = field(default_factory=list)
+    contributions: dict[Parameter, int] = field(default_factory=dict)  # to each gradient
 
     def emit(self, operation: op.Operation) -> None:
         self.operations.append(replace(operation, origin=(self.node, self.backward)))
@@ -59,7 +58,7 @@ class Recorder:
         return Tensor.of(placed_like(np.full(channels, value, self.dtype), self.counters.array))
 
     def value(self, parameter: Parameter) -> Tensor:
-        return Tensor.of(parameter._value)
+        return Tensor.of(value_of(parameter))
 
     def gradient(self, parameter: Parameter) -> tuple[Tensor, bool]:
         """Where a contribution to the gradient goes, and whether it must add to what is there."""
@@ -67,8 +66,8 @@ class Recorder:
             return self.tensor(parameter.shape), False  # nothing needs it, so the engine drops it
         earlier = self.contributions.get(parameter, 0)
         self.contributions[parameter] = earlier + 1
-        is_new = parameter.role == "statistic" and not self.continues
-        return Tensor.of(parameter._grad), (self.accumulate and not is_new) or earlier > 0
+        is_new = parameter.role == "statistic" and not self.continues_step
+        return Tensor.of(parameter.grad), (self.accumulate and not is_new) or earlier > 0
 
     def gradient_pair(self, first: Parameter, second: Parameter) -> tuple[Tensor, Tensor, bool]:
         """`gradient`, for an operation that writes two and either adds to both or to neither."""

@@ -5,7 +5,6 @@ import pkgutil
 
 from nnet.ir.parameter import Parameter
 from nnet.layers.activation import Activation
-from nnet.layers.base import Layer
 from nnet.layers.batchnorm import BatchNorm
 from nnet.layers.convolution import Connected, Conv, Deconv
 from nnet.layers.darknet.crop import Crop
@@ -19,6 +18,7 @@ from nnet.layers.dropout import Dropout
 from nnet.layers.gates import Sam, ScaleChannels
 from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
+from nnet.layers.layer import Layer
 from nnet.layers.pooling import AvgPool, LocalAvgPool, MaxPool, Upsample
 from nnet.layers.standardize import Standardize
 
@@ -55,3 +55,7 @@ __all__ = [
     "Upsample",
     "Yolo",
 ]
+
+# Pickles then name these classes by their public place, and their files are free to move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

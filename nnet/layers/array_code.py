@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,30 +13,27 @@ from nnet._support import random
 from nnet._support.arrays import Array, Shape, assign, module_of, on_host, placed_like
 from nnet._support.errors import Error
 from nnet.ir import operations as op
-from nnet.ir.parameter import Parameter
+from nnet.ir.parameter import Parameter, value_of
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.alone import enclosing
+from nnet.layers.base import (
+    Context,
+    LayerBase,
+    Recorded,
+    enclosing,
+    named_parameters,
+    parameters_of,
+)
 from nnet.layers.guards import stepping
 
-if TYPE_CHECKING:
-    from nnet.layers.base import Layer
 
-
-@dataclass(frozen=True)
-class Context:
-    """What a user's layer sees: the array module, the mode, and this step's random numbers."""
-
-    xp: ModuleType
-    training: bool
-    rng: np.random.Generator | _Draws
-
-    @classmethod
-    def _at(cls, counters: Array, stream: int, training: bool) -> Context:
-        seed, step, position = counters.tolist()
-        rng = random.generator(random.Stream.LAYER, seed, step, stream, position)
-        xp = module_of(counters)
-        return cls(xp, training, rng if xp is np else _Draws(rng, counters))
+def context_at(counters: Array, stream: int, training: bool) -> Context:
+    seed, step, position = counters.tolist()
+    rng: Any = random.generator(random.Stream.LAYER, seed, step, stream, position)
+    xp = module_of(counters)
+    if xp is not np:
+        rng = _Draws(rng, counters)
+    return Context(xp, training, rng)
 
 
 @dataclass(frozen=True)
@@ -57,16 +53,25 @@ class _Draws:
         return draw
 
 
-def record_array_code(
-    layer: Layer, recorder: Recorder, inputs: Sequence[Tensor]
+def record_layer(
+    layer: LayerBase, recorder: Recorder, inputs: Sequence[Tensor]
+) -> tuple[Tensor, Backward]:
+    """Records any layer: a built-in one by its own `record`, and a user's as calls of its code."""
+    if isinstance(layer, Recorded):
+        return layer.record(recorder, *inputs)
+    return _record_array_code(layer, recorder, inputs)
+
+
+def _record_array_code(
+    layer: LayerBase, recorder: Recorder, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, Backward]:
     training, stream, name = recorder.training, recorder.stream, type(layer).__name__
     state, in_network, is_step = list[Any](), recorder.in_network, recorder.is_step
-    statistics = [p for _, p in layer._named_parameters() if p.role == "statistic" and in_network]
+    statistics = [p for p in parameters_of(layer) if p.role == "statistic" and in_network]
     totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
 
     def forward(counters: Array, *arrays: Array) -> None:
-        context = Context._at(counters, stream, training)
+        context = context_at(counters, stream, training)
         with (
             _observed(statistics, totals),
             running(layer, counters, stream, in_network),
@@ -75,16 +80,14 @@ def record_array_code(
             found = layer.forward(context, *map(read_only, arrays[: len(inputs)]))
         if not isinstance(found, tuple) or len(found) != 2:
             raise Error(f"{name}.forward must return its output, and whatever backward needs")
-        assign(y.array, checked_shape(found[0], y.shape, f"{name}.forward"))
+        assign(y.array, returned_array(found[0], y.shape, f"{name}.forward"))
         state[:] = context, found[1]
 
     y = recorder.tensor(tuple(layer.output_shape(*(x.shape for x in inputs))))
     recorder.emit(op.Call(forward, (recorder.counters, *inputs), (y, *(t for t, _ in totals))))
 
     def record_backward(dy: Tensor) -> tuple[Tensor, ...]:
-        gradients = [
-            recorder.gradient(p) for _, p in layer._named_parameters() if p.role != "statistic"
-        ]
+        gradients = [recorder.gradient(p) for p in parameters_of(layer) if p.role != "statistic"]
         dxs = tuple(recorder.tensor(x.shape) for x in inputs)
 
         def backward(*_: Array) -> None:
@@ -95,7 +98,7 @@ def record_array_code(
             if len(dxs) > 1 and (not isinstance(found, tuple | list) or len(found) != len(dxs)):
                 raise Error(f"{name}.backward must return a gradient for each of its inputs")
             for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
-                assign(dx.array, checked_shape(array, dx.shape, f"{name}.backward"))
+                assign(dx.array, returned_array(array, dx.shape, f"{name}.backward"))
 
         # What forward saved may be a view of an input, which must therefore still be there.
         results = (*dxs, *(gradient for gradient, _ in gradients))
@@ -106,13 +109,13 @@ def record_array_code(
 
 
 @contextmanager
-def running(layer: Layer, counters: Array, stream: int, in_network: bool) -> Iterator[None]:
+def running(layer: LayerBase, counters: Array, stream: int, in_network: bool) -> Iterator[None]:
     """Around a call of a user's code."""
     seed, step, position = counters.tolist()
-    known = dict(layer._named_parameters())
+    known = dict(named_parameters(layer))
     with enclosing(seed, stream, step=step, position=position):
         yield
-    if in_network and (late := dict(layer._named_parameters()).keys() - known):
+    if in_network and (late := dict(named_parameters(layer)).keys() - known):
         raise Error(
             f"{type(layer).__name__} made its parameter '{min(late)}' too late for its network "
             "to train it; make it, or call the layer that has it, in build"
@@ -123,13 +126,13 @@ def running(layer: Layer, counters: Array, stream: int, in_network: bool) -> Ite
 def _observed(statistics: list[Parameter], totals: list[tuple[Tensor, bool]]) -> Iterator[None]:
     """A network moves running statistics once a step, alike on all ranks. So a change that array
     code makes to one is taken back, and handed in as the observation that would cause it."""
-    before = [(parameter._value.copy(), parameter._grad.copy()) for parameter in statistics]
+    before = [(value_of(parameter).copy(), parameter.grad.copy()) for parameter in statistics]
     for parameter in statistics:
         parameter.zero_grad()
     yield
     for number, (parameter, (value, total)) in enumerate(zip(statistics, before, strict=True)):
-        observation = value + (parameter._value - value) / op.UpdateRule.statistics_rate
-        parameter._value[...], parameter._grad[...] = value, total
+        observation = value + (value_of(parameter) - value) / op.UpdateRule.statistics_rate
+        value_of(parameter)[...], parameter.grad[...] = value, total
         if totals:  # in training
             tensor, accumulate = totals[number]
             tensor.array[...] = tensor.array + observation if accumulate else observation
@@ -143,7 +146,7 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def checked_shape(array: Any, shape: Shape, source: str) -> Any:
+def returned_array(array: Any, shape: Shape, source: str) -> Any:
     if np.shape(array) != shape:
         raise Error(f"{source} returned shape {np.shape(array)}, where {shape} was expected")
     return array

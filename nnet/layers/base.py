@@ -1,53 +1,47 @@
-"""The contract of a layer, and how one runs on its own."""
+"""What every layer has, and the functions through which the rest of nnet looks into one.
+
+Users derive their own layers from this, so its state is private, and cannot clash with theirs.
+"""
 
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self, TypeVar, overload
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from nnet._support import random
 from nnet._support.arrays import Array, Shape, on_host
 from nnet._support.errors import Error
 from nnet._support.limits import check_elements, check_weights
 from nnet.ir.exported import Value
-from nnet.ir.parameter import Parameter
+from nnet.ir.parameter import Parameter, convert, value_of
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.alone import differentiate, enclosing
-from nnet.layers.array_code import Context, record_array_code
-from nnet.learner.symbol import Symbol
 
 T = TypeVar("T")
 
 
-class Layer:
-    """A layer keeps settings and parameters, and nothing about the arrays that pass through it.
-
-    Shapes start with the number of images and end with the channels. A subclass defines
-    `forward` and `backward` on arrays or, as the built-in layers do, `_record`.
-    """
+class LayerBase:
+    """A layer's state. Layer, in layer.py, adds the ways to run it."""
 
     kind: ClassVar[str | None] = None
-    _backward_reads_output: ClassVar[bool] = False
     _is_random = False  # whether its seed decides its first weights or its masks
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-
-    def __init_subclass__(cls) -> None:
-        if cls._record is not Layer._record and vars(cls).keys() & {"forward", "backward"}:
-            raise Error(
-                f"{cls.__name__}.forward and backward would never run, since a built-in layer runs "
-                "as kernels; derive from nnet.Layer, and hold the built-in one as an attribute"
-            )
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         layer = super().__new__(cls)
         layer._arguments = arguments, keywords
-        Layer.__init__(layer)  # in case a user's constructor does not call it
+        LayerBase.__init__(layer)  # in case a user's constructor does not call it
         return layer
 
     def __init__(self, seed: int = 0) -> None:
@@ -73,141 +67,96 @@ class Layer:
         """Adds to the parameters' gradients, and returns that of each input."""
         raise NotImplementedError(f"{type(self).__name__} does not define backward")
 
-    @overload
-    def __call__(self, x: Symbol, /, *others: Symbol) -> Symbol: ...  # type: ignore[overload-overlap]
-
-    @overload
-    def __call__(self, *inputs: ArrayLike) -> Array: ...
-
-    def __call__(self, *inputs: Any) -> Array | Symbol:
-        """The output, in inference mode. Inside `nnet.build`, it adds the layer to the network."""
-        if inputs and all(isinstance(x, Symbol) for x in inputs):
-            return Symbol(self._checked_shape(*(x.shape for x in inputs)), self, inputs)
-        return self.vjp(*inputs, training=False)[0]
-
-    def vjp(
-        self, *inputs: ArrayLike, training: bool = True
-    ) -> tuple[Array, Callable[[ArrayLike], Any]]:
-        """The output, and a function from its gradient to the input's, or to a tuple of them.
-
-        That function also adds into each parameter's `grad`. Float64 runs on the reference code,
-        and anything else as float32 on the kernels. CuPy arrays run on their GPU.
-        """
-        return differentiate(self, inputs, training)
-
     def zero_grad(self) -> None:
-        for _, parameter in self._named_parameters():
+        for parameter in parameters_of(self):
             parameter.zero_grad()
 
     def __repr__(self) -> str:
         arguments = inspect.signature(type(self).__init__).parameters
         defaults = {f"{name}={argument.default!r}" for name, argument in arguments.items()}
-        settings = (f"{name}={value!r}" for name, value in self._settings().items())
+        settings = (f"{name}={value!r}" for name, value in settings_of(self).items())
         return f"{type(self).__name__}({', '.join(s for s in settings if s not in defaults)})"
 
-    @property
-    def _is_array_code(self) -> bool:
-        return type(self)._record is Layer._record
 
-    def _settings(self) -> dict[str, Any]:
-        """The arguments that would make this layer again. A built-in layer has tidied its own."""
-        signature = inspect.signature(type(self).__init__)
-        if not self._is_array_code:
-            return {k: vars(self)[k] for k in signature.parameters if k not in ("self", "seed")}
-        arguments, keywords = self._arguments
-        given = signature.bind(self, *arguments, **keywords)
-        given.apply_defaults()
-        settings = dict(list(given.arguments.items())[1:])
-        for name, argument in signature.parameters.items():
-            if argument.kind is argument.VAR_KEYWORD:
-                settings |= settings.pop(name)
-        return {k: v for k, v in settings.items() if k != "seed"}
+class Recorded(LayerBase):
+    """The contract of nnet's own layers, which record operations instead of running array code.
 
-    def _named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """Its own, then those of the layers that it holds."""
-        for prefix, layer in self._members():
-            for name, parameter in layer.parameters.items():
-                yield prefix + name, parameter
+    Each keeps its constructor's arguments as attributes of the same names.
+    """
 
-    def _members(self, prefix: str = "") -> Iterator[tuple[str, Layer]]:
-        yield prefix, self
-        for path, layer in self._held(Layer):
-            yield from layer._members(f"{prefix}{path}.")
+    backward_reads_output: ClassVar[bool] = False
 
-    def _held(self, kind: type[T]) -> Iterator[tuple[str, T]]:
-        for attribute, part in vars(self).items():
-            if attribute not in ("_arguments", "parameters"):
-                yield from _found_in(attribute, part, kind)
+    def __init_subclass__(cls) -> None:
+        if vars(cls).keys() & {"forward", "backward"}:
+            raise Error(
+                f"{cls.__name__}.forward and backward would never run, since a built-in layer runs "
+                "as kernels; derive from nnet.Layer, and hold the built-in one as an attribute"
+            )
 
-    def _checked_shape(self, *shapes: Shape) -> Shape:
-        """`output_shape`, after the checks that all layers share."""
-        for shape in shapes:
-            if len(shape) < 2 or 0 in shape[1:]:
-                raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
-        computing = self.forward if self._is_array_code else self._record
-        try:
-            inspect.signature(self.output_shape).bind(shapes[0], *shapes[1:])
-            inspect.signature(computing).bind(None, *shapes)
-        except (TypeError, IndexError):
-            raise Error(f"{type(self).__name__} cannot take {len(shapes)} inputs") from None
-        output = tuple(self.output_shape(*shapes))
-        for shape in (*shapes, output):
-            check_elements(shape)
-        self._check_parameters(*shapes)
-        return output
+    def record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
+        """Records the forward operations, and returns a function that records the backward ones."""
+        raise NotImplementedError
 
-    def _parameter_shapes(self, *shapes: Any, **_: Any) -> dict[str, Shape]:
-        """What a built-in layer's `build` makes, and its kernels rely on."""
+    def export(self, shapes: list[Shape], *inputs: Any, **_: Any) -> Value:
+        """The layer's inference, in ONNX's operators."""
+        raise NotImplementedError
+
+    def parameter_shapes(self, *shapes: Any, **_: Any) -> dict[str, Shape]:
+        """The parameters that `build` makes for inputs of these shapes."""
         return {}
 
-    def _weight_count(self, *shapes: Shape) -> int:
-        return sum(map(math.prod, self._parameter_shapes(*shapes).values()))
+    def host_values(self, *names: str) -> list[Array]:
+        """The values of those of these parameters that it has, as NumPy's arrays."""
+        return [on_host(value_of(self.parameters[n])) for n in names if n in self.parameters]
 
-    def _check_parameters(self, *shapes: Shape) -> None:
-        for name, shape in self._parameter_shapes(*shapes).items() if self._built else ():
-            if getattr(self.parameters.get(name), "shape", None) != shape:
-                raise Error(f"{self!r} needs a Parameter of shape {shape} as its '{name}'")
 
-    def _prepare(self, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
-        """Builds it once, with weights that are drawn from `key`."""
-        if not self._built:
-            check_weights(self._weight_count(*shapes))
-            key = random.Stream.WEIGHTS, *key
-            unused = (rng := random.generator(*key)).bit_generator.state
-            with enclosing(*key):
-                self.build(rng, *shapes)
-            self._is_random |= rng.bit_generator.state != unused
-            self._check_parameters_are_listed()
-            self._built = True
-            for parameter in self.parameters.values():
-                parameter._cast(dtype)
+@dataclass(frozen=True)
+class Context:
+    """What a user's layer sees: the array module, the mode, and this step's random numbers."""
 
-    def _stream(self, node: int) -> int:
-        """Keeps its draws in a network apart from other layers', and follows its own seed."""
-        return int(random.bits(self._seed, node)[0] >> 33) if self._seed else node
+    xp: ModuleType
+    training: bool
+    rng: np.random.Generator
 
-    def _check_parameters_are_listed(self) -> None:
-        listed = {parameter for _, parameter in self._named_parameters()}
-        for path, parameter in self._held(Parameter):
-            if parameter not in listed:
-                raise Error(
-                    f"{type(self).__name__}.{path} would be neither trained nor saved; keep it as "
-                    f"self.parameters['{path}']"
-                )
 
-    def _export(self, shapes: list[Shape], *inputs: Any, **_: Any) -> Value:
-        """Inference in ONNX's operators."""
-        raise Error(
-            f"{self!r} is Python code, which ONNX cannot hold; keep this network as .safetensors"
-        )
+def settings_of(layer: LayerBase) -> dict[str, Any]:
+    """The arguments that would make this layer again, apart from its seed."""
+    signature = _signature(type(layer).__init__)
+    if isinstance(layer, Recorded):
+        return {k: vars(layer)[k] for k in signature.parameters if k not in ("self", "seed")}
+    arguments, keywords = layer._arguments
+    given = signature.bind(layer, *arguments, **keywords)
+    given.apply_defaults()
+    settings = dict(list(given.arguments.items())[1:])
+    for name, argument in signature.parameters.items():
+        if argument.kind is argument.VAR_KEYWORD:
+            settings |= settings.pop(name)
+    return {k: v for k, v in settings.items() if k != "seed"}
 
-    def _values(self, *names: str) -> list[Array]:
-        """Those of these parameters that it has, on the host."""
-        return [on_host(self.parameters[name]._value) for name in names if name in self.parameters]
 
-    def _record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
-        """Records the forward operations, and returns a function that records the backward ones."""
-        return record_array_code(self, recorder, inputs)
+def named_parameters(layer: LayerBase) -> Iterator[tuple[str, Parameter]]:
+    """The layer's own parameters, and then those of the layers that it holds."""
+    for prefix, member in members(layer):
+        for name, parameter in member.parameters.items():
+            yield prefix + name, parameter
+
+
+def parameters_of(layer: LayerBase) -> list[Parameter]:
+    return [parameter for _, parameter in named_parameters(layer)]
+
+
+def members(layer: LayerBase, prefix: str = "") -> Iterator[tuple[str, LayerBase]]:
+    """The layer and all that it holds, each with the prefix of its parameters' names."""
+    yield prefix, layer
+    for path, inner in held_by(layer, LayerBase):
+        yield from members(inner, f"{prefix}{path}.")
+
+
+def held_by(layer: LayerBase, kind: type[T]) -> Iterator[tuple[str, T]]:
+    """The objects of a kind in the layer's attributes, lists and dicts, each with its path."""
+    for attribute, part in vars(layer).items():
+        if attribute not in ("_arguments", "parameters"):
+            yield from _found_in(attribute, part, kind)
 
 
 def _found_in(path: str, part: object, kind: type[T]) -> Iterator[tuple[str, T]]:
@@ -218,33 +167,122 @@ def _found_in(path: str, part: object, kind: type[T]) -> Iterator[tuple[str, T]]
             yield from _found_in(f"{path}.{key}", item, kind)
 
 
-class Head(Layer):
-    """A layer that gives a network an output and a loss."""
+def checked_shape(layer: LayerBase, *shapes: Shape) -> Shape:
+    """The layer's `output_shape`, after the checks that all layers share."""
+    for shape in shapes:
+        if len(shape) < 2 or 0 in shape[1:]:
+            raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
+    kind = type(layer)
+    try:
+        _signature(kind.output_shape).bind(layer, shapes[0], *shapes[1:])
+        _signature(kind.record if issubclass(kind, Recorded) else kind.forward).bind(
+            layer, None, *shapes
+        )
+    except (TypeError, IndexError):
+        raise Error(f"{kind.__name__} cannot take {len(shapes)} inputs") from None
+    output = tuple(layer.output_shape(*shapes))
+    for shape in (*shapes, output):
+        check_elements(shape)
+    check_parameters(layer, *shapes)
+    return output
 
-    def _record_loss(
-        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
-    ) -> tuple[Tensor, Tensor]:
-        """The loss of each image, and `weight` times the gradient that trains x."""
-        raise NotImplementedError
 
-    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        """For validation: the outputs, and each image's loss. A user's head is given its input."""
-        raise NotImplementedError
+def needed_parameters(layer: LayerBase, *shapes: Shape) -> dict[str, Shape]:
+    """The shapes that a built-in layer's kernels rely on. A user's layer declares none."""
+    return layer.parameter_shapes(*shapes) if isinstance(layer, Recorded) else {}
 
 
-KINDS: dict[str, type[Layer]] = {}
+def weight_count(layer: LayerBase, *shapes: Shape) -> int:
+    return sum(map(math.prod, needed_parameters(layer, *shapes).values()))
 
-LayerType = TypeVar("LayerType", bound=type[Layer])
+
+def check_parameters(layer: LayerBase, *shapes: Shape) -> None:
+    if is_built(layer):
+        for name, shape in needed_parameters(layer, *shapes).items():
+            if getattr(layer.parameters.get(name), "shape", None) != shape:
+                raise Error(f"{layer!r} needs a Parameter of shape {shape} as its '{name}'")
 
 
-def register(kind: str) -> Callable[[LayerType], LayerType]:
-    """Makes a layer class the cfg section [kind], whose keys are the constructor's arguments."""
+def is_built(layer: LayerBase) -> bool:
+    return layer._built
 
-    def enter(layer_type: LayerType) -> LayerType:
-        if kind in KINDS and KINDS[kind].__module__.startswith("nnet."):
-            raise Error(f"[{kind}] is one of nnet's own layers; register yours under another name")
-        KINDS[kind] = layer_type
-        layer_type.kind = kind
-        return layer_type
 
-    return enter
+def build_once(layer: LayerBase, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
+    """Makes the layer's parameters, unless it has them, with weights that are drawn from `key`."""
+    if is_built(layer):
+        return
+    check_weights(weight_count(layer, *shapes))
+    key = random.Stream.WEIGHTS, *key
+    unused = (rng := random.generator(*key)).bit_generator.state
+    with enclosing(*key):
+        layer.build(rng, *shapes)
+    layer._is_random |= rng.bit_generator.state != unused
+    listed = set(parameters_of(layer))
+    for path, parameter in held_by(layer, Parameter):
+        if parameter not in listed:
+            raise Error(
+                f"{type(layer).__name__}.{path} would be neither trained nor saved; keep it as "
+                f"self.parameters['{path}']"
+            )
+    layer._built = True
+    for parameter in layer.parameters.values():
+        convert(parameter, dtype)
+
+
+def share_parameters(layer: LayerBase, owner: LayerBase) -> None:
+    layer.parameters, layer._built = owner.parameters, owner._built
+
+
+def seed_of(layer: LayerBase) -> int:
+    """The layer's own seed, or 0 if it has none."""
+    return layer._seed
+
+
+def set_seed(layer: LayerBase, seed: int) -> None:
+    layer._seed = random.check_seed(seed)
+
+
+def draws_without_a_seed(layer: LayerBase) -> bool:
+    """Whether it draws random numbers, though its maker gave no seed, not even seed=0."""
+    arguments, keywords = layer._arguments
+    by_place = list(_signature(type(layer).__init__).parameters)[1 : 1 + len(arguments)]
+    if seed_of(layer) or "seed" in (*by_place, *keywords):
+        return False
+    return any(member._is_random and not seed_of(member) for _, member in members(layer))
+
+
+def stream_of(layer: LayerBase, node: int) -> int:
+    """The number that keeps a layer's draws in a network apart from other layers'."""
+    return int(random.bits(seed, node)[0] >> 33) if (seed := seed_of(layer)) else node
+
+
+# Inside a user's layer: a seed, the step and the position for each call of a layer that it holds.
+_INNER_CALLS: ContextVar[Iterator[tuple[int, int, int]] | None] = ContextVar("calls", default=None)
+
+
+@contextmanager
+def enclosing(*key: int, step: int = 0, position: int = 0) -> Iterator[None]:
+    """Layers that are called inside draw their weights and masks from this key, and so differ from
+    each other, and repeat in a resumed run."""
+    seeds = (int(random.bits(*key, call)[0] >> 1) for call in itertools.count())
+    token = _INNER_CALLS.set((seed, step, position) for seed in seeds)
+    try:
+        yield
+    finally:
+        _INNER_CALLS.reset(token)
+
+
+def is_enclosed() -> bool:
+    return _INNER_CALLS.get() is not None
+
+
+def next_call(layer: LayerBase, training: bool) -> tuple[int, int, int]:
+    """The seed, step and position from which a call of a layer on its own draws."""
+    found = next(_INNER_CALLS.get() or iter([(0, layer._calls, 0)]))
+    layer._calls += training
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function)

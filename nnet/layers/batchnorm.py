@@ -11,11 +11,11 @@ from nnet.ir.parameter import Parameter
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
 @register("batchnorm")
-class BatchNorm(Layer):
+class BatchNorm(BuiltIn):
     """scale * (x - mean) / sqrt(variance + 1e-5) + bias, for each channel.
 
     Training uses the batch's mean and variance, and moves the running ones a tenth of the way
@@ -29,7 +29,7 @@ class BatchNorm(Layer):
         checks.built_for(self.parameters.get("scale"), 0, shape[-1], "channels")
         return shape
 
-    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "bias", "mean", "variance"), shape[-1:])
 
     def build(self, rng: "np.random.Generator", shape: Shape) -> None:
@@ -39,7 +39,7 @@ class BatchNorm(Layer):
         self.parameters["mean"] = Parameter(zeros, "statistic")
         self.parameters["variance"] = Parameter(zeros + 1, "statistic")
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         gain, bias = self.parameters["scale"], self.parameters["bias"]
         running = self.parameters["mean"], self.parameters["variance"]
         images = recorder.sharing.images if recorder.sharing else x.shape[0]
@@ -76,6 +76,6 @@ class BatchNorm(Layer):
 
         return recorder.pointwise(x, op.Stage(norm.scale, norm.shift)), backward
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        arrays = self._values("scale", "bias", "mean", "variance")
+    def export(self, shapes: list[Shape], x: Value) -> Value:
+        arrays = self.host_values("scale", "bias", "mean", "variance")
         return x.apply("BatchNormalization", *arrays, epsilon=op.NORM_EPSILON)

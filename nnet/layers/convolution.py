@@ -13,10 +13,10 @@ from nnet.ir.parameter import Parameter
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
-class Weighted(Layer):
+class Weighted(BuiltIn):
     """A weight, which starts uniform, and perhaps a bias, which starts at zero."""
 
     bias = True
@@ -29,7 +29,7 @@ class Weighted(Layer):
         return math.prod(weight[:-1])
 
     def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        shapes = self._parameter_shapes(shape)
+        shapes = self.parameter_shapes(shape)
         weight = rng.random(shapes["weight"], np.float32)
         weight -= 0.5
         weight *= 2 * math.sqrt(2 / self._inputs_summed(weight.shape))
@@ -90,13 +90,13 @@ class Conv(Filtering):
         self.bias = bool(bias)
         self.size, self.stride, self.padding, self.dilation = size, stride, padding, dilation
         self.size, self.stride, self.padding, self.dilation = map(
-            checks.tidy, vars(self._window).values()
+            checks.tidy, vars(self.window).values()
         )
         if filters % groups:
             raise Error(f"groups={groups} must divide filters={filters}")
 
     @property
-    def _window(self) -> op.Window:
+    def window(self) -> op.Window:
         return op.Window(
             checks.pair("size", self.size),
             checks.pair("stride", self.stride),
@@ -110,7 +110,7 @@ class Conv(Filtering):
             raise Error(f"groups={self.groups} must divide the input's {channels} channels")
         what = "channels in a group" if self.groups > 1 else "channels"
         checks.built_for(self.parameters.get("weight"), 2, channels // self.groups, what)
-        window = self._window
+        window = self.window
         spans = [(k - 1) * d + 1 for k, d in zip(window.size, window.dilation, strict=True)]
         room = [n + 2 * p - span for n, p, span in zip(sides, window.padding, spans, strict=True)]
         if min(room) < 0:
@@ -121,14 +121,14 @@ class Conv(Filtering):
         height, width = (n // stride + 1 for n, stride in zip(room, window.stride, strict=True))
         return images, height, width, self.filters
 
-    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
-        weight = *self._window.size, shape[-1] // self.groups, self.filters
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        weight = *self.window.size, shape[-1] // self.groups, self.filters
         return self._shapes(weight, (self.filters,))
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return self._filter(recorder, x, self.output_shape(x.shape), self._window, self.groups)
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        return self._filter(recorder, x, self.output_shape(x.shape), self.window, self.groups)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         return _exported(self, "Conv", x.as_image(shapes[0]), self.groups)
 
 
@@ -154,7 +154,7 @@ class Deconv(Weighted):
         self.padding = checks.side("padding", padding, least=0)
 
     @property
-    def _window(self) -> op.Window:
+    def window(self) -> op.Window:
         return op.Window(*((side, side) for side in (self.size, self.stride, self.padding)))
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -165,16 +165,16 @@ class Deconv(Weighted):
             raise Error(f"padding={self.padding} leaves nothing of the output")
         return images, height, width, self.filters
 
-    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
-        return self._shapes((*self._window.size, self.filters, shape[-1]), (self.filters,))
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return self._shapes((*self.window.size, self.filters, shape[-1]), (self.filters,))
 
     def _inputs_summed(self, weight: Shape) -> int:
         return weight[-1] * math.ceil(self.size / self.stride) ** 2
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         weight, bias = self.parameters["weight"], self.parameters.get("bias")
         image, filters = x.reshape(*op.image_shape(x.shape)), recorder.value(weight)
-        y, window = recorder.tensor(self.output_shape(x.shape)), self._window
+        y, window = recorder.tensor(self.output_shape(x.shape)), self.window
         stage = op.Stage(shift=recorder.value(bias) if bias else None)
         recorder.emit(op.InputGradient(op.Load(image), filters, op.Store(y, stage), window))
 
@@ -188,7 +188,7 @@ class Deconv(Weighted):
 
         return y, backward
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         return _exported(self, "ConvTranspose", x.as_image(shapes[0]), 1)
 
 
@@ -208,22 +208,22 @@ class Connected(Filtering):
         checks.built_for(self.parameters.get("weight"), 0, math.prod(shape[1:]), "inputs")
         return shape[0], self.outputs
 
-    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         return self._shapes((math.prod(shape[1:]), self.outputs), (self.outputs,))
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))
         y, backward = self._filter(recorder, flat, self.output_shape(x.shape), op.Window((1, 1)), 1)
         return y, lambda dy: (backward(dy)[0].reshape(*x.shape),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        weight, *bias = self._values("weight", "bias")
+    def export(self, shapes: list[Shape], x: Value) -> Value:
+        weight, *bias = self.host_values("weight", "bias")
         by_channel = weight.reshape(-1, shapes[0][-1], self.outputs).transpose(1, 0, 2)
         return x.apply("Flatten").apply("Gemm", by_channel.reshape(weight.shape), *bias)
 
 
 def _exported(layer: Conv | Deconv, operator: str, image: Value, groups: int) -> Value:
-    (weight, *bias), window = layer._values("weight", "bias"), layer._window
+    (weight, *bias), window = layer.host_values("weight", "bias"), layer.window
     return image.apply(
         operator,
         weight.transpose(3, 2, 0, 1),

@@ -6,11 +6,11 @@ from nnet.ir import operations as op
 from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
 @register("dropout")
-class Dropout(Layer):
+class Dropout(BuiltIn):
     """In training, zeroes each element with this probability and scales up the others."""
 
     _is_random = True
@@ -21,7 +21,7 @@ class Dropout(Layer):
             raise Error(f"probability must be at least 0 and below 1, not {probability}")
         self.probability = float(probability)
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         active, stream = recorder.training and self.probability > 0, recorder.stream
 
         def drop(v: Tensor) -> Tensor:
@@ -33,5 +33,5 @@ class Dropout(Layer):
 
         return drop(x), lambda dy: (drop(dy),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         return x

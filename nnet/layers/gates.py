@@ -9,11 +9,11 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
 @register("sam")
-class Sam(Layer):
+class Sam(BuiltIn):
     """gate * x, for two inputs of one shape, with no activation."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Sam(Layer):
             )
         return shape
 
-    def _record(self, recorder: Recorder, gate: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, gate: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
         narrow, full = op.image_shape(gate.shape), op.image_shape(x.shape)
         kept = "".join(axis for axis, n, m in zip("nhwc", narrow, full, strict=True) if n == m)
 
@@ -48,7 +48,7 @@ class Sam(Layer):
 
         return recorder.call(multiply, [gate, x], x.shape), backward
 
-    def _export(self, shapes: list[Shape], gate: Value, x: Value) -> Value:
+    def export(self, shapes: list[Shape], gate: Value, x: Value) -> Value:
         return (gate.as_image(shapes[0]) * x.as_image(shapes[1])).shaped(shapes[1])
 
 

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from nnet._support import random
 from nnet._support.arrays import Array, Shape, on_host
 from nnet._support.errors import Error
-from nnet.layers.array_code import Context
-from nnet.layers.base import Layer
-from nnet.layers.loss import Loss
+from nnet.ir.parameter import convert, move_beside
+from nnet.layers.base import Context, build_once, named_parameters, parameters_of
+from nnet.layers.layer import Layer
+from nnet.layers.loss import Loss, UserHead
 
 STEP = 1e-6
 MOST_PROBES = 64  # elements of each array
@@ -22,17 +23,17 @@ class _LossOf(Layer):
         self.head, self.targets = head, targets
 
     def build(self, rng: "np.random.Generator", shape: Shape) -> None:
-        self.head._prepare([shape], np.float64, 0)
+        build_once(self.head, [shape], np.float64, 0)
 
     def output_shape(self, shape: Shape) -> Shape:
         return 1, 1
 
     def forward(self, ctx: Context, x: Array) -> tuple[Array, Array]:
-        losses, dx = self.head._checked_loss(ctx, x, self.targets)
+        losses, dx = UserHead(self.head).checked_loss(ctx, x, self.targets)
         return np.reshape(np.sum(losses), (1, 1)), dx
 
     def backward(self, ctx: Context, dx: Array, dy: Array) -> Array:
-        for _, parameter in self._named_parameters():
+        for parameter in parameters_of(self):
             parameter.grad *= dy.item()
         return dx * dy.item()
 
@@ -57,12 +58,12 @@ def gradcheck(
         if layer.classifies and xs[1].ndim == 1:
             xs[1] = np.eye(xs[0][0].size)[xs[1].astype(np.intp)]
         layer = _LossOf(layer, xs.pop())
-    for _, parameter in layer._named_parameters():
-        parameter._place_like(np.zeros(0))
+    for parameter in parameters_of(layer):
+        move_beside(parameter, np.zeros(0))
     rng = random.generator(0)
     dy = rng.standard_normal(layer(*xs).shape)
-    for _, parameter in layer._named_parameters():
-        parameter._cast(np.float64)
+    for parameter in parameters_of(layer):
+        convert(parameter, np.float64)
     layer.zero_grad()
 
     def objective() -> float:
@@ -75,8 +76,8 @@ def gradcheck(
         (f"input {number}", x, dx)
         for number, (x, dx) in enumerate(zip(xs, dxs if len(xs) > 1 else [dxs], strict=True))
     ]
-    gradients = dict(differentiated._named_parameters())
-    for name, parameter in layer._named_parameters():
+    gradients = dict(named_parameters(differentiated))
+    for name, parameter in named_parameters(layer):
         if parameter.role != "statistic":
             probes.append((f"parameter '{name}'", parameter.value, gradients[name].grad))
 

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnet._support.arrays import device_context, on_host
 from nnet._support.errors import Error, warn
-from nnet.ir.parameter import Parameter
-
-if TYPE_CHECKING:
-    from nnet.layers.base import Layer
+from nnet.ir.parameter import Parameter, value_of
+from nnet.layers.base import LayerBase, draws_without_a_seed, parameters_of
 
 SAMPLED_VALUES = 4096  # of each parameter, at most
 
 # The user's layer whose `forward` is running in a training step.
-_STEPPING: ContextVar[Layer | None] = ContextVar("stepping", default=None)
-_UNSEEDED: weakref.WeakValueDictionary[object, Layer] = weakref.WeakValueDictionary()
+_STEPPING: ContextVar[LayerBase | None] = ContextVar("stepping", default=None)
+_UNSEEDED: weakref.WeakValueDictionary[object, LayerBase] = weakref.WeakValueDictionary()
 
 
 class WeightsAtForward:
@@ -37,7 +33,7 @@ class WeightsAtForward:
         self._sample = self._sampled()
 
     def _sampled(self) -> bytes:
-        flat = [parameter._value.reshape(-1) for parameter in self.parameters]
+        flat = [value_of(parameter).reshape(-1) for parameter in self.parameters]
         if not flat:
             return b""
         with device_context(flat[0]):
@@ -54,7 +50,7 @@ class WeightsAtForward:
 
 
 @contextmanager
-def stepping(layer: Layer | None) -> Iterator[None]:
+def stepping(layer: LayerBase | None) -> Iterator[None]:
     """Around a user's `forward` in a training step, which updates that layer's parameters."""
     token = _STEPPING.set(layer or _STEPPING.get())
     try:
@@ -63,34 +59,27 @@ def stepping(layer: Layer | None) -> Iterator[None]:
         _STEPPING.reset(token)
 
 
-def check_would_be_trained(parameters: Iterable[Parameter], owner: object) -> None:
-    """For a pass in training mode, which a user's layer may be making inside a step."""
+def check_would_be_trained(parameters: Iterable[Parameter], owner: str) -> None:
+    """Refuses a pass in training mode that a user's layer makes inside a step, if that step will
+    not update these parameters. `owner` names the class that they belong to."""
     if (layer := _STEPPING.get()) is None:
         return
-    updated = {parameter for _, parameter in layer._named_parameters()}
+    updated = set(parameters_of(layer))
     if any(not parameter.frozen and parameter not in updated for parameter in parameters):
         raise Error(
-            f"{type(layer).__name__} runs a {type(owner).__name__} in training mode, which its "
+            f"{type(layer).__name__} runs a {owner} in training mode, which its "
             "network would never train; only Layers that it keeps as attributes, or in a list or "
             "dict, are trained. To use fixed weights, freeze them or pass training=False"
         )
 
 
-def warn_of_twin(layer: Layer) -> None:
+def warn_of_twin(layer: LayerBase) -> None:
     """For a layer on its own, after its first call. All those without a seed draw from seed 0."""
-    members = [member for _, member in layer._members()]
-    if _was_given_a_seed(layer) or not any(m._is_random and not m._seed for m in members):
+    if not draws_without_a_seed(layer):
         return
-    shapes = tuple(parameter.shape for _, parameter in layer._named_parameters())
+    shapes = tuple(parameter.shape for parameter in parameters_of(layer))
     if _UNSEEDED.setdefault((type(layer), shapes), layer) is not layer:
         warn(
             f"this {type(layer).__name__} draws the same random numbers as an earlier one, since "
             "neither has a seed; give each its own seed=, or join them with nnet.build"
         )
-
-
-def _was_given_a_seed(layer: Layer) -> bool:
-    """Also seed=0, which is otherwise the same as none."""
-    arguments, keywords = layer._arguments
-    by_place = list(inspect.signature(type(layer).__init__).parameters)[1 : 1 + len(arguments)]
-    return bool(layer._seed) or "seed" in (*by_place, *keywords)

@@ -10,7 +10,7 @@ from nnet.ir import operations as op
 from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.base import Head, register
+from nnet.layers.layer import Head, register
 
 COSTS = "sse", "L1", "smooth", "masked"
 MASKED = -1234
@@ -32,7 +32,7 @@ class Softmax(Head):
     it, which this follows, leaves out the factor 1 / temperature.
     """
 
-    _backward_reads_output = True
+    backward_reads_output = True
 
     def __init__(self, groups: int = 1, temperature: float = 1.0) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class Softmax(Head):
             return grouped.reshape(*shape)
         return recorder.call(_channels_last, [grouped], shape)
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         logits = self._grouped(recorder, x)
         p = recorder.tensor(logits.shape)
         recorder.emit(op.Softmax(logits, p, self.temperature))
@@ -72,7 +72,7 @@ class Softmax(Head):
 
         return p.reshape(*self.output_shape(x.shape)), backward
 
-    def _record_loss(
+    def record_loss(
         self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
     ) -> tuple[Tensor, Tensor]:
         logits = self._grouped(recorder, x)
@@ -81,11 +81,11 @@ class Softmax(Head):
         recorder.emit(op.SoftmaxLoss(logits, targets, losses, dx, self.temperature, weight))
         return losses, self._ungrouped(recorder, dx, x.shape)
 
-    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def validation_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         p = np.maximum(outputs.reshape(targets.shape), np.finfo(outputs.dtype).tiny)
         return outputs, -(targets * np.log(p)).sum(1)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         count = self.output_shape(shapes[0])[1]
         logits = x.reshape(self.groups, count // self.groups) * (1 / self.temperature)
         return logits.apply("Softmax", axis=2).reshape(count)
@@ -107,10 +107,10 @@ class Cost(Head):
         self.type = type
         self.scale = real_number("scale", scale)
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         return x, lambda dy: (dy,)
 
-    def _record_loss(
+    def record_loss(
         self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
     ) -> tuple[Tensor, Tensor]:
         def compare(x: Array, targets: Array, losses: Array, dx: Array) -> None:
@@ -121,7 +121,7 @@ class Cost(Head):
         recorder.emit(op.Call(compare, (x, targets), (losses, dx)))
         return losses, dx
 
-    def _judge(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def validation_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         return outputs, self._compare(outputs, targets)[0]
 
     def _compare(self, x: Array, targets: Array) -> tuple[Array, Array]:
@@ -134,5 +134,5 @@ class Cost(Head):
         errors = slopes * (2 * d - slopes) if self.type == "smooth" else slopes * d
         return errors.reshape(len(x), -1).sum(1), slopes
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         return x

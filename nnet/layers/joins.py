@@ -11,7 +11,7 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 Region = tuple[slice, ...]
 
@@ -23,7 +23,7 @@ def _paste(source: Region, target: Region, x: Array, result: Array) -> None:
 
 
 @register("route")
-class Route(Layer):
+class Route(BuiltIn):
     """Joins its inputs' channels. With `groups`, it takes only slice `group_id` of each input."""
 
     def __init__(self, groups: int = 1, group_id: int = 0) -> None:
@@ -42,7 +42,7 @@ class Route(Layer):
                 raise Error(f"groups={self.groups} must divide the input's {shape[-1]} channels")
         return *shapes[0][:-1], sum(shape[-1] // self.groups for shape in shapes)
 
-    def _record(self, recorder: Recorder, *inputs: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, *inputs: Tensor) -> tuple[Tensor, Backward]:
         if len(inputs) == self.groups == 1:
             return inputs[0], lambda dy: (dy,)
         y = recorder.tensor(self.output_shape(*(x.shape for x in inputs)))
@@ -66,7 +66,7 @@ class Route(Layer):
 
         return y, lambda dy: tuple(gradient(dy, *place) for place in places)
 
-    def _export(self, shapes: list[Shape], *inputs: Value) -> Value:
+    def export(self, shapes: list[Shape], *inputs: Value) -> Value:
         parts = []
         for x, shape in zip(inputs, shapes, strict=True):
             count = shape[-1] // self.groups
@@ -79,7 +79,7 @@ class Route(Layer):
 
 
 @register("shortcut")
-class Shortcut(Layer):
+class Shortcut(BuiltIn):
     """alpha * x + beta * each other input, in the shape of x, with no activation.
 
     Unequal shapes follow pjreddie's Darknet: only the channels that both have are added, the larger
@@ -98,7 +98,7 @@ class Shortcut(Layer):
             raise Error("alpha needs a single source, or sources of the input's shape")
         return shape
 
-    def _record(self, recorder: Recorder, x: Tensor, *others: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor, *others: Tensor) -> tuple[Tensor, Backward]:
         def move(v: Tensor, shape: Shape) -> Tensor:
             """The part of v that meets a tensor of this shape, in that shape. Its own transpose."""
             if v.shape == shape:
@@ -120,7 +120,7 @@ class Shortcut(Layer):
             y = recorder.add(y, recorder.scaled(move(other, x.shape), self.beta))
         return y, backward
 
-    def _export(self, shapes: list[Shape], x: Value, *others: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value, *others: Value) -> Value:
         (shape, *sources), y = shapes, None
         for other, source in zip(others, sources, strict=True):
             alpha: float | Array = self.alpha

@@ -1,20 +1,22 @@
 """The base of users' own losses."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from nnet._support.arrays import Array, Shape, assign, device_context, on_host, placed_like
+from nnet._support.arrays import Array, assign, device_context, on_host, placed_like
 from nnet._support.errors import Error
 from nnet.ir import operations as op
-from nnet.ir.exported import Value
+from nnet.ir.parameter import value_of
 from nnet.ir.recorder import Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.array_code import Context, checked_shape, read_only, running
-from nnet.layers.base import Head
+from nnet.layers.array_code import context_at, read_only, returned_array, running
+from nnet.layers.base import Context, parameters_of
+from nnet.layers.layer import Head, Layer
 
 
-class Loss(Head):
+class Loss(Layer):
     """A head of your own. Define `loss`, and `predict` if the network's output is not x itself.
 
     Class numbers reach `loss` as weights in x's shape. With `classifies = False`, targets of any
@@ -42,30 +44,39 @@ class Loss(Head):
             )
         return dy
 
-    def _checked_loss(self, ctx: Context, x: Array, targets: Array) -> tuple[Array, Array]:
-        name = f"{type(self).__name__}.loss"
-        found = self.loss(ctx, x, targets.reshape(x.shape) if self.classifies else targets)
+
+@dataclass(frozen=True)
+class UserHead:
+    """Gives a user's Loss the methods of a Head. Its `validation_loss` takes the layer's input."""
+
+    layer: Loss
+
+    def checked_loss(self, ctx: Context, x: Array, targets: Array) -> tuple[Array, Array]:
+        name = f"{type(self.layer).__name__}.loss"
+        found = self.layer.loss(
+            ctx, x, targets.reshape(x.shape) if self.layer.classifies else targets
+        )
         if not isinstance(found, tuple) or len(found) != 2:
             raise Error(f"{name} must return each image's loss, and the gradient")
-        return checked_shape(found[0], x.shape[:1], name), checked_shape(found[1], x.shape, name)
+        return returned_array(found[0], x.shape[:1], name), returned_array(found[1], x.shape, name)
 
-    def _record_loss(
+    def record_loss(
         self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
     ) -> tuple[Tensor, Tensor]:
         stream = recorder.stream
-        parameters = [p for _, p in self._named_parameters() if p.role != "statistic"]
+        parameters = [p for p in parameters_of(self.layer) if p.role != "statistic"]
         totals = [recorder.gradient(parameter) for parameter in parameters]
         sums = [total for total, _ in totals]
 
         def compare(
             counters: Array, x: Array, targets: Array, losses: Array, dx: Array, *_: Array
         ) -> None:
-            context = Context._at(counters, stream, training=True)
+            context = context_at(counters, stream, training=True)
             earlier = [total.array.copy() if accumulate else 0 for total, accumulate in totals]
             for parameter in parameters:
                 parameter.zero_grad()
-            with running(self, counters, stream, in_network=True):
-                found, gradient = self._checked_loss(context, read_only(x), read_only(targets))
+            with running(self.layer, counters, stream, in_network=True):
+                found, gradient = self.checked_loss(context, read_only(x), read_only(targets))
             for parameter, total, before in zip(parameters, sums, earlier, strict=True):
                 total.array[...] = before + parameter.grad * weight
             assign(losses, found)
@@ -75,14 +86,22 @@ class Loss(Head):
         recorder.emit(op.Call(compare, (recorder.counters, x, targets), (losses, dx, *sums)))
         return losses, dx
 
-    def _judge(self, x: Array, targets: Array) -> tuple[Array, Array]:
-        like = next((parameter._value for _, parameter in self._named_parameters()), x)
+    def validation_loss(self, x: Array, targets: Array) -> tuple[Array, Array]:
+        like = next((value_of(parameter) for parameter in parameters_of(self.layer)), x)
         with device_context(like):
-            context = Context._at(placed_like(np.zeros(3, np.int64), like), 0, training=False)
+            context = context_at(placed_like(np.zeros(3, np.int64), like), 0, training=False)
             x, targets = placed_like(x, like), placed_like(targets, like)
-            losses, _ = self._checked_loss(context, x, targets)
-            return on_host(self.predict(context, x)), on_host(losses)
+            losses, _ = self.checked_loss(context, x, targets)
+            return on_host(self.layer.predict(context, x)), on_host(losses)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        is_plain = (type(self).predict, type(self).forward) == (Loss.predict, Loss.forward)
-        return x if is_plain else super()._export(shapes, x)
+    @property
+    def passes_input_on(self) -> bool:
+        kind = type(self.layer)
+        return (kind.predict, kind.forward) == (Loss.predict, Loss.forward)
+
+
+def head_of(layer: Layer) -> Head | UserHead | None:
+    """What computes the layer's loss, if it has one."""
+    if isinstance(layer, Loss):
+        return UserHead(layer)
+    return layer if isinstance(layer, Head) else None

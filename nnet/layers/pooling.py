@@ -13,7 +13,7 @@ from nnet.ir.operations import Pair
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 Reduction = Literal["max", "mean", "sum"]
 
@@ -35,7 +35,7 @@ def _pool(
     return y, backward
 
 
-class WindowPool(Layer):
+class WindowPool(BuiltIn):
     _reduction: ClassVar[Reduction]
 
     def __init__(
@@ -52,7 +52,7 @@ class WindowPool(Layer):
             )
 
     @property
-    def _window(self) -> op.Window:
+    def window(self) -> op.Window:
         before = self.padding // 2
         strides = checks.pair("stride", self.stride)
         return op.Window((self.size, self.size), strides, (before, before))
@@ -65,14 +65,14 @@ class WindowPool(Layer):
                 f"a window of size={self.size} does not fit the {sides[0]}x{sides[1]} input; "
                 "use a smaller size or a larger input"
             )
-        height, width = (n // s + 1 for n, s in zip(room, self._window.stride, strict=True))
+        height, width = (n // s + 1 for n, s in zip(room, self.window.stride, strict=True))
         return images, height, width, channels
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return _pool(recorder, x, self.output_shape(x.shape), self._window, self._reduction)
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+        return _pool(recorder, x, self.output_shape(x.shape), self.window, self._reduction)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        window, after = self._window, self.padding - self.padding // 2
+    def export(self, shapes: list[Shape], x: Value) -> Value:
+        window, after = self.window, self.padding - self.padding // 2
         return x.as_image(shapes[0]).apply(
             "MaxPool" if self._reduction == "max" else "AveragePool",
             kernel_shape=window.size,
@@ -100,7 +100,7 @@ class LocalAvgPool(WindowPool):
 
 
 @register("avgpool")
-class AvgPool(Layer):
+class AvgPool(BuiltIn):
     """The mean of each channel, from (N, H, W, C) to (N, 1, 1, C)."""
 
     def __init__(self) -> None:
@@ -109,17 +109,17 @@ class AvgPool(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         return shape[0], 1, 1, checks.images(shape)[3]
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         _, height, width, _ = op.image_shape(x.shape)
         window = op.Window((height, width), (height, width))
         return _pool(recorder, x, self.output_shape(x.shape), window, "mean")
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         return x.as_image(shapes[0]).apply("GlobalAveragePool")
 
 
 @register("upsample")
-class Upsample(Layer):
+class Upsample(BuiltIn):
     """Repeats each pixel `stride` times each way, times `scale`. A negative stride sums blocks."""
 
     def __init__(self, stride: int = 2, scale: float = 1.0) -> None:
@@ -129,7 +129,7 @@ class Upsample(Layer):
         self.scale = real_number("scale", scale)
 
     @property
-    def _window(self) -> op.Window:
+    def window(self) -> op.Window:
         sides = abs(self.stride), abs(self.stride)
         return op.Window(sides, sides)
 
@@ -142,18 +142,18 @@ class Upsample(Layer):
             raise Error(f"stride={self.stride} must divide the sides of the {height}x{width} input")
         return images, height // side, width // side, channels
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         def resample(v: Tensor, shape: Shape, enlarge: bool) -> Tensor:
             result, kind = recorder.tensor(shape), op.Unpool if enlarge else op.Pool
-            recorder.emit(kind(op.Load(v), op.Store(result), self._window, "sum"))
+            recorder.emit(kind(op.Load(v), op.Store(result), self.window, "sum"))
             return recorder.scaled(result, self.scale)
 
         image = x.reshape(*op.image_shape(x.shape))
         y = resample(image, self.output_shape(x.shape), self.stride > 0)
         return y, lambda dy: (resample(dy, image.shape, self.stride < 0).reshape(*x.shape),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        image, sides = x.as_image(shapes[0]), self._window.size
+    def export(self, shapes: list[Shape], x: Value) -> Value:
+        image, sides = x.as_image(shapes[0]), self.window.size
         if self.stride < 0:
             means = image.apply("AveragePool", kernel_shape=sides, strides=sides)
             return means * (self.scale * self.stride**2)

@@ -11,13 +11,13 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 VARIANCE_FLOOR = 1e-10  # keeps a blank image finite
 
 
 @register("standardize")
-class Standardize(Layer):
+class Standardize(BuiltIn):
     """(x - mean) / std, with one of each for all channels or for every channel. With `per_image`,
     they are each image's own, over all its values."""
 
@@ -31,7 +31,7 @@ class Standardize(Layer):
             raise Error("std must be above 0")
 
     @property
-    def _awaits_moments(self) -> bool:
+    def awaits_moments(self) -> bool:
         return not (self.per_image or self.mean or self.std)
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -40,7 +40,7 @@ class Standardize(Layer):
                 raise Error(f"{name} has {len(values)} numbers, for {shape[-1]} channels")
         return shape
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         if self.per_image:
             y = recorder.call(_forward, [x], x.shape)
             return y, lambda dy: (recorder.call(_backward, [x, dy], x.shape),)
@@ -50,7 +50,7 @@ class Standardize(Layer):
         y = recorder.pointwise(x, op.Stage(scale, shift))
         return y, lambda dy: (recorder.pointwise(dy, op.Stage(scale)),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         axes = range(1, len(shapes[0]))
         if self.per_image:
             centred = x - x.apply("ReduceMean", axes=axes)

@@ -1,4 +1,4 @@
-"""Makes a Network from layers, in Python."""
+"""Makes a learner from layers, in Python."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,50 +6,33 @@ from functools import reduce
 from typing import Any
 
 from nnet._support import random
+from nnet._support.arrays import Shape
 from nnet._support.errors import Error, whole_number
+from nnet._support.parsers import positive
+from nnet._support.settings import Section, Settings
 from nnet._support.undo import undone_on_error
-from nnet.backends import Backend, backend_for
-from nnet.formats.cfg.outline import outline, settle
+from nnet.backends import Backend
 from nnet.formats.cfg.sections import start_graph
-from nnet.formats.checkpoint import Record
+from nnet.ir.parameter import is_in_a_network
 from nnet.layers import Layer
-from nnet.learner.loading import apply_settings, new_network
+from nnet.layers.base import members, parameters_of
+from nnet.learner.learner import Learner, new_learner
+from nnet.learner.loading import apply_overrides
 from nnet.learner.symbol import Symbol
 from nnet.models.graph import INPUT
-from nnet.network import Network
 
-Model = Callable[[Any], Any] | Iterable[Layer]
-
-
-def build(
-    model: Model,
-    input_shape: Sequence[int],
-    device: str = "cpu",
-    seed: int = 0,
-    threads: int | None = None,
-    *,
-    settings: Mapping[str, object] | None = None,
-) -> Network:
-    """A network from a list of layers, or from a function that calls layers on its argument and
-    returns the output, or a tuple of them. It runs once.
-
-    `input_shape` is (height, width, channels), or (inputs,). `settings` has keys of a cfg's [net].
-    A layer that is called twice shares its parameters. The network keeps the layers themselves;
-    those of another network are copied, with their weights. A layer with a seed of its own draws
-    from that, and the others from `seed`.
-    """
-    return assemble(model, input_shape, backend_for(device, threads), seed, settings or {})
+Layers = Callable[[Any], Any] | Iterable[Layer]
 
 
 def assemble(
-    model: Model,
+    model: Layers,
     input_shape: Sequence[int],
     backend: Backend,
     seed: int,
-    settings: Mapping[str, object],
+    keys: Mapping[str, object],
     copies: bool = False,
-) -> Network:
-    """With `copies`, it leaves the model's layers as they are."""
+) -> Learner:
+    """See nnet.build. With `copies`, the model's own layers are left as they are."""
     seed = random.check_seed(seed)
     if not (callable(model) or isinstance(model, Iterable)):
         raise Error(f"expected a list of layers or a function, not a {type(model).__name__}")
@@ -60,31 +43,35 @@ def assemble(
     x = Symbol((1, *(whole_number("each of input_shape", side) for side in input_shape)))
     returned = model(x) if callable(model) else reduce(_called, model, x)
     ends = list(returned) if isinstance(returned, tuple | list) else [returned]
-    if not ends or not all(isinstance(end, Symbol) and end._layer for end in ends):
+    if not ends or not all(isinstance(end, Symbol) and end.layer for end in ends):
         raise Error("the model must return what a layer gave, or a tuple of such")
 
     symbols = _needed_by(ends, x)
-    layers = [symbol._layer for symbol in symbols if symbol._layer]
+    layers = [symbol.layer for symbol in symbols if symbol.layer]
     layers = copy.deepcopy(layers) if copies else _unclaimed(layers)
-    sections = {symbol: number for number, symbol in enumerate([x, *symbols], INPUT)}
-    cfg = outline(x.shape[1:], layers, [[sections[s] for s in y._inputs] for y in symbols])
-    settle(cfg)
-    apply_settings(cfg, settings)
-    members = [member for layer in layers for _, member in layer._members()]
-    with undone_on_error([*members, *(p for m in members for p in m.parameters.values())]):
-        for graph in (start_graph(cfg, seed, draft=True), start_graph(cfg, seed)):
-            if graph.input_shape != x.shape:
-                raise Error(
-                    "set the input size with input_shape, not with height or width in settings"
-                )
+    settings = Settings.for_layers(
+        "network", (layer.kind or type(layer).__name__ for layer in layers)
+    )
+    apply_overrides(settings, keys)
+    _check_size_agrees(settings.net, x.shape[1:])
+    held = [member for layer in layers for _, member in members(layer)]
+    with undone_on_error([*held, *(p for member in held for p in member.parameters.values())]):
+        for draft in (True, False):
+            graph = start_graph(settings.net, x.shape[1:], seed, draft)
             numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
             for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
-                inputs = [numbers[source] for source in symbol._inputs]
+                inputs = [numbers[source] for source in symbol.inputs]
                 numbers[symbol] = graph.add(layer, inputs, section)
-        graph.returned = [numbers[end] for end in ends] * (len(ends) > 1)
-        network = new_network(graph, cfg, Record(seed=seed), backend)
-    network._has_learned = True  # or may have; its layers are the user's
-    return network
+        graph.returned = [numbers[end] for end in ends] if len(ends) > 1 else []
+        learner = new_learner(graph, settings, backend)
+    learner.model.has_learned = True  # or may have; its layers are the user's
+    return learner
+
+
+def _check_size_agrees(net: Section, shape: Shape) -> None:
+    keys = ("height", "width", "channels") if len(shape) == 3 else ("inputs",)
+    if any(net.get(key, positive, side) != side for key, side in zip(keys, shape, strict=True)):
+        raise Error("set the input size with input_shape, not with height or width in settings")
 
 
 def _called(x: Symbol, layer: Layer) -> Symbol:
@@ -94,23 +81,23 @@ def _called(x: Symbol, layer: Layer) -> Symbol:
 
 
 def _needed_by(ends: list[Symbol], x: Symbol) -> list[Symbol]:
-    """In the order of the calls that made them."""
+    """The symbols that the ends depend on, in the order of the calls that made them."""
     found, waiting = {x}, list(ends)
     while waiting:
         if (symbol := waiting.pop()) not in found:
-            if symbol._layer is None:
+            if symbol.layer is None:
                 raise Error("the model uses the input of another network")
             found.add(symbol)
-            waiting += symbol._inputs
-    return sorted(found - {x}, key=lambda symbol: symbol._order)
+            waiting += symbol.inputs
+    return sorted(found - {x}, key=lambda symbol: symbol.order)
 
 
 def _unclaimed(layers: list[Layer]) -> list[Layer]:
-    """A parameter lies in one network's memory."""
+    """The layers, with a copy of each that another network has already taken."""
     copies: dict[int, Any] = {}
     return [
         copy.deepcopy(layer, copies)
-        if any(p._lent is not None for _, p in layer._named_parameters())
+        if any(is_in_a_network(p) for p in parameters_of(layer))
         else layer
         for layer in layers
     ]

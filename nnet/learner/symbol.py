@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error
-
-if TYPE_CHECKING:
-    from nnet.layers.base import Layer
+from nnet.layers.base import checked_shape
+from nnet.layers.joins import Shortcut
+from nnet.layers.layer import Layer, Placeholder
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Symbol:
+class Symbol(Placeholder):
     """An output that has no values yet. Its `shape` is for one image, and `a + b` is a Shortcut."""
 
     shape: Shape
-    _layer: Layer | None = None  # None for the network's input
-    _inputs: tuple[Symbol, ...] = ()
-    _order: int = field(default_factory=itertools.count().__next__)
+    layer: Layer | None = None  # None for the network's input
+    inputs: tuple[Symbol, ...] = ()
+    order: int = field(default_factory=itertools.count().__next__)
+
+    def through(self, layer: Layer, inputs: Sequence[Self]) -> Self:
+        return type(self)(checked_shape(layer, *(x.shape for x in inputs)), layer, tuple(inputs))
 
     def __add__(self, other: Symbol) -> Symbol:
-        from nnet.layers.joins import Shortcut
-
         if not isinstance(other, Symbol):
             self.__array__()
         if other.shape != self.shape:
@@ -43,4 +45,4 @@ class Symbol:
     __sub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __getitem__ = __array__
 
     def __repr__(self) -> str:
-        return f"<Symbol: {'x'.join(map(str, self.shape[1:]))} from {self._layer or 'the input'}>"
+        return f"<Symbol: {'x'.join(map(str, self.shape[1:]))} from {self.layer or 'the input'}>"

@@ -3,7 +3,8 @@
 from typing import Any
 
 from nnet._support.errors import Error, located
-from nnet.layers.base import Layer
+from nnet.layers.base import Recorded, checked_shape, needed_parameters, settings_of
+from nnet.layers.layer import Layer
 from nnet.models.graph import Graph
 
 
@@ -16,9 +17,9 @@ class Edits:
         self._settings = self._current_settings()
 
     def _current_settings(self) -> list[tuple[Layer, dict[str, Any]]]:
-        """Array code reads its own at every call."""
+        """The settings of the built-in layers. A user's layer reads its own at every call."""
         layers = (node.layer for node in self._graph.nodes)
-        return [(layer, layer._settings()) for layer in layers if not layer._is_array_code]
+        return [(layer, settings_of(layer)) for layer in layers if isinstance(layer, Recorded)]
 
     def were_made(self) -> bool:
         """Whether settings have changed since the last call. It refuses a change that the network
@@ -36,12 +37,12 @@ class Edits:
         return True
 
     def _check_shapes(self) -> None:
-        for node in (node for node in self._graph.nodes if not node.layer._is_array_code):
+        for node in (node for node in self._graph.nodes if isinstance(node.layer, Recorded)):
             layer, shapes = node.layer, [self._graph.shape(source) for source in node.inputs]
             with located(f"layer {node.name}"):
-                type(layer)(**layer._settings())  # its constructor checks the values
-                needed = layer._parameter_shapes(*shapes).keys()
-                if layer._checked_shape(*shapes) != node.shape or needed != layer.parameters.keys():
+                type(layer)(**settings_of(layer))  # its constructor checks the values
+                needed = needed_parameters(layer, *shapes).keys()
+                if checked_shape(layer, *shapes) != node.shape or needed != layer.parameters.keys():
                     raise Error(
                         "its new settings would change its output's shape or its parameters; undo "
                         "them, or build a new network"

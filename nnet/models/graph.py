@@ -1,7 +1,7 @@
 """A network's structure: layers, and which feed which."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +9,23 @@ import numpy as np
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error
 from nnet._support.limits import MOST_LAYERS, check_weights
-from nnet.ir.operations import AddLoss
 from nnet.ir.parameter import Parameter
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
-from nnet.layers.alone import enclosing
-from nnet.layers.base import Head, Layer
+from nnet.layers.base import (
+    LayerBase,
+    Recorded,
+    build_once,
+    checked_shape,
+    enclosing,
+    is_built,
+    members,
+    named_parameters,
+    parameters_of,
+    seed_of,
+    weight_count,
+)
 from nnet.layers.darknet.detector import Detector
+from nnet.layers.layer import Layer
+from nnet.layers.loss import head_of
 from nnet.layers.standardize import Standardize
 
 INPUT = -1  # the network's input, where a node's number is expected
@@ -45,6 +55,8 @@ class Graph:
         self.seed, self.draft = seed, draft
         self.weight_count = 0  # a draft's
         self.nodes: list[Node] = []
+        self.heads: list[int] = []  # the nodes that have a loss
+        self._own_seeds: set[int] = set()
         self.returned: list[int] = []  # the outputs of a network built in Python, if several
 
     def add(self, layer: Layer, inputs: Sequence[int], section: int | None = None) -> int:
@@ -56,33 +68,36 @@ class Graph:
         if section >= MOST_LAYERS:
             raise Error(f"a network can have at most {MOST_LAYERS:,} layers")
         shapes = [self.shape(source) for source in inputs]
-        shape = layer._checked_shape(*shapes)
-        if self.draft and not layer._built:
-            self.weight_count += layer._weight_count(*shapes)
+        shape = checked_shape(layer, *shapes)
+        if self.draft and not is_built(layer):
+            self.weight_count += weight_count(layer, *shapes)
             check_weights(self.weight_count)
-        elif not layer._built:
-            layer._prepare(shapes, np.float32, *(key := self._key_for(layer, number)))
-            if layer._is_array_code:
+        elif not is_built(layer):
+            build_once(layer, shapes, np.float32, *(key := self._key_for(layer, number)))
+            if not isinstance(layer, Recorded):
                 # Layers that a user's layer holds make their parameters at their first call.
                 with np.errstate(all="ignore"), enclosing(*key):
                     layer(*(np.zeros(shape, np.float32) for shape in shapes))
         name = f"{section}.{layer.kind or type(layer).__name__}"
-        self.nodes.append(Node(name, layer, tuple(inputs), shape, section))
+        self.append(Node(name, layer, tuple(inputs), shape, section))
         return number
 
+    def append(self, node: Node) -> None:
+        """Adds a node that has been checked and built already."""
+        if head_of(node.layer):
+            self.heads.append(len(self.nodes))
+        self._own_seeds.add(seed_of(node.layer))
+        self.nodes.append(node)
+
     def _key_for(self, layer: Layer, number: int) -> tuple[int, ...]:
-        """A layer with its own seed starts as it would alone, unless it would then be a twin."""
-        if not layer._seed:
+        """What a layer's first weights are drawn from. One with its own seed starts as it would
+        alone, unless an earlier layer has the same seed."""
+        if not (seed := seed_of(layer)):
             return self.seed, number
-        is_repeated = any(node.layer._seed == layer._seed for node in reversed(self.nodes))
-        return (layer._seed, number) if is_repeated else (layer._seed,)
+        return (seed, number) if seed in self._own_seeds else (seed,)
 
     def shape(self, number: int) -> Shape:
         return self.input_shape if number == INPUT else self.nodes[number].shape
-
-    @property
-    def heads(self) -> list[int]:
-        return [number for number, node in enumerate(self.nodes) if isinstance(node.layer, Head)]
 
     @property
     def detectors(self) -> list[int]:
@@ -112,6 +127,13 @@ class Graph:
             found.update(self.nodes[earlier].inputs if earlier in found else ())
         return found - {INPUT}
 
+    def needed_by(self, ends: Collection[int]) -> list[int]:
+        """These nodes and all that they depend on, in order."""
+        return sorted(set(ends).union(*map(self.ancestors, ends)) - {INPUT})
+
+    def parameters_in(self, nodes: Iterable[int]) -> list[Parameter]:
+        return [p for n in nodes for p in parameters_of(self.nodes[n].layer)]
+
     def scorer(self, head: int) -> int | None:
         """The last node with weights on the way to a head, which gives its classes' scores."""
         weighted = (n for n in self.ancestors(head) | {head} if self.nodes[n].has_weights)
@@ -121,6 +143,15 @@ class Graph:
     def outputs(self) -> list[int]:
         returned = self.returned or [len(self.nodes) - 1]
         return [number for number in self.heads if number not in returned] + returned
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each layer that has a number, where each is one node."""
+        return [node.name.partition(".")[2] for node in self.nodes if node.section != INPUT]
+
+    @property
+    def last_output(self) -> Node:
+        return self.nodes[self.outputs[-1]]
 
     def parameters(self) -> dict[str, Parameter]:
         """Every parameter once, under its first owner's name."""
@@ -139,67 +170,11 @@ class Graph:
         for name, parameter in self.parameters().items():
             parameter.frozen, parameter.rate = learning[name]
 
-    def members(self) -> list[Layer]:
+    def members(self) -> list[LayerBase]:
         """Its layers, and those that they hold."""
-        return [member for node in self.nodes for _, member in node.layer._members()]
+        return [member for node in self.nodes for _, member in members(node.layer)]
 
     def _owned(self) -> Iterator[tuple[str, Parameter]]:
         for node in self.nodes:
-            for name, parameter in node.layer._named_parameters():
+            for name, parameter in named_parameters(node.layer):
                 yield f"{node.name}.{name}", parameter
-
-
-class Trace:
-    """A graph's forward operations, recorded, and the means to record its backward ones."""
-
-    def __init__(
-        self, graph: Graph, recorder: Recorder, x: Tensor, ends: Collection[int] = ()
-    ) -> None:
-        """With `ends`, it records only the nodes that those need."""
-        self.graph, self.recorder = graph, recorder
-        self.outputs = {INPUT: x}
-        self.gradients: dict[int, Tensor] = {}
-        self._backwards: dict[int, Backward] = {}
-        needed = set(ends).union(*map(graph.ancestors, ends)) - {INPUT}
-        for number in sorted(needed) if ends else range(len(graph.nodes)):
-            node = self._enter(number, backward=False)
-            inputs = [self.outputs[source] for source in node.inputs]
-            node.layer._check_parameters(*(x.shape for x in inputs))
-            self.outputs[number], self._backwards[number] = node.layer._record(recorder, *inputs)
-
-    def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
-        """Adds `weight` times every head's losses to the step's, and records all gradients."""
-        reported = weight / max(1, len(self.graph.detectors))  # Darknet logs their mean
-        for number in reversed(range(len(self.graph.nodes))):
-            node = self._enter(number, backward=True)
-            if isinstance(node.layer, Head):
-                x = self.outputs[node.inputs[0]]
-                losses, dx = node.layer._record_loss(self.recorder, x, targets, weight)
-                self.recorder.emit(AddLoss(losses, scalars, reported))
-                self._contribute(node.inputs[0], dx)
-            self._pass_back(number)
-
-    def record_gradients(self, seeds: Mapping[int, Tensor]) -> None:
-        """All gradients, from those of some nodes' outputs instead of from losses."""
-        self.gradients |= seeds
-        for number in reversed(self._backwards):
-            self._enter(number, backward=True)
-            self._pass_back(number)
-
-    def _enter(self, number: int, backward: bool) -> Node:
-        """Tells the recorder whose operations come next."""
-        node, recorder = self.graph.nodes[number], self.recorder
-        recorder.node, recorder.backward = number, backward
-        recorder.stream = node.layer._stream(number)
-        return node
-
-    def _pass_back(self, number: int) -> None:
-        if number in self.gradients:
-            dxs = self._backwards[number](self.gradients[number])
-            for source, dx in zip(self.graph.nodes[number].inputs, dxs, strict=True):
-                self._contribute(source, dx)
-
-    def _contribute(self, number: int, gradient: Tensor) -> None:
-        """Forks sum their gradients here, so that no layer has to know of them."""
-        earlier = self.gradients.get(number)
-        self.gradients[number] = self.recorder.add(gradient, earlier) if earlier else gradient

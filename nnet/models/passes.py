@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnet._support.arrays import Array, as_array, device_context
 from nnet._support.errors import Error
-from nnet.engine.tape import Tape
 from nnet.layers.guards import WeightsAtForward, check_would_be_trained
-
-if TYPE_CHECKING:
-    from nnet.learner.learner import Core, LayerName
+from nnet.models.model import LayerName, Model
+from nnet.models.runner import BorrowedTape
 
 Form = Literal["array", "tuple", "boxes"]  # of an output; the heads' boxes are joined
 
@@ -29,20 +27,20 @@ class Pass:
 
     def __init__(
         self,
-        network: Core,
+        model: Model,
         images: Array,
         training: bool,
         ends: Sequence[int],
         form: Form,
         kept: Mapping[LayerName, int],
     ) -> None:
-        self._network, self._executor = network, network._executor
+        self._model, self._runner = model, model.runner
         self._ends, self._form, self._kept = ends, form, kept
-        self._tape: Tape | None
-        self._tape, found = self._executor.forward(images, training, ends, list(kept.values()))
+        self._tape: BorrowedTape | None
+        self._tape, found = self._runner.forward(images, training, ends, list(kept.values()))
         self._weights = WeightsAtForward(self._tape.parameters)
         if training:
-            check_would_be_trained(self._weights.parameters, network)
+            check_would_be_trained(self._weights.parameters, "Network")
         parts = [found[number] for number in ends]
         self._shapes = [part.shape for part in parts]
         self.output: Any = tuple(parts) if form == "tuple" else parts[0]
@@ -62,16 +60,14 @@ class Pass:
         for number, part in zip(self._ends, self._parts(gradient), strict=True):
             seeds[number] = seeds[number] + part if number in seeds else part
         tape, self._tape = self._tape, None
-        found = self._executor.backward(tape, seeds)
+        found = self._runner.backward(tape, seeds)
         self.gradients = {name: found[number] for name, number in self._kept.items()}
 
     def _parts(self, gradient: Any) -> list[Array]:
         is_tuple, shapes = self._form == "tuple", self._shapes
         if is_tuple and not (isinstance(gradient, tuple | list) and len(gradient) == len(shapes)):
             raise Error(f"expected a gradient for each of the {len(shapes)} outputs")
-        parts = [
-            as_array(self._network._reachable(g)) for g in (gradient if is_tuple else [gradient])
-        ]
+        parts = [as_array(self._model.reachable(g)) for g in (gradient if is_tuple else [gradient])]
         bounds = [0, *itertools.accumulate(shape[1] for shape in shapes)]
         expected = [(shapes[0][0], bounds[-1], *shapes[0][2:])] if self._form == "boxes" else shapes
         for part, shape in zip(parts, expected, strict=True):
@@ -86,7 +82,7 @@ class Pass:
 
     def __del__(self) -> None:
         if tape := getattr(self, "_tape", None):
-            self._executor.release(tape)
+            self._runner.release(tape)
 
     def __repr__(self) -> str:
         state = "waiting for its gradient" if self._tape else "finished"

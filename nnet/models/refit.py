@@ -5,24 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnet._support.arrays import Array, assign, on_host
-from nnet._support.errors import Error
+from nnet._support.errors import Error, located
+from nnet.ir.parameter import value_of
 from nnet.layers import Connected, Conv, Layer, Parameter
+from nnet.layers.base import seed_of, set_seed, settings_of, share_parameters
 from nnet.layers.darknet.detector import Detector
 from nnet.models.graph import Graph
 
 
 def scoring_parameters(graph: Graph) -> dict[Parameter, Array]:
-    """Those of the layers that score classes, and the class of each of their channels, or -1."""
+    """The parameters that score classes, each with the class of each of its channels, or -1."""
     found: dict[Parameter, Array] = {}
     for head in graph.heads:
         if (scorer := graph.scorer(head)) is not None:
             layer, last = graph.nodes[head].layer, graph.nodes[scorer]
             classes = np.arange(last.shape[-1])
             if isinstance(layer, Detector):
-                classes = layer._class_of_inputs(layer.classes)
-            for number, node in enumerate(graph.nodes):
-                if number == scorer or (number > scorer and number in graph.ancestors(head)):
-                    found |= dict.fromkeys(node.layer.parameters.values(), classes)
+                classes = layer.class_of_inputs(layer.classes)
+            for number in {scorer} | {n for n in graph.ancestors(head) if n > scorer}:
+                found |= dict.fromkeys(graph.nodes[number].layer.parameters.values(), classes)
     return found
 
 
@@ -34,29 +35,39 @@ def resized(graph: Graph, classes: int) -> Graph:
         if scorer is None or not isinstance(last := graph.nodes[scorer].layer, Conv | Connected):
             raise Error("to fit the classes, a Conv or a Connected must feed each head")
         changes[head] = {"classes": classes} if isinstance(layer, Detector) else {}
-        width = layer._width(classes) if isinstance(layer, Detector) else classes
+        width = layer.input_channels(classes) if isinstance(layer, Detector) else classes
         changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
-    new, made = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
+    new, remade = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
     changed = set(changes)
+    owners: dict[int, Layer] = {}  # the first new layer for each dict of parameters
     for number, node in enumerate(graph.nodes):
         layer = node.layer
         if number in changed or changed.intersection(node.inputs):
             changed.add(number)
-            fresh = type(layer)(**layer._settings() | changes.get(number, {}))
-            fresh._seed = layer._seed
-            layer = made.setdefault(id(layer), fresh)
-        new.add(layer, node.inputs, node.section)
+            fresh = type(layer)(**settings_of(layer) | changes.get(number, {}))
+            set_seed(fresh, seed_of(layer))
+            layer = remade.setdefault(id(layer), fresh)
+            share_parameters(layer, owners.setdefault(id(node.layer.parameters), layer))
+        with located(f"layer {node.name}"):
+            new.add(layer, node.inputs, node.section)
+    if new.parameters().keys() != graph.parameters().keys():
+        raise Error("to fit the classes, a head's layers must share no weights with other layers")
     new.returned = graph.returned
     return new
 
 
 def carry_over(old: Graph, new: Graph, known: Sequence[int] | None) -> None:
-    """`known` has each new class's old number, or -1. A head keeps what it has learned of boxes and
+    """Copies what the old graph has learned into the new one.
+
+    `known` has each new class's old number, or -1. A head keeps what it has learned of boxes and
     of known classes. The others' weights start at zero, so that no noise flows back from them.
-    Without `known`, the heads have learned nothing, and stay as they were made."""
+    Without `known`, the heads have learned nothing, and stay as they were made.
+    """
     theirs, (old_scoring, new_scoring) = old.parameters(), map(scoring_parameters, (old, new))
     for name, parameter in new.parameters().items():
-        values, fresh = on_host(theirs[name]._value), parameter._value
+        if parameter is theirs[name]:
+            continue
+        values, fresh = on_host(value_of(theirs[name])), value_of(parameter)
         if parameter not in new_scoring and values.shape == fresh.shape:
             assign(fresh, values)
         if parameter not in new_scoring or known is None:

@@ -6,6 +6,8 @@ from itertools import groupby
 
 from nnet import layers
 from nnet._support.text import table
+from nnet.ir.parameter import value_of
+from nnet.layers.base import parameters_of
 from nnet.layers.checks import dimensions
 from nnet.layers.convolution import Filtering
 from nnet.layers.darknet.detector import Detector
@@ -29,7 +31,7 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
     counted: set[layers.Parameter] = set()
     for section, group in groupby(enumerate(graph.nodes), lambda pair: pair[1].section):
         numbers, nodes = zip(*group, strict=True)
-        own = {p for node in nodes for _, p in node.layer._named_parameters()} - counted
+        own = {p for node in nodes for p in parameters_of(node.layer)} - counted
         counted |= own
         rows.append(
             LayerRow(
@@ -37,7 +39,7 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
                 nodes[0].layer.kind or type(nodes[0].layer).__name__,
                 " ".join(filter(None, (_details(graph, node, node is nodes[0]) for node in nodes))),
                 dimensions(nodes[-1].shape),
-                sum(p._value.size for p in own if p.role != "statistic"),
+                sum(value_of(p).size for p in own if p.role != "statistic"),
                 sum(_flops(graph, node) for node in nodes),
                 numbers[-1],
             )
@@ -55,13 +57,13 @@ def _flops(graph: Graph, node: Node) -> int:
             uses = 1
         case _:
             return 0
-    return 2 * node.layer.parameters["weight"]._value.size * uses
+    return 2 * value_of(node.layer.parameters["weight"]).size * uses
 
 
 def _details(graph: Graph, node: Node, leads: bool) -> str:
     layer = node.layer
     if isinstance(layer, layers.Conv | layers.Deconv | WindowPool):
-        (rows, columns), (down, across) = layer._window.size, layer._window.stride
+        (rows, columns), (down, across) = layer.window.size, layer.window.stride
         text = f"{rows}x{columns}/{down}" + f",{across}" * (down != across)
         groups = layer.groups if isinstance(layer, layers.Conv) else 1
         return text + f" {groups} groups" * (groups > 1)

@@ -1,12 +1,17 @@
 """A run's curves, in memory that does not grow with the run."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 MOST_POINTS = 400
-VALIDATED = ("valid_loss", "top1", "top5", "balanced_accuracy", "map50", "map")
+
+
+def logged_key(metric: str) -> str:
+    """A metric's key in metrics.jsonl, where "loss" is the training loss."""
+    return "valid_loss" if metric == "loss" else metric
 
 
 class Curve:
@@ -31,7 +36,8 @@ class Curve:
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, metrics: Sequence[str]) -> None:
+        self.metrics = metrics  # the keys of a validation's figures
         self.curves: defaultdict[str, Curve] = defaultdict(Curve)
         self.latest: dict[str, Any] = {"step": 0, "seconds": 0.0}
         self.validated: dict[str, Any] = {}  # the line of the latest validation
@@ -41,11 +47,11 @@ class History:
         """A line of metrics.jsonl. A step that ends in a validation tells nothing of the speed."""
         if "images" not in record:
             self.curves["seconds"].add(record["step"], record["seconds"] - self.latest["seconds"])
-        for key in ("loss", "learning_rate", *VALIDATED):
+        for key in ("loss", "learning_rate", *self.metrics):
             if record.get(key) is not None:
                 self.curves[key].add(record["step"], record[key])
         self.latest |= record
         self.validated = record if "images" in record else self.validated
         # A later validation with the very same scores does not replace the checkpoint.
-        if is_best and any(record.get(key) != self.best.get(key) for key in VALIDATED):
+        if is_best and any(record.get(key) != self.best.get(key) for key in self.metrics):
             self.best = record

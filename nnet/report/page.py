@@ -12,12 +12,15 @@ import numpy as np
 from PIL import Image
 
 from nnet._support.errors import Error, printable
-from nnet._support.text import TITLES, figure
+from nnet._support.text import figure
 from nnet.data.sources import Source, describe
-from nnet.network import Network
+from nnet.formats.cfg.text import cfg_text
+from nnet.learner.learner import Learner
+from nnet.learner.saving import current_settings
+from nnet.models.summary import layer_table
 from nnet.report.charts import line_chart
 from nnet.report.drawing import annotate, as_picture
-from nnet.report.history import VALIDATED, History
+from nnet.report.history import History, logged_key
 from nnet.tasks.base import Details, Mistake, name_of
 from nnet.vision.images import as_image
 
@@ -60,7 +63,7 @@ class Page:
     """`ending` says how the run ended, once it has. `details` are of the images in `valid`, at
     `details_step`."""
 
-    network: Network
+    learner: Learner
     history: History
     details: Details
     details_step: int
@@ -68,7 +71,7 @@ class Page:
     ending: str | None
 
     def html(self) -> str:
-        name, cfg = _text(self.network._file.name), self.network._cfg.text()
+        name, cfg = _text(self.learner.file.name), self._settings_text()
         refresh = f'<meta http-equiv="refresh" content="{REFRESH_SECONDS}">' * (not self.ending)
         parts = [
             '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
@@ -82,13 +85,25 @@ class Page:
             '</div><div class="row apart">',
             *self._classes(),
             *self._mistakes(),
-            f"</div><details><summary>Layers</summary><pre>{escape(str(self.network))}</pre></details>",
+            f"</div><details><summary>Layers</summary><pre>{escape(layer_table(self.learner.model.graph))}</pre></details>",
             f"<details><summary>Cfg</summary><pre>{escape(cfg)}</pre></details></body></html>\n",
         ]
         return "\n".join(parts)
 
+    def _settings_text(self) -> str:
+        settings = current_settings(self.learner)
+        if self.learner.has_cfg:
+            return cfg_text(settings)
+        return "\n".join(f"{key}={value}" for key, value in settings.keys().items())
+
+    @property
+    def _titles(self) -> dict[str, str]:
+        """The title of each metric, by its key in the log. The loss comes first."""
+        titles = dict(self.learner.task.metric_titles)
+        return ({"valid_loss": "validation loss"} if titles.pop("loss", "") else {}) | titles
+
     def _summary(self) -> Iterator[str]:
-        record, metric = self.network._record, self.network._recipe.metric
+        record, metric = self.learner.state, self.learner.task.metric
         latest = self.history.latest
         data = f" of {_text(record.data)}" * bool(record.data)
         yield (
@@ -99,14 +114,17 @@ class Page:
         best, validated = self.history.best, self.history.validated
         if best:
             yield f"<h2>Best checkpoint: step {best['step']:,}</h2>"
-            yield f"<p>best.safetensors, chosen by its {TITLES[metric]} on {best['images']:,} "
+            title = self.learner.task.metric_titles[metric]
+            yield f"<p>best.safetensors, chosen by its {title} on {best['images']:,} "
             yield "validation images.</p><dl>"
-            first = "valid_loss" if metric == "loss" else metric
-            for key in (key for key in dict.fromkeys((first, *VALIDATED)) if key in best):
-                yield f"<div><dt>{TITLES[key]}</dt><dd>{figure(best[key])}</dd></div>"
+            first = logged_key(metric)
+            for key in (key for key in dict.fromkeys((first, *self._titles)) if key in best):
+                yield f"<div><dt>{self._titles[key]}</dt><dd>{figure(best[key])}</dd></div>"
             yield "</dl>"
         if validated and validated is not best:
-            scores = (f"{TITLES[k]} {figure(validated[k])}" for k in VALIDATED if k in validated)
+            scores = (
+                f"{self._titles[k]} {figure(validated[k])}" for k in self._titles if k in validated
+            )
             yield f'<p class="latest">Latest, at step {validated["step"]:,}: '
             yield f"{', '.join(scores)}.</p>"
 
@@ -119,13 +137,17 @@ class Page:
 
     def _charts(self) -> Iterator[str]:
         points = {key: curve.points for key, curve in self.history.curves.items()}
-        batch, losses = self.network._recipe.batch, [y for _, y in points.get("loss", ())]
+        batch, losses = self.learner.recipe.batch, [y for _, y in points.get("loss", ())]
         is_steep = bool(losses) and max(losses) > 20 * min(losses) > 0
         best = self.history.best.get("step")
         curves = {"training": points.get("loss", []), "validation": points.get("valid_loss", [])}
         measure = "loss, on a log scale" if is_steep else "loss"
         yield line_chart("Loss", measure, curves, is_steep, marked=best)
-        if scores := {TITLES[key]: points[key] for key in VALIDATED[1:] if key in points}:
+        if scores := {
+            self._titles[key]: points[key]
+            for key in self._titles
+            if key in points and key != "valid_loss"
+        }:
             yield line_chart("Validation", "score", scores, marked=best)
         yield line_chart("Schedule", "learning rate", {"": points.get("learning_rate", [])})
         speeds = [
@@ -134,10 +156,16 @@ class Page:
         yield line_chart("Speed", "images a second", {"": speeds}, from_zero=True)
 
     def _classes(self) -> Iterator[str]:
-        confusion, rows, names = self.details.confusion, self.details.per_class, self.network.names
-        if confusion is not None and self.network._classes <= MOST_IN_MATRIX:
+        confusion, rows, names = (
+            self.details.confusion,
+            self.details.per_class,
+            self.learner.model.names,
+        )
+        if confusion is not None and self.learner.model.classes <= MOST_IN_MATRIX:
             yield f"<section><h2>Confusions {self._when}</h2>"
-            yield from _matrix(confusion, [name_of(n, names) for n in range(self.network._classes)])
+            yield from _matrix(
+                confusion, [name_of(n, names) for n in range(self.learner.model.classes)]
+            )
         elif confusion is not None:
             wrong = sorted(((-n, *pair) for pair, n in confusion.items() if pair[0] != pair[1]))
             cells = [
@@ -146,20 +174,26 @@ class Page:
             yield f"<section><h2>Commonest confusions {self._when}</h2>"
             yield from _table(("true", "predicted", "images"), cells)
         elif rows:
-            weakest = sorted(rows, key=lambda row: (row["ap"] is None, row["ap"]))[:MOST_ROWS]
+            _, _, count, *keys = rows[0]
+            weakest = sorted(rows, key=lambda row: (row[keys[-1]] is None, row[keys[-1]]))
+            titles = self.learner.task.column_titles
             yield f"<section><h2>Classes {self._when}, weakest first</h2>"
             yield from _table(
-                ("", "boxes", "AP50", "AP50:95"),
-                [(r["name"], r["boxes"], figure(r["ap50"]), figure(r["ap"])) for r in weakest],
+                ("", count, *(titles.get(key, key) for key in keys)),
+                [(r["name"], r[count], *(figure(r[k]) for k in keys)) for r in weakest[:MOST_ROWS]],
             )
         else:
             return
         yield "</section>"
 
     def _mistakes(self) -> Iterator[str]:
-        if self.valid is None or not self.details.mistakes or len(self.network.input_shape) != 3:
+        if (
+            self.valid is None
+            or not self.details.mistakes
+            or len(self.learner.model.input_shape) != 3
+        ):
             return
-        legend = ", with the labelled boxes in white" * bool(self.network._recipe.detect)
+        legend = ", with the labelled boxes in white" * self.learner.task.targets.has_boxes
         yield f'<section><h2>Worst mistakes {self._when}{legend}</h2><div class="row">'
         for mistake in self.details.mistakes:
             with suppress(Error, OSError):  # a picture is not worth the run
@@ -173,12 +207,12 @@ class Page:
         yield "</div></section>"
 
     def _thumbnail(self, source: Source, mistake: Mistake) -> str:
-        (image, target), recipe = source[mistake.item], self.network._recipe
-        picture = as_picture(as_image(image), recipe.data.pixel_range)
-        factor = (BOXED_THUMBNAIL if recipe.detect else THUMBNAIL) / max(picture.size)
+        (image, target), has_boxes = source[mistake.item], self.learner.task.targets.has_boxes
+        picture = as_picture(as_image(image), self.learner.model.preprocess.pixel_range)
+        factor = (BOXED_THUMBNAIL if has_boxes else THUMBNAIL) / max(picture.size)
         width, height = (max(1, round(side * factor)) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.NEAREST if factor > 2 else None)
-        if recipe.detect:
+        if has_boxes:
             shown = [p | {"box": np.multiply(p["box"], (width, height) * 2)} for p in mistake.boxes]
             annotate(picture, shown, truths=np.reshape(target, (-1, 5)), captions=len(shown) <= 5)
         picture.save(file := io.BytesIO(), "JPEG", quality=85)

@@ -8,12 +8,14 @@ from PIL import Image
 
 from nnet._support.arrays import Array, on_host
 from nnet.data import Batch
+from nnet.ir.parameter import value_of
 from nnet.layers import Conv, Softmax
 from nnet.layers.darknet.detector import CLASSES, OBJECTNESS
+from nnet.learner.learner import Learner
+from nnet.learner.predicting import predict
 from nnet.network import Network
 from nnet.report.drawing import annotate, as_picture
-from nnet.tasks.base import Prediction, name_of, prediction
-from nnet.vision import boxes
+from nnet.tasks.base import Prediction, prediction
 
 MOST_TILES, MOST_SAMPLES = 64, 16
 GAP = 2  # pixels between tiles
@@ -44,14 +46,14 @@ def _stretched(values: Array) -> Array:
     return (values - values.min()) / (np.ptp(values) or 1)
 
 
-def _convolutions(network: Network) -> dict[int, Conv]:
-    return {n.section: n.layer for n in network._graph.nodes if isinstance(n.layer, Conv)}
+def _convolutions(learner: Learner) -> dict[int, Conv]:
+    return {n.section: n.layer for n in learner.model.graph.nodes if isinstance(n.layer, Conv)}
 
 
-def filters(network: Network) -> Named:
+def filters(learner: Learner) -> Named:
     """Grey is zero. Filters on colour are in colour; others show the input that they weigh most."""
-    for number, layer in _convolutions(network).items():
-        weight = np.moveaxis(on_host(layer.parameters["weight"]._value), 3, 0)[:MOST_TILES]
+    for number, layer in _convolutions(learner).items():
+        weight = np.moveaxis(on_host(value_of(layer.parameters["weight"])), 3, 0)[:MOST_TILES]
         if weight.shape[1:3] != (1, 1):
             if weight.shape[3] != 3:
                 weight = np.stack([w[..., [np.abs(w).sum((0, 1)).argmax()]] for w in weight])
@@ -59,41 +61,32 @@ def filters(network: Network) -> Named:
             yield f"filters-{number:03}", sheet([_sized(as_picture(tile), 48) for tile in tiles])
 
 
-def activations(network: Network, x: Array) -> Named:
+def activations(learner: Learner, x: Array) -> Named:
     """Each convolution's first channels for one input, each from its lowest to its highest."""
-    numbers = list(_convolutions(network))
-    found = network._outputs(x[None], [network._node(n) for n in numbers]) if numbers else []
+    numbers = list(_convolutions(learner))
+    found = (
+        learner.model.outputs(x[None], [learner.model.output_node(n) for n in numbers])
+        if numbers
+        else []
+    )
     for number, (output,) in zip(numbers, found, strict=True):
         if output.shape[:2] != (1, 1):
             maps = (_stretched(output[..., [c]]) for c in range(min(MOST_TILES, output.shape[2])))
             yield f"activations-{number:03}", sheet([_sized(as_picture(m), 112) for m in maps])
 
 
-def labelled_batch(network: Network, batch: Batch) -> Image.Image:
-    tiles, detects = [], network._recipe.detect is not None
+def labelled_batch(learner: Learner, batch: Batch) -> Image.Image:
+    tiles, task = [], learner.task
     for image, target in zip(batch.images[:MOST_SAMPLES], batch.targets, strict=False):
-        tile, labels = _sized(as_picture(image), 320 if detects else 192), list[Prediction]()
-        for row in target if detects else ():
-            box = np.r_[boxes.edges(row[1:])[0], row[3:]] * np.tile(tile.size, 2)
-            labels.append(
-                {"class": int(row[0]), "name": name_of(int(row[0]), network.names), "box": box}
-            )
-        if not detects and np.ndim(target) == 0 and isinstance(target, np.integer):
-            labels = [{"class": int(target), "name": name_of(int(target), network.names)}]
-        elif not detects and np.shape(target) == (network._classes,):
-            labels = [
-                prediction(n, target[n], network.names)
-                for n in np.argsort(-target)[:2]
-                if target[n] > 0
-            ]
-        tiles.append(annotate(tile, labels))
+        tile = _sized(as_picture(image), 320 if task.targets.has_boxes else 192)
+        tiles.append(annotate(tile, task.labels_to_draw(target, learner.model.names, tile.size)))
     return sheet(tiles)
 
 
-def evidence(network: Network, x: Array) -> tuple[Array, Prediction] | None:
+def evidence(learner: Learner, x: Array) -> tuple[Array, Prediction] | None:
     """A class-activation map from 0 to 1 for the likeliest class, by Grad-CAM on the last map
     before the layer that scores it. For a detector, that of its best box."""
-    graph, (output,) = network._graph, network.predict(x[None])
+    graph, (output,) = learner.model.graph, predict(learner, x[None])
     seed, head = np.zeros_like(output), graph.outputs[-1]
     if graph.detectors:
         scores = output[:, OBJECTNESS, None] * output[:, CLASSES]
@@ -116,7 +109,7 @@ def evidence(network: Network, x: Array) -> tuple[Array, Prediction] | None:
     # A sure softmax has no slope left, so a classifier's gradient starts before it.
     is_softmax = isinstance(graph.nodes[head].layer, Softmax)
     to = graph.nodes[graph.nodes[head].inputs[0]].section if is_softmax else None
-    run = network.forward(x[None], training=False, to=to, keep=[layer])
+    run = Network(learner).forward(x[None], training=False, to=to, keep=[layer])
     if not graph.detectors:
         seed = np.zeros_like(run.output[0])
         (np.moveaxis(seed, -1, 0) if is_softmax else seed).flat[best] = 1
@@ -125,12 +118,12 @@ def evidence(network: Network, x: Array) -> tuple[Array, Prediction] | None:
     # A box depends on few cells, which a mean over the map would smear.
     heat = (features * (gradient if graph.detectors else gradient.mean((0, 1)))).sum(-1)
     heat = np.abs(heat) if graph.detectors else heat.clip(0) if heat.max() > 0 else heat
-    return _stretched(heat), prediction(best, float(score), network.names)
+    return _stretched(heat), prediction(best, float(score), learner.model.names)
 
 
-def class_map(network: Network, x: Array) -> Named:
+def class_map(learner: Learner, x: Array) -> Named:
     """The input, and beside it the evidence for its class."""
-    if found := evidence(network, x):
+    if found := evidence(learner, x):
         picture = _sized(as_picture(x), 448)
         heat = np.asarray(
             Image.fromarray(found[0].astype(np.float32)).resize(

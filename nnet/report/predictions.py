@@ -19,10 +19,9 @@ import numpy as np
 from nnet._support.errors import Error, file_errors, printable, refuse
 from nnet._support.files import PathLike, replacing_in_parts, write_text
 from nnet.data.sources.box_files import is_a_label, is_labelled
+from nnet.data.sources.coco import open_coco
 from nnet.report.drawing import annotate, as_picture, save_picture
-from nnet.tasks.base import Task
-from nnet.tasks.detect import Detect
-from nnet.tasks.regress import Regress
+from nnet.tasks.base import TASKS, Task
 from nnet.vision.images import as_image
 from nnet.vision.video import Frame, is_video, writing_frames
 
@@ -71,22 +70,17 @@ def _csv_lines(rows: Iterable[Sequence[object]]) -> str:
 
 @contextmanager
 def csv_table(path: PathLike, task: Task, has_frames: bool) -> Iterator[Writer]:
-    """A row for each prediction; an image without any has a row of its name alone. For a network
-    that predicts numbers, a row for each of those."""
-    header = ["file", *["frame"] * has_frames]
-    header += ["output", "value"] if isinstance(task, Regress) else ["class", "name", "score"]
-    header += ["left", "top", "width", "height"] * isinstance(task, Detect)
-    _check_holds_only(path, r'"?file"?,("?frame"?,)?("?class"?,"?name"?,"?score|"output","value")')
+    """The task's rows for each image. An image without any has a row of its name alone."""
+    header = ["file", *["frame"] * has_frames, *task.csv_columns]
+    starts = ('"?' + '"?,"?'.join(map(re.escape, kind.csv_columns[:3])) for kind in TASKS.values())
+    _check_holds_only(path, rf'"?file"?,("?frame"?,)?({"|".join(starts)})')
 
     def write(record: Record, frame: Frame | None) -> None:
         start = [_as_text(record["file"]), *[record.get("frame", "")] * has_frames]
         rows = [
-            [*start, p["class"], _as_text(p["name"]), round(p["score"], 6)]
-            + [round(side, 2) for side in p.get("box", ())]
-            for p in record["predictions"]
+            [*start, *(_as_text(cell) if isinstance(cell, str) else cell for cell in row)]
+            for row in task.csv_rows(record)
         ]
-        values = np.ravel(record.get("output", ())).tolist()
-        rows += [[*start, number, float(f"{value:.7g}")] for number, value in enumerate(values)]
         add(_csv_lines(rows or [start + [""] * (len(header) - len(start))]))
 
     # The byte-order mark tells Excel that this is UTF-8.
@@ -179,8 +173,6 @@ def _stems(files: Sequence[str]) -> Mapping[str, object]:
 
 
 def _coco_ids(files: Sequence[str], path: Path) -> tuple[Mapping[str, object], dict[str, Any]]:
-    from nnet.data.sources.coco import open_coco
-
     source, categories = open_coco(path, refuse)
     by_name: dict[str, list[int]] = {}
     for index, listed in enumerate(source.paths):

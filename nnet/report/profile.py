@@ -12,7 +12,8 @@ from nnet._support import random
 from nnet._support.arrays import Array
 from nnet.backends.base import Program, Step
 from nnet.ir import operations as op
-from nnet.network import Network
+from nnet.learner.learner import Learner
+from nnet.learner.predicting import predict
 
 LEAST_ROUNDS = 5  # a GPU spends the first two on making its graphs
 PASSES = {op.InputGradient: "input gradient", op.FilterGradient: "weight gradient"}
@@ -40,10 +41,10 @@ class Profile:
         return sum(timing.flops for timing in self.timings)
 
 
-def random_batch(network: Network, images: int) -> tuple[Array, Array]:
+def random_batch(learner: Learner, images: int) -> tuple[Array, Array]:
     rng = random.generator(0)
-    x = rng.random((images, *network.input_shape), np.float32)
-    return x, network._task.random_targets(rng, images)
+    x = rng.random((images, *learner.model.input_shape), np.float32)
+    return x, learner.task.targets.random(rng, images)
 
 
 def flops_of(operation: op.Operation) -> int:
@@ -59,37 +60,37 @@ def flops_of(operation: op.Operation) -> int:
     return 2 * filters.size * math.prod(pixels.shape[:-1])
 
 
-def training_programs(network: Network) -> list[Program]:
+def training_programs(learner: Learner) -> list[Program]:
     """What a step on the cfg's batch runs, in order."""
-    recipe, targets = network._recipe, network._task.encode(random_batch(network, 1)[1], 1)
-    shapes = (recipe.batch, *network.input_shape), targets.shape[1:]
-    training = network._executor.training(*shapes, recipe.rule, recipe.subdivisions)
-    return [*(part.program for part in training.passes), training.update]
+    recipe, targets = learner.recipe, learner.task.targets.encode(random_batch(learner, 1)[1], 1)
+    shapes = (recipe.batch, *learner.model.input_shape), targets.shape[1:]
+    step = learner.compiled_step(*shapes, recipe.subdivisions)
+    return [*(part.program for part in step.subdivisions), step.update.program]
 
 
-def profile_training(network: Network, seconds: float = 2.0) -> Profile:
+def profile_training(learner: Learner, seconds: float = 2.0) -> Profile:
     """Trains the network on random images for about this long."""
-    x, labels = random_batch(network, network._recipe.batch)
-    network._record.length = network._record.length or 1000
-    network.train_step(x, labels)
+    x, labels = random_batch(learner, learner.recipe.batch)
+    learner.state.length = learner.state.length or 1000
+    learner.start_step(x, labels)()
     return _profile(
-        network, training_programs(network), lambda: network.train_step(x, labels), seconds
+        learner, training_programs(learner), lambda: learner.start_step(x, labels)(), seconds
     )
 
 
-def profile_inference(network: Network, seconds: float = 2.0) -> Profile:
+def profile_inference(learner: Learner, seconds: float = 2.0) -> Profile:
     """For one image."""
-    x, _ = random_batch(network, 1)
-    network.predict(x)
-    programs = [network._executor.inference(1).program]
-    return _profile(network, programs, lambda: network.predict(x), seconds)
+    x, _ = random_batch(learner, 1)
+    predict(learner, x)
+    programs = [learner.model.runner.prediction(1).program]
+    return _profile(learner, programs, lambda: predict(learner, x), seconds)
 
 
 def _profile(
-    network: Network, programs: list[Program], whole: Callable[[], object], seconds: float
+    learner: Learner, programs: list[Program], whole: Callable[[], object], seconds: float
 ) -> Profile:
     steps = [step for program in programs for step in program.steps]
-    seconds_of = network._executor.backend.seconds_of
+    seconds_of = learner.model.runner.backend.seconds_of
 
     def busy() -> float:
         return sum(program.seconds for program in set(programs))
@@ -100,16 +101,16 @@ def _profile(
         before, total = busy(), seconds_of(whole)
         rounds.append([total, total - (busy() - before), *(seconds_of(s.run) for s in steps)])
     total, python, *medians = map(statistics.median, zip(*rounds, strict=True))
-    timings = [_timing(network, step, median) for step, median in zip(steps, medians, strict=True)]
+    timings = [_timing(learner, step, median) for step, median in zip(steps, medians, strict=True)]
     return Profile(timings, total, python)
 
 
-def _timing(network: Network, step: Step, seconds: float) -> Timing:
+def _timing(learner: Learner, step: Step, seconds: float) -> Timing:
     operation = step.operation
     if operation.origin is None:
         return Timing(None, "optimizer", "update", step.kernel, step.tasks, seconds, 0)
     number, backward = operation.origin
-    node = network._graph.nodes[number]
+    node = learner.model.graph.nodes[number]
     direction = PASSES.get(type(operation), "backward" if backward else "forward")
     kind, flops = str(node.layer.kind), flops_of(operation)
     return Timing(node.section, kind, direction, step.kernel, step.tasks, seconds, flops)

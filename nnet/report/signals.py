@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnet._support.arrays import Array
+from nnet.learner.learner import Learner
 from nnet.models.summary import LayerRow, layer_rows
-from nnet.network import Network
 
 # A factor in variance, which is a factor of a thousand in size.
 OUT_OF_SCALE = 1e6
@@ -31,9 +31,9 @@ def _energy(gradient: Array) -> float:
 
 
 @np.errstate(all="ignore")
-def signals(network: Network, x: Array, targets: Array | None) -> list[Signal]:
+def signals(learner: Learner, x: Array, targets: Array | None) -> list[Signal]:
     """Outputs are held against the input, and gradients against those that the heads give."""
-    graph, found = network._graph, network._executor.inspect(x, targets)
+    graph, found = learner.model.graph, learner.model.runner.inspect(x, targets)
     scale = _moments(found[0][0] if graph.normalization else x)[1]
     sources = [found[graph.nodes[head].inputs[0]][1] for head in graph.heads]
     energy = sum(_energy(gradient) for gradient in sources if gradient is not None)

@@ -1,53 +1,58 @@
-"""A task is targets, a metric, and a way to present predictions."""
+"""The tasks, each in a file or a folder that holds all of it, and the choice between them."""
 
-import math
+import importlib
+import pkgutil
 
-from nnet._support.errors import Error
-from nnet.formats.cfg.recipe import Recipe
-from nnet.formats.cfg.syntax import Cfg, flag
-from nnet.layers import Cost, Softmax
-from nnet.layers.base import Head
-from nnet.layers.loss import Loss
+from nnet._support.errors import Error, Fault
+from nnet._support.parsers import flag, one_of
+from nnet._support.settings import Settings
+from nnet.data.sources import Source
+from nnet.layers.heads import Cost
 from nnet.models.graph import Graph
-from nnet.tasks.base import Task
-from nnet.tasks.classify import Classify
-from nnet.tasks.detect import Detect
-from nnet.tasks.regress import Regress
+from nnet.tasks.base import TASKS, Suits, Task
+from nnet.vision.preprocess import Preprocess
+
+# A new file here registers its task.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
-def ends_in_cost(graph: Graph) -> bool:
-    return isinstance(graph.nodes[graph.outputs[-1]].layer, Cost)
+def choose_task(
+    graph: Graph,
+    preprocess: Preprocess,
+    settings: Settings,
+    source: Source | None = None,
+    known: str | None = None,
+) -> Task:
+    """The task that the settings state, or else that which best suits the head and the data.
+
+    `known` names a task that was chosen before, and stands if the head still allows it.
+    """
+    stated = _stated(graph, settings)
+    considered = None if stated else source
+    suits = {name: kind.suits(graph, settings, considered) for name, kind in TASKS.items()}
+    if stated and not suits[stated]:
+        possible = " or ".join(name for name in suits if suits[name])
+        text = f"task={stated} does not suit this network's last layer"
+        raise Error(Fault(settings.net.place_of("task"), text, f"it can be {possible}"))
+    name = stated or (known if known and suits.get(known) else max(suits, key=suits.__getitem__))
+    task = TASKS[name](graph, preprocess, settings)
+    task.chosen_by_targets = suits[name] == Suits.BY_TARGETS
+    return task
 
 
-def classifies(graph: Graph, cfg: Cfg) -> bool:
-    """Not if a user's loss says so, or if a [cost] compares whole maps or single numbers."""
-    last = graph.nodes[graph.outputs[-1]]
-    if isinstance(last.layer, Loss):
-        return last.layer.classifies
-    if not ends_in_cost(graph):
-        return True
-    is_map_or_number = graph.classes == 1 or graph.classes != last.shape[-1]
-    return not cfg.net.get("regress", flag, is_map_or_number)
+def _stated(graph: Graph, settings: Settings) -> str | None:
+    """After a [cost], regress=1 and regress=0 are other ways to say it."""
+    net = settings.net
+    stated = net.get("task", one_of(TASKS), None)
+    regress = net.get("regress", flag, None) if isinstance(graph.last_output.layer, Cost) else None
+    implied = None if regress is None else "numbers" if regress else "classify"
+    if stated and implied and (stated == "classify") == regress:
+        text = f"task={stated} and regress={regress:d} disagree"
+        raise Error(Fault(net.place_of("task"), text, "keep one of them"))
+    return stated or implied
 
 
-def task_for(graph: Graph, cfg: Cfg, recipe: Recipe) -> Task:
-    if recipe.detect is None:
-        last = graph.nodes[graph.outputs[-1]]
-        head = last.layer if isinstance(last.layer, Head) else Softmax()
-        judged = last.inputs[:1] if isinstance(head, Loss) else ()
-        *sides, channels = layout = (
-            graph.shape(last.inputs[0]) if head is last.layer else last.shape
-        )[1:]
-        if isinstance(last.layer, Softmax):  # which reads a map channel by channel
-            layout = channels, *sides
-        common = graph.classes, recipe.label_smoothing, head, layout, judged
-        if classifies(graph, cfg):
-            return Classify(*common)
-        gives_images = math.prod(sides) > 1 or graph.classes == math.prod(graph.input_shape)
-        return Regress(
-            *common, gives_images and len(graph.input_shape) == 4, recipe.data.pixel_range
-        )
-    if graph.detectors != graph.heads:
-        raise Error("a detector cannot have [softmax] or [cost] too, since they need other targets")
-    heads = [graph.outputs.index(number) for number in graph.detectors]
-    return Detect(graph.classes, recipe.detect, heads)
+def keys_that_state(task: Task) -> dict[str, str]:
+    """The keys of [net] that repeat a choice which the data made."""
+    return {"regress": "1"} if task.name == "numbers" else {"task": task.name}

@@ -1,71 +1,38 @@
-"""Classification: targets, scores and predictions."""
+"""Classification: one class for each image."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from nnet._support.arrays import Array, Shape, as_array, module_of
-from nnet._support.errors import Error, Report
-from nnet.data import Batch
-from nnet.data.sources import Source, describe, labels_of
-from nnet.layers.base import Head
-from nnet.tasks.base import MISTAKES, Choice, Details, Mistake, Scores, Task, name_of, prediction
-
-
-def check_labels(source: Source, classes: int, items: str, widening: str, report: Report) -> None:
-    """`widening` says how to give the network more classes."""
-    labels = labels_of(source)
-    assert labels is not None
-    outside = np.flatnonzero((labels < 0) | (labels >= classes))
-    _, firsts, _, counts = np.unique_all(labels[outside])
-    for index, count in zip(outside[firsts].tolist(), counts, strict=True):
-        fix = f", or {widening}" * bool(labels[index] > 0)
-        if (labels.min(), labels.max()) == (1, classes):
-            fix += "; if the labels count from 1, set first_label=1"
-        others = f", as {count - 1:,} more {items} have" * bool(count > 1)
-        report(
-            f"{describe(source, index)} has label {labels[index]}, outside the network's "
-            f"{classes} classes (0 to {classes - 1}){others}; correct the label{fix}"
-        )
-
-
-def encode_targets(targets: ArrayLike, images: int, classes: int, smoothing: float = 0) -> Array:
-    """Class numbers or weights, as (images, classes) weights.
-
-    Smoothing moves that share of each class's weight evenly to the others, as in Darknet.
-    """
-    given = as_array(targets)
-    if given.shape == (images,) and given.dtype.kind in "iu":
-        xp = module_of(given)
-        if (outside := (given < 0) | (given >= classes)).any():
-            label = int(given[outside][0])
-            raise Error(f"label {label} is outside the network's classes, 0 to {classes - 1}")
-        weights = xp.zeros((images, classes), np.float32)
-        weights[xp.arange(images), given] = 1
-    elif (
-        given.ndim > 1
-        and given.dtype.kind in "fiub"
-        and given.size == len(given) * classes == images * classes
-    ):
-        weights = given.reshape(images, classes).astype(np.float32, copy=False)
-    else:
-        raise Error(
-            f"expected {images} whole class numbers, or weights of shape ({images}, {classes}), "
-            f"not {given.dtype} of shape {given.shape}"
-        )
-    if smoothing and classes > 1:
-        others = weights.sum(1, keepdims=True) - weights
-        return weights * (1 - smoothing) + others * (smoothing / (classes - 1))
-    return weights
+from nnet._support.arrays import Array
+from nnet._support.parsers import number, within
+from nnet._support.settings import Settings
+from nnet.data.batch import Batch
+from nnet.data.sources import Source
+from nnet.data.targets.classes import ClassTargets, class_weights
+from nnet.layers.heads import Softmax
+from nnet.layers.layer import Head
+from nnet.layers.loss import Loss, UserHead
+from nnet.models.graph import Graph
+from nnet.tasks.base import (
+    MISTAKES,
+    Choice,
+    Details,
+    Mistake,
+    Scores,
+    Suits,
+    Task,
+    name_of,
+    prediction,
+)
+from nnet.vision.preprocess import Preprocess
 
 
 class ClassScores:
-    def __init__(self, classes: int, head: Head, top: int = 5) -> None:
-        self._head: Head | None = head
+    def __init__(self, classes: int, head: Head | UserHead, top: int = 5) -> None:
+        self._head: Head | UserHead | None = head
         self._classes, self._top, self._loss, self._among_top = classes, top, 0.0, 0
         self._pairs: Counter[tuple[int, int]] = Counter()  # true and predicted, or -1 for a NaN
         self._worst: list[tuple[float, int, int, int, float]] = []  # -loss, index, pair, score
@@ -76,8 +43,8 @@ class ClassScores:
 
     def add(self, outputs: Array, batch: Batch) -> None:
         assert self._head is not None
-        targets = encode_targets(batch.targets, len(outputs), self._classes)
-        outputs, losses = self._head._judge(outputs, targets)
+        targets = class_weights(batch.targets, len(outputs), self._classes)
+        outputs, losses = self._head.validation_loss(outputs, targets)
         outputs, labels = outputs.reshape(targets.shape), targets.argmax(1)
         true = outputs[np.arange(len(labels)), labels, None]
         # Ties go to the lower class, as in the predictions; a NaN is never a hit.
@@ -139,50 +106,35 @@ class ClassScores:
         )
 
 
-@dataclass(frozen=True)
 class Classify(Task):
-    """`head` gives the loss of an output. `layout` is the shape of a target that is no flat row."""
+    name = "classify"
+    metric_titles: ClassVar = {
+        "top1": "top-1",
+        "top5": "top-5",
+        "balanced_accuracy": "balanced accuracy",
+        "loss": "loss",
+    }
+    default_metric = "balanced_accuracy"
+    options = ("top", "threshold", "flips", "crops")
 
-    classes: int
-    smoothing: float
-    head: Head
-    layout: Shape
-    judged: Sequence[int] = ()
+    @classmethod
+    def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
+        last = graph.last_output.layer
+        if graph.detectors or (isinstance(last, Loss) and not last.classifies):
+            return Suits.NO
+        return Suits.BY_DEFAULT
 
-    def check_labels(self, source: Source, outputs: str, report: Report) -> None:
-        labels = labels_of(source)
-        if labels is not None and labels.dtype.kind in "iu":
-            fix = f"add --fit-classes, or give {outputs} {labels.max(initial=0) + 1} outputs"
-            check_labels(source, self.classes, "images", fix, report)
-
-    def encode(self, targets: ArrayLike, images: int) -> Array:
-        weights = encode_targets(given := as_array(targets), images, self.classes, self.smoothing)
-        self._check_layout(given.shape[1:])
-        return weights
-
-    def _check_layout(self, given: Shape) -> None:
-        """Equally many numbers in another order would be compared with the wrong outputs."""
-        theirs, ours = ([side for side in shape if side > 1] for shape in (given, self.layout))
-        if min(len(theirs), len(ours)) > 1 and theirs != ours:
-            raise Error(
-                f"each target has shape {given}, but the head compares it with {self.layout}; "
-                "transpose the targets to that"
-            )
-
-    def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
-        return rng.integers(self.classes, size=images)
-
-    def joined(self, outputs: list[Array]) -> Array:
-        return outputs[-1]
-
-    def of_images(self, outputs: Array, frames: Array | None) -> Array:
-        return outputs
-
-    def ensemble(self, outputs: list[Array]) -> Array:
-        return np.mean([output.reshape(outputs[0].shape) for output in outputs], 0)
+    def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
+        super().__init__(graph, preprocess, settings)
+        smoothing, last = (
+            settings.net.get("label_smooth_eps", within(number, 0, 1), 0.0),
+            graph.nodes[-1].layer,
+        )
+        picks_one = isinstance(last, Softmax) and last.groups == 1
+        self.targets = ClassTargets(graph.classes, self.target_layout, smoothing, picks_one)
 
     def scores(self, source: Source) -> Scores:
-        return ClassScores(self.classes, self.head)
+        return ClassScores(self.graph.classes, self.head)
 
     def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice

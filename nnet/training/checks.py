@@ -5,22 +5,27 @@ from nnet._support.ranks import Ranks
 from nnet.data import Dataset
 from nnet.formats.checkpoint import check_savable
 from nnet.layers import Connected, Local
-from nnet.network import Network
+from nnet.learner.learner import Learner
 from nnet.training.reporting import import_tensorboard
 
 
-def check_run(network: Network, dataset: Dataset, ranks: Ranks) -> None:
-    recipe, place = network._recipe, network._cfg.net.place
-    check_savable(network._graph)
-    if not network._record.length:
+def check_run(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
+    recipe, place = learner.recipe, learner.settings.net.place
+    check_savable(learner.model.graph)
+    if not learner.state.length:
         raise Error(f"{place}: [net] needs a length; add max_batches= or epochs=")
-    if all(parameter.frozen for parameter in network.parameters.values()) and not network._thaws:
-        raise Error(f"{network._cfg.name}: it has no weights that are not frozen; freeze fewer")
+    if (
+        all(parameter.frozen for parameter in learner.model.graph.parameters().values())
+        and not learner.thaws
+    ):
+        raise Error(f"{learner.settings.name}: it has no weights that are not frozen; freeze fewer")
     if recipe.patience and not dataset.valid:
         raise Error(f"{place}: patience needs images to validate on ({dataset.validation})")
-    fixed = [node for node in network._graph.nodes if isinstance(node.layer, Connected | Local)]
-    if fixed and recipe.detect and recipe.detect.random != 1:
-        place = network._cfg.layers[fixed[0].section].place
+    fixed = [
+        node for node in learner.model.graph.nodes if isinstance(node.layer, Connected | Local)
+    ]
+    if fixed and recipe.data.size_factor != 1:
+        place = learner.settings.layers[fixed[0].section].place
         raise Error(f"{place}: this layer needs one size of input; set random=0 in the heads")
     if recipe.tensorboard:
         import_tensorboard()

@@ -12,13 +12,21 @@ from nnet._support.arrays import assign, on_host
 from nnet._support.errors import Error, located, printable, warn
 from nnet._support.files import replacing
 from nnet._support.ranks import Ranks
+from nnet._support.settings import Settings
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
 from nnet.data.sources import Arrays, Encoded, Source, Stored, whole
-from nnet.formats.cfg.syntax import Cfg
-from nnet.formats.checkpoint import Record, check_same_parameters, copy_parameters, read_checkpoint
-from nnet.learner.loading import stored_cfg
-from nnet.network import Network
+from nnet.formats.checkpoint import (
+    check_same_parameters,
+    copy_parameters,
+    read_checkpoint,
+    settings_in,
+)
+from nnet.learner.average import MovingAverage
+from nnet.learner.learner import Learner
+from nnet.learner.saving import current_settings, restore, set_updates, updates_by_name
+from nnet.models.graph import Graph
+from nnet.recipes.progress import RunRecord
 from nnet.training.run_folder import RunFolder
 
 # These do not touch a run's weights, or name files that are compared by their content.
@@ -29,34 +37,46 @@ FREE_KEYS = (
 )  # fmt: skip
 
 
-def resume(network: Network, folder: RunFolder) -> None:
-    checkpoint, now = read_checkpoint(path := folder.last), network._record
+def resume(learner: Learner, folder: RunFolder) -> None:
+    checkpoint, now = read_checkpoint(path := folder.last), learner.state
     # Version 1 has fewer fingerprints.
     saved = replace(
         checkpoint.record, fingerprints=now.fingerprints | checkpoint.record.fingerprints
     )
+    settings = settings_in(checkpoint, path)
     with located(printable(path)):
-        before = _identity(stored_cfg(checkpoint, path), saved, FREE_KEYS)
-        if difference := _difference(before, _identity(network._cfg, now, FREE_KEYS)):
+        before = _identity(settings, saved, checkpoint.names, FREE_KEYS)
+        before |= _built_layers(settings, checkpoint.graph)
+        after = _identity(current_settings(learner), now, learner.model.names, FREE_KEYS)
+        after |= _built_layers(learner.settings, learner.model.graph)
+        if difference := _difference(before, after):
             raise Error(
                 "that run had {} {}, and this one has {}; repeat its settings, or start a new run "
                 "from it with --weights and another --out".format(*difference)
             )
-        check_same_parameters(checkpoint.graph, network._graph)
+        check_same_parameters(checkpoint.graph, learner.model.graph)
     is_running = saved.step < saved.length or saved.unvalidated_loss is not None
     if is_running and saved.best is not None and _has_other_validation(saved, now):
         saved = _without_best(saved, folder)
     checkpoint.record = replace(saved, data=now.data, valid_fingerprint=now.valid_fingerprint)
     with located(printable(path)):
-        network._restore(checkpoint)
-    copy_parameters(checkpoint.graph, network._graph)
+        restore(learner, checkpoint)
+    copy_parameters(checkpoint.graph, learner.model.graph)
 
 
-def _has_other_validation(saved: Record, now: Record) -> bool:
+def _built_layers(settings: Settings, graph: Graph) -> dict[str, object]:
+    """What a cfg would say of a network that has none."""
+    if settings.text is not None:
+        return {}
+    layers = {f"layer {node.name}": f"{node.layer!r} on {node.inputs}" for node in graph.nodes}
+    return {"the input's shape": graph.input_shape[1:], **layers}
+
+
+def _has_other_validation(saved: RunRecord, now: RunRecord) -> bool:
     return saved.valid_fingerprint not in (None, now.valid_fingerprint)
 
 
-def _without_best(saved: Record, folder: RunFolder) -> Record:
+def _without_best(saved: RunRecord, folder: RunFolder) -> RunRecord:
     """Scores on other images cannot be compared, so the search for the best starts again."""
     kept = folder.best.with_stem(f"best-until-step-{saved.step}")
     warn(
@@ -81,13 +101,12 @@ def full_fingerprint(source: Source | None) -> str:
     return digest.hexdigest()[:16]
 
 
-def identity_of(network: Network, dataset: Dataset) -> dict[str, object]:
+def identity_of(learner: Learner, dataset: Dataset) -> dict[str, object]:
     """The cfg, the seed and the data, wherever their files lie."""
     # Studies of version 1 hold this, and have no fingerprint of the arrays.
-    fingerprints = {k: v for k, v in network._record.fingerprints.items() if k != "arrays"}
-    return _identity(
-        network._cfg, replace(network._record, fingerprints=fingerprints), LOCAL_KEYS
-    ) | {
+    fingerprints = {k: v for k, v in learner.state.fingerprints.items() if k != "arrays"}
+    record = replace(learner.state.record(), fingerprints=fingerprints)
+    return _identity(current_settings(learner), record, learner.model.names, LOCAL_KEYS) | {
         "a fingerprint of the validation images": dataset.valid and fingerprint(dataset.valid),
         "a fingerprint of some pixels": [
             _some_pixels(s) for s in (dataset.train, dataset.valid) if s
@@ -95,13 +114,15 @@ def identity_of(network: Network, dataset: Dataset) -> dict[str, object]:
     }
 
 
-def check_ranks_agree(network: Network, dataset: Dataset, ranks: Ranks) -> None:
+def check_ranks_agree(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
     if ranks.size == 1:
         return
-    device = network._executor.backend.device.partition(":")[0]
-    identity = identity_of(network, dataset) | {
-        "a fingerprint of the weights": weights_digest(network)
-    }
+    device = learner.model.runner.backend.device.partition(":")[0]
+    identity = (
+        identity_of(learner, dataset)
+        | _built_layers(learner.settings, learner.model.graph)
+        | {"a fingerprint of the weights": weights_digest(learner)}
+    )
     first, *others = ranks.gather(identity | {"the device": device})
     for rank, other in enumerate(others, 1):
         if difference := _difference(first, other):
@@ -112,46 +133,51 @@ def check_ranks_agree(network: Network, dataset: Dataset, ranks: Ranks) -> None:
             )
 
 
-def follow_leader(network: Network, ranks: Ranks) -> None:
+def follow_leader(learner: Learner, ranks: Ranks) -> None:
     """Gives every rank the leader's weights, optimizer and step, so only it needs the files."""
     if ranks.size == 1:
         return
-    buffers = network._executor.buffers
-    state = network._record, network._graph.learning, buffers.updates
-    network._record, network._graph.learning, buffers.updates = ranks.gather(state)[0]
-    shared = [buffers.values, buffers.velocity]
-    if network._recipe.rule.method != "sgd":
-        shared.append(buffers.energy)
-    if ranks.gather(buffers.shadow is not None)[0]:
-        with network._executor.backend.active():
-            buffers.shadow = buffers.values.copy() if buffers.shadow is None else buffers.shadow
-        shared.append(buffers.shadow)
-    for buffer in shared:
-        ranks.broadcast(values := on_host(buffer))
-        assign(buffer, values)
-    network._executor.parameters_changed()
+    model, state, runner = learner.model, learner.state, learner.model.runner
+    own = (
+        state.record(),
+        model.names,
+        model.graph.learning,
+        updates_by_name(learner),
+        bool(state.average),
+    )
+    record, model.names, model.graph.learning, updates, has_average = ranks.gather(own)[0]
+    state.take_up(record)
+    set_updates(learner, updates)
+    moments = state.optimizer.moments_of(runner.weights, runner.backend)
+    shared = [runner.weights.values, *moments[: state.optimizer.moments_used]]
+    if has_average:
+        state.average = state.average or MovingAverage(runner)
+        shared.append(state.average.second)
+    for array in shared:
+        ranks.broadcast(values := on_host(array))
+        assign(array, values)
+    runner.parameters_changed()
 
 
-def keep_in_step(network: Network, ranks: Ranks) -> None:
+def keep_in_step(learner: Learner, ranks: Ranks) -> None:
     """Equal sums give equal updates, unless the hosts' processors round them differently."""
-    if ranks.size > 1 and len(set(ranks.gather(weights_digest(network)))) > 1:
+    if ranks.size > 1 and len(set(ranks.gather(weights_digest(learner)))) > 1:
         warn("the ranks' weights had drifted apart, and are now rank 0's; set one NNET_ISA for all")
-        follow_leader(network, ranks)
+        follow_leader(learner, ranks)
 
 
-def _identity(cfg: Cfg, record: Record, free: Collection[str]) -> dict[str, object]:
-    identity: dict[str, object] = {
+def _identity(
+    settings: Settings, record: RunRecord, names: list[str] | None, free: Collection[str]
+) -> dict[str, object]:
+    """All that two runs must share in order to be one. They may differ in the `free` keys."""
+    return {
         "seed": record.seed,
         "training images": record.images,
-        "class names": record.names,
+        "class names": names,
+        **{f"layer {n}": section.kind for n, section in enumerate(settings.sections, -1)},
+        **{key: value for key, value in settings.keys().items() if key not in free},
+        **{f"a fingerprint of the {what}": digest for what, digest in record.fingerprints.items()},
     }
-    for number, section in enumerate(cfg.sections, -1):
-        prefix = f"{number}." if number >= 0 else ""
-        identity[f"layer {number}"] = section.kind
-        for key, entry in section.entries.items():
-            if prefix + key not in free:
-                identity[prefix + key] = entry.value
-    return identity | {f"a fingerprint of the {k}": v for k, v in record.fingerprints.items()}
 
 
 def _difference(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
@@ -164,8 +190,8 @@ def _difference(first: Mapping[str, object], second: Mapping[str, object]) -> li
     return []
 
 
-def weights_digest(network: Network) -> str:
-    return hashlib.sha256(on_host(network._executor.buffers.values)).hexdigest()[:16]
+def weights_digest(learner: Learner) -> str:
+    return hashlib.sha256(on_host(learner.model.runner.weights.values)).hexdigest()[:16]
 
 
 def _some_pixels(source: Source) -> str:

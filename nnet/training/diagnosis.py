@@ -7,7 +7,7 @@ import numpy as np
 from nnet._support.arrays import Array
 from nnet.data import Batch
 from nnet.data.sources import Source, describe
-from nnet.network import Network
+from nnet.learner.learner import Learner
 
 MOST_NAMED = 3  # images
 
@@ -20,15 +20,17 @@ class Diagnosis(NamedTuple):
     blames_data: bool = False
 
 
-def diagnose(network: Network, source: Source, batch: Batch) -> Diagnosis:
+def diagnose(learner: Learner, source: Source, batch: Batch) -> Diagnosis:
     """Images are named only if they are at fault."""
     for what, values in (("pixels", batch.images), ("targets", batch.targets)):
         if len(faulty := np.unique(batch.indices[_not_finite(values)])):
             named = "; ".join(describe(source, index) for index in faulty[:MOST_NAMED])
             more = f"; and {len(faulty) - MOST_NAMED} more" * (len(faulty) > MOST_NAMED)
             return Diagnosis(f" (there are {what} that are not finite in {named}{more})", 2, True)
-    images = network._from_loader(batch.images[: network._predicted_at_once])
-    outputs = zip(network._graph.nodes, network._executor.inspect(images, None), strict=True)
+    images = learner.model.from_loader(batch.images[: learner.model.predicted_at_once])
+    outputs = zip(
+        learner.model.graph.nodes, learner.model.runner.inspect(images, None), strict=True
+    )
     first = next((node for node, (y, _) in outputs if not np.isfinite(y).all()), None)
     return Diagnosis(f", first in layer {first.name}", 1) if first else Diagnosis("", 0)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from nnet._support.errors import Error, check_type
 from nnet._support.files import PathLike, check_path
 from nnet._support.ranks import world
+from nnet.learner.learner import learner_of
 from nnet.learner.loading import Request
 from nnet.network import Network
 from nnet.training.inputs import Data
@@ -46,10 +47,10 @@ def train(
         keys = {**(settings or {}), **({} if freeze is None else {"freeze": freeze})}
         with world().together():
             request = Request(model, weights, keys, seed, threads, device, fit_classes=fit_classes)
-            model = request.load()
+            model = Network(request.load())
     elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
         raise Error("this network is made already; give its options to nnet.load or nnet.build")
-    model._fits_classes = fit_classes
+    learner_of(model).fits_classes = fit_classes
     with Trainer(model, data, out, resume, valid) as trainer:
         for _ in trainer.steps(callbacks):
             pass

@@ -14,17 +14,22 @@ from nnet._support.ranks import ALONE, Ranks
 from nnet.data import Dataset, Loader
 from nnet.data.dataset import with_validation
 from nnet.data.holdout import fingerprint
+from nnet.data.iterator import Pacing
+from nnet.data.loader import augmentation_of
 from nnet.data.samplers import Cycle, image_classes
 from nnet.data.sources import Arrays, Source, as_source, whole
 from nnet.data.sources.boxes import box_classes, boxes_of
-from nnet.network import Network
+from nnet.data.targets.classes import warn_of_sparse_classes
+from nnet.formats.cfg.data_keys import preprocess_keys
+from nnet.learner.classes import fit_classes
+from nnet.learner.learner import Learner
 from nnet.training.continuity import full_fingerprint
-from nnet.training.loaders import adopted, differing_keys, measure_moments, training_loader
-from nnet.training.targets import (
-    check_class_names,
+from nnet.training.loaders import (
+    adopted,
     check_targets,
-    notice_regression,
-    warn_of_sparse_classes,
+    measure_moments,
+    preprocess_with,
+    training_loader,
 )
 from nnet.training.validation import Validation, check_source
 
@@ -35,43 +40,44 @@ class Inputs:
     """A run's loader and its validation, which share the cfg's cache. `epoch` counts draws."""
 
     def __init__(
-        self, network: Network, data: Data | None, ranks: Ranks = ALONE, held: Data | None = None
+        self, learner: Learner, data: Data | None, ranks: Ranks = ALONE, held: Data | None = None
     ) -> None:
-        """`held` replaces the data's own validation."""
-        self.dataset = dataset = open_for_training(network, data, held=held)
-        check_source(network, dataset.train)
+        """Opens the data. If `held` is given, it replaces the data's own validation split."""
+        self.dataset = dataset = open_for_training(learner, data, held=held)
+        check_source(learner, dataset.train)
         train, valid = len(dataset.train), len(dataset.valid or ())
-        cache_mb = network._recipe.data.cache_mb / (train + valid) / ranks.neighbours
+        cache_mb = learner.recipe.data.cache_mb / (train + valid) / ranks.neighbours
         if isinstance(data, Loader):
-            self.loader = adopted(network, data)
+            self.loader = adopted(learner, data)
         else:
-            self.loader = training_loader(network, dataset, cache_mb=cache_mb * train)
+            self.loader = training_loader(learner, dataset, cache_mb=cache_mb * train)
         if isinstance(held, Loader):
-            _check_validation_loader(network, held)
+            _check_validation_loader(learner, held)
         if ranks.size > 1:
             self.loader.shard = ranks.rank, ranks.size
-            self.loader._passes_per_rank = network._recipe.subdivisions
+            self.loader.pacing = Pacing(subdivisions=learner.recipe.subdivisions)
         sampler = self.loader.sampler
         self.epoch = sampler.epoch if isinstance(sampler, Cycle) else train
         self.validation = None
-        if len(network.input_shape) == 3 and not network._graph.normalization:
+        if len(learner.model.input_shape) == 3 and not learner.model.graph.normalization:
             _warn_of_unscaled(dataset.train)
-        self.target_shape = check_targets(network, self.loader)
+        self.target_shape = check_targets(learner, self.loader)
         if dataset.valid:
-            self.validation = Validation([network], dataset.valid, ranks, cache_mb * valid)
+            self.validation = Validation([learner], dataset.valid, ranks, cache_mb * valid)
             self.validation.read_through()  # so that a damaged image cannot cost a run its work
-        if network._awaits_moments:
-            measure_moments(network, self.loader)
-        self._record(network, is_users_loader=isinstance(data, Loader))
+        if learner.model.awaits_moments:
+            measure_moments(learner, self.loader)
+        self._note_data(learner, is_users_loader=isinstance(data, Loader))
 
     def close(self) -> None:
         self.loader.close()
         if self.validation:
             self.validation.close()
 
-    def _record(self, network: Network, is_users_loader: bool) -> None:
-        dataset, record, loader = self.dataset, network._record, self.loader
-        record.names, record.data = dataset.names or network.names, dataset.location
+    def _note_data(self, learner: Learner, is_users_loader: bool) -> None:
+        """Notes the data in the learner, so that a resumed run can tell whether it is the same."""
+        dataset, record, loader = self.dataset, learner.state, self.loader
+        learner.model.names, record.data = dataset.names or learner.model.names, dataset.location
         record.images = len(dataset.train)
         order = loader.sampler.indices if isinstance(loader.sampler, Cycle) else loader.weights
         record.fingerprints = {"images": fingerprint(dataset.train)}
@@ -82,19 +88,16 @@ class Inputs:
         if isinstance(whole(dataset.train, np.arange(0))[0], Arrays):
             record.fingerprints["arrays"] = full_fingerprint(dataset.train)
         if is_users_loader:  # the cfg does not have these
-            augment = "a function" if callable(loader.augment) else loader._augment.active
+            augment = "a function" if callable(loader.augment) else augmentation_of(loader).active
             record.fingerprints["loader"] = f"seed={loader.seed} augment={augment}"
         record.valid_fingerprint = full_fingerprint(dataset.valid)
         # The saved cfg must name what it was trained on, from wherever it is read.
-        keys, paths = network._recipe.data, {"data": dataset.location}
+        data, cfg = replace(learner.recipe.data, location=dataset.location), learner.settings.path
         if isinstance(loader.sampler, Cycle):
-            paths["sampler"] = str(beside(keys.sampler, network._cfg.path).resolve())
-        if keys.sample_weights:
-            paths["sample_weights"] = str(beside(keys.sample_weights, network._cfg.path).resolve())
-        for key, path in paths.items():
-            entry = network._cfg.net.entries.get(key)
-            if path != (entry and entry.value):
-                network._cfg.net.override(key, path, "the run's data")
+            data = replace(data, sampler=str(beside(data.sampler, cfg).resolve()))
+        if data.sample_weights:
+            data = replace(data, sample_weights=str(beside(data.sample_weights, cfg).resolve()))
+        learner.recipe = replace(learner.recipe, data=data)
 
 
 def _warn_of_unscaled(source: Source) -> None:
@@ -106,11 +109,11 @@ def _warn_of_unscaled(source: Source) -> None:
 
 
 def open_for_training(
-    network: Network, data: Data | None, report: Report = refuse, held: Data | None = None
+    learner: Learner, data: Data | None, report: Report = refuse, held: Data | None = None
 ) -> Dataset:
-    dataset = _open(network, data, report)
+    dataset = _open(learner, data, report)
     if held is not None:
-        everything, valid = dataset.held_from or dataset.train, _validation(network, dataset, held)
+        everything, valid = dataset.held_from or dataset.train, _validation(learner, dataset, held)
         dataset = replace(
             dataset, train=everything, valid=valid, held_from=None, validation="given"
         )
@@ -119,26 +122,26 @@ def open_for_training(
     for split, source in (("training", dataset.train), ("validation", dataset.valid)):
         if source and boxes_of(source) and not len(box_classes(source)):
             warn(f"none of the {split} images has a box")
-    notice_regression(network, dataset.train)
-    check_class_names(network, dataset, report)
-    if network._fits_classes:
-        network.fit_classes(dataset.names or _count_classes(dataset))
-        if not dataset.names and not boxes_of(dataset.train):
-            warn_of_sparse_classes(dataset.train, network._classes)
-    if dataset.names and len(dataset.names) < network._classes:
+    learner.choose_task(dataset.train)
+    if learner.fits_classes:
+        fit_classes(learner, dataset.names or _count_classes(dataset))
+    learner.task.targets.check_names(dataset, learner.model.names_are_given, report)
+    if learner.fits_classes and not dataset.names and not boxes_of(dataset.train):
+        warn_of_sparse_classes(dataset.train, learner.model.classes)
+    if dataset.names and len(dataset.names) < learner.model.classes:
         warn(
-            f"the data has {len(dataset.names)} classes, but the network {network._classes} "
+            f"the data has {len(dataset.names)} classes, but the network {learner.model.classes} "
             "outputs; --fit-classes would drop the others"
         )
     return dataset
 
 
-def _validation(network: Network, dataset: Dataset, held: Data) -> Source:
-    """Of data with splits, that for validation; and else all of it. Classes go by their names."""
-    names = dataset.names or network.names
+def _validation(learner: Learner, dataset: Dataset, held: Data) -> Source:
+    """The validation split of `held` or, if it has no splits, all of it. Classes match by name."""
+    names = dataset.names or learner.model.names
     if isinstance(held, str | os.PathLike):
-        keys = replace(network._recipe.data, valid_fraction=None, valid_group=None)
-        held = keys.open(held, names, network.input_shape)
+        keys = replace(learner.recipe.data, valid_fraction=None, valid_group=None)
+        held = keys.open(held, names, learner.model.input_shape)
     if not isinstance(held, Dataset):
         return held.source if isinstance(held, Loader) else as_source(held)
     place, theirs = printable(held.location or "valid"), held.names or []
@@ -156,9 +159,10 @@ def _validation(network: Network, dataset: Dataset, held: Data) -> Source:
     return held.unsplit or held.valid or held.train
 
 
-def _check_validation_loader(network: Network, loader: Loader) -> None:
+def _check_validation_loader(learner: Learner, loader: Loader) -> None:
     """Only its images are used, since validation must see them as prediction will."""
-    if keys := differing_keys(network, loader):
+    present = learner.model.preprocess
+    if keys := preprocess_keys(preprocess_with(loader, present), present):
         key, value = next(iter(keys.items()))
         raise Error(
             f"the validation's Loader has {key}={value}, and the training has not; set both"
@@ -168,7 +172,7 @@ def _check_validation_loader(network: Network, loader: Loader) -> None:
 
 
 def _count_classes(dataset: Dataset) -> int:
-    """Of data without names."""
+    """The number of classes in data whose labels have no names."""
     sources = [source for source in (dataset.train, dataset.valid, dataset.test) if source]
     largest = max(int(image_classes(source, "fit_classes")[1].max()) for source in sources)
     if largest < 0:
@@ -182,34 +186,34 @@ def _count_classes(dataset: Dataset) -> int:
     return largest + 1
 
 
-def _open(network: Network, data: Data | None, report: Report) -> Dataset:
+def _open(learner: Learner, data: Data | None, report: Report) -> Dataset:
     if data is None:
-        data = network._cfg_data or network._record.data
+        data = learner.named_data or learner.state.data
     if data is None:
-        place = network._cfg.net.place
+        place = learner.settings.net.place
         raise Error(f"{place}: there is no data; add data= to [net], or pass --data")
     if isinstance(data, str | os.PathLike):
-        return _open_by_name(network, data, report)
+        return _open_by_name(learner, data, report)
     if isinstance(data, Loader):
         return Dataset(data.source, validation="a Loader has no validation split")
     if isinstance(data, Dataset):
         return data
-    keys = network._recipe.data
+    keys = learner.recipe.data
     return with_validation({"train": as_source(data)}, keys.valid_fraction, keys.valid_group)
 
 
-def _open_by_name(network: Network, location: PathLike, report: Report) -> Dataset:
+def _open_by_name(learner: Learner, location: PathLike, report: Report) -> Dataset:
     """Classes that a trained network knows keep their numbers. Other classes replace its own."""
-    if network._names_are_given and not network._fits_classes:
-        return network._open_data(location, network.names, report)
-    dataset = network._open_data(location, None, report)
-    if network._names_are_given and not dataset.names:
-        return replace(dataset, names=network.names)
-    if not network.names or dataset.names in (None, network.names):
+    if learner.model.names_are_given and not learner.fits_classes:
+        return learner.open_data(location, learner.model.names, report)
+    dataset = learner.open_data(location, None, report)
+    if learner.model.names_are_given and not dataset.names:
+        return replace(dataset, names=learner.model.names)
+    if not learner.model.names or dataset.names in (None, learner.model.names):
         return dataset
-    if network._fits_classes and set(dataset.names or ()) != set(network.names):
+    if learner.fits_classes and set(dataset.names or ()) != set(learner.model.names):
         return dataset
-    if set(dataset.names or ()) <= set(network.names):
-        return network._open_data(location, network.names, report)
+    if set(dataset.names or ()) <= set(learner.model.names):
+        return learner.open_data(location, learner.model.names, report)
     warn("the weights were trained on other classes, which the data's now replace")
     return dataset

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nnet._support.errors import Error, OutputError, printable, warn
+from nnet._support.errors import Error, Fault, OutputError, printable, warn
 from nnet._support.files import write_text
 from nnet.data import Dataset
 from nnet.data.sources import Subset
-from nnet.formats.cfg.outline import is_outline
 from nnet.layers import Standardize
-from nnet.network import Network
-from nnet.tasks import classifies
+from nnet.layers.base import named_parameters
+from nnet.layers.layer import is_nnets_own
+from nnet.learner.learner import Learner
+from nnet.learner.saving import save
 from nnet.training.reporting import Reporter
 from nnet.training.run_folder import RunFolder
 
@@ -19,10 +20,10 @@ UNWRITTEN_STEPS = 20  # at most
 
 
 class Outputs:
-    def __init__(self, network: Network, dataset: Dataset, folder: RunFolder) -> None:
-        self._network, self._dataset, self.folder = network, dataset, folder
+    def __init__(self, learner: Learner, dataset: Dataset, folder: RunFolder) -> None:
+        self._learner, self._dataset, self.folder = learner, dataset, folder
         self._unwritten: list[dict[str, Any]] = []
-        self.reporter = Reporter(network, dataset.valid, folder.path)
+        self.reporter = Reporter(learner, dataset.valid, folder.path)
 
     def close(self) -> None:
         self.reporter.close()
@@ -36,7 +37,7 @@ class Outputs:
             names = (files[index] if files else str(index) for index in valid.indices)
             write_text(self.folder.held_out, "".join(f"{name}\n" for name in names))
         # A step is logged after its validation.
-        logged = self._network.step - (self._network._record.unvalidated_loss is not None)
+        logged = self._learner.state.step - (self._learner.state.unvalidated_loss is not None)
         return self.reporter.begin(logged, self.folder.rewind_metrics(logged))
 
     def log(self, record: dict[str, Any]) -> None:
@@ -55,7 +56,7 @@ class Outputs:
 
     def save_best(self) -> None:
         with self._writing():
-            self._network.save(self.folder.best)
+            save(self._learner, self.folder.best)
 
     def save(self, ending: str | None) -> None:
         self.flush()
@@ -64,17 +65,17 @@ class Outputs:
 
     def _save(self, ending: str | None) -> None:
         """The last checkpoint goes last: a run that it calls finished has all its files."""
-        network, folder, final = self._network, self.folder, bool(ending)
-        if final and not is_outline(network._cfg):
+        learner, folder, final = self._learner, self.folder, bool(ending)
+        if final and learner.has_cfg:
             self._export()
-        if network._record.best is None and (final or not self._dataset.valid):
-            network.save(folder.best)
-        if kept := network._recipe.keep_checkpoints:
-            network.save(folder.numbered(network.step))
+        if learner.state.best is None and (final or not self._dataset.valid):
+            save(learner, folder.best)
+        if kept := learner.recipe.keep_checkpoints:
+            save(learner, folder.numbered(learner.state.step))
             folder.keep_newest(kept)
         if final:
             self.reporter.write(ending)
-        network.save(folder.last)
+        save(learner, folder.last)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -83,20 +84,20 @@ class Outputs:
             self.folder.check_is_there()
             yield
         except Error as error:
-            kept = f"; {printable(self.folder.last)} is whole, and --resume goes on from it"
-            raise OutputError(f"{error}{kept if self.folder.last.exists() else ''}") from error
+            kept = f"{printable(self.folder.last)} is whole, and --resume goes on from it"
+            raise OutputError(Fault(None, str(error), kept * self.folder.last.exists())) from error
 
     def _export(self) -> None:
-        network, folder = self._network, self.folder.path
-        names = network.names or []
-        classes = network._classes if classifies(network._graph, network._cfg) else 0
+        learner, folder = self._learner, self.folder.path
+        names = learner.model.names or []
+        classes = learner.model.classes if learner.task.predicts_classes else 0
         names = [*names, *map(str, range(len(names), classes))]
         write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
-        network.save(folder / "final.cfg")
-        layers = [node.layer for node in network._graph.nodes]
-        custom = [layer for layer in layers if not type(layer).__module__.startswith("nnet.")]
-        if not any(any(layer._named_parameters()) for layer in custom):
-            network.save(folder / "final.weights")
+        save(learner, folder / "final.cfg")
+        layers = [node.layer for node in learner.model.graph.nodes]
+        custom = [layer for layer in layers if not is_nnets_own(type(layer))]
+        if not any(any(named_parameters(layer)) for layer in custom):
+            save(learner, folder / "final.weights")
         if custom:
             warn(f"Darknet has no [{custom[0].kind}] layer, so use last.safetensors, not final.*")
         elif isinstance(layers[0], Standardize):

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,28 +12,32 @@ from timeit import timeit
 import numpy as np
 import psutil
 
-from nnet._support.errors import Error, printable, warn
+from nnet._support.errors import Error, Fault, fault_of, warn
 from nnet._support.files import PathLike, read_text
 from nnet._support.limits import available_memory
+from nnet._support.parsers import path_text
 from nnet._support.ranks import ALONE
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.assembly import DECODED_AT_ONCE
 from nnet.data.dataset import data_beside
-from nnet.data.loader import batches_ahead
+from nnet.data.iterator import batches_ahead
+from nnet.data.loader import changed_loader
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Source
 from nnet.data.survey import Survey, survey
+from nnet.formats.cfg.data_keys import read_preprocess
 from nnet.formats.cfg.recipe import read_recipe
-from nnet.formats.cfg.sections import build_graph
-from nnet.formats.cfg.syntax import Cfg, path_text
+from nnet.formats.cfg.sections import UNKNOWN_SECTION, build_graph
+from nnet.formats.cfg.text import NO_NET_SECTION, parse_cfg
 from nnet.formats.checkpoint import is_checkpoint
+from nnet.learner.learner import Learner
 from nnet.learner.loading import find_cfg
-from nnet.network import Network
+from nnet.learner.predicting import predict
 from nnet.report.profile import random_batch
+from nnet.tasks import choose_task
 from nnet.training.checks import check_run
 from nnet.training.inputs import open_for_training
-from nnet.training.loaders import training_loader, vary_size
-from nnet.training.targets import check_targets
+from nnet.training.loaders import check_targets, training_loader, vary_size
 from nnet.training.trainer import intervals
 from nnet.training.validation import check_source
 
@@ -45,16 +48,16 @@ TIMED_SECONDS = 0.5  # for each part of the estimate
 class Preflight:
     """Each stage notes its faults, and leaves out what depends on a stage that failed."""
 
-    faults: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
 
     @contextmanager
     def noting(self) -> Iterator[None]:
         try:
             yield
         except Error as error:
-            self.note(str(error))
+            self.note(fault_of(error))
 
-    def note(self, fault: str) -> None:
+    def note(self, fault: Fault) -> None:
         self.faults.append(fault)
 
     def mend_cfg(self, model: PathLike, data: str | None) -> str | None:
@@ -66,53 +69,52 @@ class Preflight:
         lines, named = read_text(path).split("\n"), ""
         while True:
             try:
-                cfg = Cfg("\n".join(lines), str(path), path)
-                named = cfg.net.get("data", path_text, "")
-                read_recipe(cfg)
-                build_graph(cfg, 0)
+                settings = parse_cfg("\n".join(lines), str(path), path)
+                named = settings.net.get("data", path_text, "")
+                read_recipe(settings)
+                graph = build_graph(settings, 0)
+                choose_task(graph, read_preprocess(settings, graph.input_shape), settings)
                 break
             except Error as error:
-                self.note(str(error))
-                place = re.match(rf"{re.escape(printable(path))}:([0-9]+): ", str(error))
-                if not place or not _take_out(lines, int(place[1]) - 1, str(error)):
+                self.note(fault := fault_of(error))
+                if not _take_out(lines, fault):
                     break
         return data or (named and str(data_beside(named, path)))
 
-    def open(self, network: Network | None, data: PathLike) -> Dataset | None:
+    def open(self, learner: Learner | None, data: PathLike) -> Dataset | None:
         with self.noting():
-            if network is None:
+            if learner is None:
                 return open_data(data, _report=self.note)
-            dataset = open_for_training(network, data, self.note)
+            dataset = open_for_training(learner, data, self.note)
             for source in splits_of(dataset).values():
-                check_source(network, source, self.note)
+                check_source(learner, source, self.note)
             return dataset
         return None
 
-    def read(self, network: Network | None, dataset: Dataset, threads: int) -> Survey:
+    def read(self, learner: Learner | None, dataset: Dataset, threads: int) -> Survey:
         fit, zoom, found = None, 1.0, Survey()
         with self.noting():
-            if network:
-                fit = network._preprocess
-                zoom = network._recipe.data.augment.detail(fit.width)
+            if learner:
+                fit = learner.model.preprocess
+                zoom = learner.recipe.data.augment.detail(fit.width)
         for source in splits_of(dataset).values():
             found.add(survey(source, fit, zoom, threads))
         self.faults += found.faults
         return found
 
 
-def _take_out(lines: list[str], number: int, fault: str) -> bool:
-    """Drops a key, or makes an unknown section one that does nothing. Tells whether it could."""
-    if not lines[number].lstrip().startswith("["):
-        was, lines[number] = lines[number], ""
-        return bool(was) and "must start with" not in fault
-    if "is not a known section" not in fault and "is not supported" not in fault:
+def _take_out(lines: list[str], fault: Fault) -> bool:
+    """Drops a faulty key, or makes an unknown section one that does nothing. Tells if it could."""
+    if not fault.place or not fault.place.line or fault.kind == NO_NET_SECTION:
         return False
-    lines[number] = "[dropout]"
-    return True
+    line = lines[index := fault.place.line - 1].strip()
+    is_section = line.startswith("[")
+    lines[index] = "[dropout]" if is_section else ""
+    return fault.kind == UNKNOWN_SECTION if is_section else bool(line)
 
 
 def splits_of(dataset: Dataset) -> dict[str, Source]:
-    """Each image once."""
+    """The splits that have images. One that serves as two is listed once."""
     valid = None if dataset.valid is dataset.test else dataset.valid
     splits = {"train": dataset.train, "valid": valid, "test": dataset.test}
     return {split: source for split, source in splits.items() if source}
@@ -146,37 +148,38 @@ class Estimate:
     gpu_memory: Mapping[str, int]
 
 
-def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | None) -> Estimate:
-    """`decoded_bytes` is None if the images cannot all be loaded."""
-    network._check_trainable()
-    loader = training_loader(network, dataset) if dataset else None
+def estimate(learner: Learner, dataset: Dataset | None, decoded_bytes: int | None) -> Estimate:
+    """The time and memory of a run. `decoded_bytes` is None if some images cannot be loaded."""
+    learner.check_trainable()
+    loader = training_loader(learner, dataset) if dataset else None
     epoch = len(loader.source) if loader else 0
     if loader and isinstance(loader.sampler, Cycle):
         epoch = loader.sampler.epoch
-    network._fit_length(epoch)
-    recipe, executor, steps = network._recipe, network._executor, network._record.length
+    learner.set_epoch(epoch)
+    recipe, runner, steps = learner.recipe, learner.model.runner, learner.state.length
     if dataset:
-        check_run(network, dataset, ALONE)
+        check_run(learner, dataset, ALONE)
     passes = min(recipe.subdivisions, recipe.batch)
     images, valid = -(-recipe.batch // passes), len(dataset.valid or ()) if dataset else 0
-    predicted = min(valid, network._predicted_at_once)
-    largest = network.input_shape
+    predicted = min(valid, learner.model.predicted_at_once)
+    largest = learner.model.input_shape
     if loader:
-        vary_size(network, loader)
-        largest = (*loader._size_at(0), largest[-1]) if loader._size_at else largest
+        vary_size(learner, loader)
+        largest = (*loader.pacing.size_at(0), largest[-1]) if loader.pacing.size_at else largest
     if loader and decoded_bytes is not None:
-        check_targets(network, loader)
+        check_targets(learner, loader)
     batch_bytes, budget = 4 * recipe.batch * math.prod(largest), recipe.data.cache_mb * 2**20
     cached = min(decoded_bytes or 0, budget) * ((decoded_bytes or 0) <= 2 * budget)
-    x, labels = random_batch(network, 1)
-    shapes = (images, *largest), network._task.encode(labels, 1).shape[1:]
+    x, labels = random_batch(learner, 1)
+    shapes = (images, *largest), learner.task.targets.encode(labels, 1).shape[1:]
     computing = {
-        "gradients and optimizer": executor.buffers.training_bytes(recipe.rule),
-        "activations": executor.training(*shapes, recipe.rule, 1).nbytes,
-        "moving average": 2 * executor.buffers.values.nbytes * bool(recipe.ema_alpha),
+        "gradients and optimizer": runner.training_bytes(learner.state.optimizer),
+        "activations": learner.compiled_step(*shapes, 1).nbytes,
+        "moving average": 2 * runner.weights.values.nbytes * bool(recipe.ema_alpha),
         # The last batch is smaller, and has a program of its own.
         "validation": sum(
-            executor.inference(count).program.nbytes + 4 * count * math.prod(network.input_shape)
+            runner.prediction(count).program.nbytes
+            + 4 * count * math.prod(learner.model.input_shape)
             for count in {predicted, valid % (predicted or 1)} - {0}
         ),
     }
@@ -186,40 +189,40 @@ def estimate(network: Network, dataset: Dataset | None, decoded_bytes: int | Non
         "batches": batch_bytes * (2 + batches_ahead(batch_bytes, loader.workers if loader else 0)),
         "cache": int(cached),
         "decoding": _decoding_bytes(loader, dataset, decoded_bytes or 0),
-        "scoring": _scoring_bytes(network, valid, loader.workers if loader else 0),
+        "scoring": _scoring_bytes(learner, valid, loader.workers if loader else 0),
     }
-    if executor.backend.device == "cpu":
+    if runner.backend.device == "cpu":
         memory, computing = memory | computing, {}
     else:  # planning has allocated it, or else refused
-        computing["weights"] = executor.buffers.values.nbytes
+        computing["weights"] = runner.weights.values.nbytes
     machine = resident + available_memory(is_mapped=True)
     if sum(memory.values()) > machine:
         return Estimate(steps, None, math.inf, memory, machine, computing)
 
-    x, labels = random_batch(network, images)
-    targets = network._task.encode(labels, images)
-    count = itertools.count()
-    step = passes * _typical(lambda: executor.train(x, targets, recipe.rule, 1, next(count), 0))
+    x, labels = random_batch(learner, images)
+    targets = learner.task.targets.encode(labels, images)
+    count, optimizer = itertools.count(), learner.state.optimizer
+    step = passes * _typical(lambda: runner.start_step(x, targets, optimizer, 1, next(count), 0)())
     if loader and decoded_bytes is not None and cached < decoded_bytes:
-        step += _loading_seconds(loader) / executor.backend.threads
+        step += _loading_seconds(loader) / runner.backend.threads
     seconds = steps * step
     if predicted and steps:
-        sample, _ = random_batch(network, predicted)
+        sample, _ = random_batch(learner, predicted)
         validations = math.ceil(steps / intervals(recipe, steps, epoch)[0])
-        seconds += validations * valid / predicted * _typical(lambda: network.predict(sample))
+        seconds += validations * valid / predicted * _typical(lambda: predict(learner, sample))
     return Estimate(steps, step, seconds, memory, machine, computing)
 
 
-def _scoring_bytes(network: Network, images: int, workers: int) -> int:
+def _scoring_bytes(learner: Learner, images: int, workers: int) -> int:
     """A validation's batches, a batch's outputs as they are copied and joined, and the scores."""
-    graph, at_once = network._graph, min(images, network._predicted_at_once)
-    batch_bytes = 4 * at_once * math.prod(network.input_shape)
+    graph, at_once = learner.model.graph, min(images, learner.model.predicted_at_once)
+    batch_bytes = 4 * at_once * math.prod(learner.model.input_shape)
     outputs = sum(math.prod(graph.shape(number)) for number in graph.outputs)
     batches = batch_bytes * (2 + batches_ahead(batch_bytes, workers))
     return (
         batches
         + 2 * 4 * at_once * outputs
-        + network._task.scoring_bytes(images, outputs) * bool(images)
+        + learner.task.scoring_bytes(images, outputs) * bool(images)
     )
 
 
@@ -240,7 +243,7 @@ def _typical(function: Callable[[], object]) -> float:
 
 
 def _loading_seconds(loader: Loader) -> float:
-    """Of a batch, on one thread."""
+    """The time that one thread takes to load a batch."""
     batch = min(loader.batch, 16)
-    with loader._with(batch=batch, workers=0) as alone:
+    with changed_loader(loader, batch=batch, workers=0) as alone:
         return _typical(iter(alone).__next__) * loader.batch / batch

@@ -8,8 +8,8 @@ from typing import Any
 from nnet._support.errors import file_errors, import_extra
 from nnet._support.files import write_text
 from nnet.data.sources import Source
-from nnet.network import Network
-from nnet.report.history import VALIDATED, History
+from nnet.learner.learner import Learner
+from nnet.report.history import History, logged_key
 from nnet.tasks.base import Details, Scores
 
 PAUSE_SECONDS = 10  # at least, between pages
@@ -21,9 +21,9 @@ def import_tensorboard() -> Any:
 
 
 class Reporter:
-    def __init__(self, network: Network, valid: Source | None, folder: Path) -> None:
-        self._network, self._valid, self._folder = network, valid, folder
-        self._history, self._due = History(), 0.0
+    def __init__(self, learner: Learner, valid: Source | None, folder: Path) -> None:
+        self._learner, self._valid, self._folder = learner, valid, folder
+        self._history, self._due = History(list(map(logged_key, learner.task.metric_titles))), 0.0
         self._board: Any = None
         self._details, self._details_step = Details(), 0
         self._has_details_of_best = False
@@ -32,7 +32,7 @@ class Reporter:
         """Returns the seconds that the earlier steps took."""
         for record in earlier:
             self._remember(record)
-        if self._network._recipe.tensorboard:
+        if self._learner.recipe.tensorboard:
             with file_errors(self._folder, "write TensorBoard's log"):
                 # Steps that a crash took back are made again, and TensorBoard is told to drop them.
                 writer = import_tensorboard().SummaryWriter
@@ -47,23 +47,23 @@ class Reporter:
         """The page shows the best checkpoint's mistakes. A resumed run does not know those, and
         shows the latest until it finds a better one."""
         if is_best or not self._has_details_of_best:
-            self._details = scores.details(self._network.names)
-            self._details_step, self._has_details_of_best = self._network.step, is_best
+            self._details = scores.details(self._learner.model.names)
+            self._details_step, self._has_details_of_best = self._learner.state.step, is_best
 
     def _remember(self, record: dict[str, Any]) -> None:
-        run, metric = self._network._record, self._network._recipe.metric
-        scored = (
-            record.get("valid_loss" if metric == "loss" else metric),
-            record.get("valid_loss", 0),
-        )
+        run, metric = self._learner.state, logged_key(self._learner.task.metric)
+        scored = record.get(metric), record.get("valid_loss", 0)
         self._history.add(record, is_best=scored == (run.best, run.best_loss))
 
     def add(self, record: dict[str, Any]) -> None:
         self._remember(record)
-        for key in ("loss", "learning_rate", *VALIDATED) if self._board else ():
+        if not self._board:
+            return
+        tags = {key: f"train/{key}" for key in ("loss", "learning_rate")}
+        tags |= {logged_key(key): f"valid/{key}" for key in self._learner.task.metric_titles}
+        for key, tag in tags.items():
             if key in record:
-                name = f"valid/{key.removeprefix('valid_')}" if key in VALIDATED else f"train/{key}"
-                self._board.add_scalar(name, record[key], record["step"])
+                self._board.add_scalar(tag, record[key], record["step"])
 
     @property
     def is_due(self) -> bool:
@@ -72,8 +72,8 @@ class Reporter:
     def write(self, ending: str | None) -> None:
         from nnet.report.page import Page  # drawing would slow every `import nnet`
 
-        start, network = time.monotonic(), self._network
-        page = Page(network, self._history, self._details, self._details_step, self._valid, ending)
+        start, learner = time.monotonic(), self._learner
+        page = Page(learner, self._history, self._details, self._details_step, self._valid, ending)
         write_text(self._folder / "report.html", page.html())
         self._due = start + max(PAUSE_SECONDS, (time.monotonic() - start) / MOST_SHARE)
 

@@ -2,14 +2,14 @@
 
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from nnet._support.errors import Error, OutputError, TrainingError, printable
+from nnet._support.errors import Error, Fault, OutputError, TrainingError, printable
 from nnet._support.files import cache_folder
 from nnet._support.ranks import Ranks
 from nnet.data import Batch, Loader
-from nnet.network import Network
+from nnet.learner.learner import Learner
+from nnet.learner.saving import save
 from nnet.training import continuity
 from nnet.training.diagnosis import diagnose
 from nnet.training.outputs import Outputs
@@ -20,67 +20,69 @@ CALMER = "Try a lower learning_rate, burn_in= or clip_norm="
 
 
 class Diverged(TrainingError):
-    """Its weights are not worth saving, or have been saved already."""
+    """A run whose loss or weights are not finite. All that was worth saving has been saved."""
+
+    summary = ""  # what happened, without the images at fault or any advice
 
 
 class Saver:
     """Every rank makes the same calls, but for `rescue`. Only the leader has `outputs`."""
 
     def __init__(
-        self, network: Network, loader: Loader, ranks: Ranks, outputs: Outputs | None, last: Path
+        self, learner: Learner, loader: Loader, ranks: Ranks, outputs: Outputs | None, last: Path
     ) -> None:
-        self._network, self._loader, self._ranks = network, loader, ranks
+        self._learner, self._loader, self._ranks = learner, loader, ranks
         self._outputs, self._last = outputs, last
-        self._saved_step = network.step
+        self._saved_step = learner.state.step
 
     @property
     def has_unsaved_steps(self) -> bool:
-        return self._network.step != self._saved_step
+        return self._learner.state.step != self._saved_step
 
     def save(self, ending: str | None) -> None:
         """No rank returns before the files are whole. One that left earlier could end the job."""
-        network, ranks = self._network, self._ranks
-        if not network._executor.buffers.are_finite():
-            raise self.diverged(f"the weights are not finite after step {network.step}")
-        continuity.keep_in_step(network, ranks)
-        network._record.skipped = sorted(set().union(*ranks.gather(set(self._loader.skipped))))
+        learner, ranks = self._learner, self._ranks
+        if not learner.model.runner.weights.are_finite():
+            raise self.diverged(f"the weights are not finite after step {learner.state.step}")
+        continuity.keep_in_step(learner, ranks)
+        learner.state.skipped = sorted(set().union(*ranks.gather(set(self._loader.skipped))))
         with ranks.sharing_errors():
             if self._outputs:
-                with network._executor.average_shown():
-                    self._outputs.save(ending)
-        self._saved_step = network.step
+                self._outputs.save(ending)
+        self._saved_step = learner.state.step
         if not ending:
             pool_skipped(self._loader, ranks)
 
     def rescue(self, error: OutputError) -> None:
         """Where the run's own folder has failed, tries the user's cache, and notes that."""
-        network = self._network
+        learner = self._learner
         if not (
-            self._outputs and self.has_unsaved_steps and network._executor.buffers.are_finite()
+            self._outputs and self.has_unsaved_steps and learner.model.runner.weights.are_finite()
         ):
             return
-        record = network._record
+        state, best = learner.state, (learner.state.best, learner.state.best_loss)
         # The best checkpoint stays behind, so a run that goes on from here must find another.
-        network._record = replace(record, best=None, best_loss=None)
+        state.best = state.best_loss = None
         with suppress(Error, OSError):
             (home := cache_folder() / "rescued").mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix=f"{network._file.stem}-", dir=home))
+            folder = Path(tempfile.mkdtemp(prefix=f"{learner.file.stem}-", dir=home))
             try:
-                network.save(folder / LAST)
+                save(learner, folder / LAST)
             except Error:
                 folder.rmdir()
                 raise
             where = printable(folder)
             error.add_note(
-                f"step {network.step} is saved instead in {where}, for --out with --resume"
+                f"step {learner.state.step} is saved instead in {where}, for --out with --resume"
             )
-        network._record = record
+        state.best, state.best_loss = best
 
     def diverged(self, what: str, batch: Batch | None = None) -> Diverged:
         """Every rank comes here, since all have the same loss and weights. If the data is at
         fault, the weights are sound, and are saved."""
-        own = diagnose(self._network, self._loader.source, batch) if batch else None
+        own = diagnose(self._learner, self._loader.source, batch) if batch else None
         found = max(self._ranks.gather(own), key=lambda found: found.certainty if found else -1)
+        summary = what + (found.clause if found and not found.blames_data else "")
         what += found.clause if found else ""
         blames_data = bool(found and found.blames_data)
         if blames_data and self.has_unsaved_steps:
@@ -92,4 +94,8 @@ class Saver:
         kept = "nothing was saved"
         if self._ranks.gather(self._last.exists())[0]:
             kept = f"{printable(self._last)} holds the last good state"
-        return Diverged(f"{what}; {kept}. {'Mend the data' if blames_data else CALMER}")
+        diverged = Diverged(
+            Fault(None, what, f"{kept}. {'Mend the data' if blames_data else CALMER}")
+        )
+        diverged.summary = summary
+        return diverged

@@ -18,11 +18,13 @@ from nnet._support.errors import Error, Interrupted, OutputError, Signalled, pri
 from nnet._support.files import PathLike
 from nnet._support.ranks import world
 from nnet._support.signals import Signals, deferred_signals
-from nnet.formats.cfg.recipe import Recipe
-from nnet.models.runner import Team
+from nnet.engine.step import Team
+from nnet.learner.average import MovingAverage
+from nnet.learner.learner import learner_of
 from nnet.network import Network
+from nnet.recipes.recipe import Recipe
+from nnet.report.history import logged_key
 from nnet.training import continuity
-from nnet.training.average import Average
 from nnet.training.checks import check_run
 from nnet.training.inputs import Data, Inputs
 from nnet.training.loaders import vary_size
@@ -46,12 +48,6 @@ class Progress:
     seconds: float
     metrics: dict[str, Any] | None  # after a validation
     network: Network = field(repr=False)
-    _waiting: Waiting = field(repr=False)
-
-    def _record(self) -> dict[str, Any]:
-        record = {key: getattr(self, key) for key in ("step", "loss", "learning_rate", "seconds")}
-        metrics = self.metrics or {}
-        return record | {"valid_loss" if k == "loss" else k: v for k, v in metrics.items()}
 
 
 Callback = Callable[[Progress], object]
@@ -76,17 +72,19 @@ class Trainer:
         valid: Data | None = None,
     ) -> None:
         self.network, self.ranks = network, world()
+        self.learner = learner = learner_of(network)
+        self.waiting = Waiting(0, 0)
         self._outputs: Outputs | None = None  # the leader's
         # What asked the program to end, where the run itself could end in the ordinary way.
         self.pending_exit: BaseException | None = None
         self.pause_every = 0  # steps; after these too, a caller may read the weights
-        if resume and out is None and network._file.name == "last.safetensors":
-            out = network._file.parent
-        with self.ranks.together(), network._unchanged_if_refused(), ExitStack() as undo:
+        if resume and out is None and learner.file.name == "last.safetensors":
+            out = learner.file.parent
+        with self.ranks.together(), learner.unchanged_if_refused(), ExitStack() as undo:
             self._prepare(data, valid, undo)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST
-            continuity.follow_leader(network, self.ranks)
+            continuity.follow_leader(learner, self.ranks)
             self._team_up()
             undo.pop_all()
 
@@ -103,82 +101,91 @@ class Trainer:
         return outcome
 
     def _open(self, out: PathLike | None, resume: bool, undo: ExitStack) -> Path:
-        folder = RunFolder(out, self.network._file.stem, resume)
+        folder = RunFolder(out, self.learner.file.stem, resume)
         undo.callback(folder.close)
-        self._outputs = Outputs(self.network, self.dataset, folder)
+        self._outputs = Outputs(self.learner, self.dataset, folder)
         if resume and folder.last.exists():
-            continuity.resume(self.network, folder)
+            continuity.resume(self.learner, folder)
         else:
-            self.network._restart()
+            self.learner.restart()
         return folder.path
 
     def _team_up(self) -> None:
-        executor, recipe = self.network._executor, self.recipe
+        runner, recipe = self.learner.model.runner, self.recipe
         if self.ranks.size > 1:
-            reducer = executor.backend.reducer(self.ranks)
-            executor.join(Team(self.ranks, reducer, recipe.batch, recipe.sync_batchnorm))
+            reducer = runner.backend.reducer(self.ranks)
+            runner.join(Team(self.ranks, reducer, recipe.batch, recipe.sync_batchnorm))
 
     def _prepare(self, data: Data | None, valid: Data | None, undo: ExitStack) -> None:
-        network = self.network
-        network._check_trainable()
-        share_host(network, self.ranks)
-        self.inputs = Inputs(network, data, self.ranks, valid)
+        learner = self.learner
+        learner.check_trainable()
+        share_host(learner, self.ranks)
+        self.inputs = Inputs(learner, data, self.ranks, valid)
         undo.callback(self.inputs.close)
         self.dataset, self.loader = self.inputs.dataset, self.inputs.loader
-        network._fit_length(self.inputs.epoch)
-        self.recipe, self.length = network._recipe, network._record.length
-        check_run(network, self.dataset, self.ranks)
-        vary_size(network, self.loader)
+        learner.set_epoch(self.inputs.epoch)
+        self.recipe, self.length = learner.recipe, learner.state.length
+        check_run(learner, self.dataset, self.ranks)
+        vary_size(learner, self.loader)
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
-        continuity.check_ranks_agree(network, self.dataset, self.ranks)
+        continuity.check_ranks_agree(learner, self.dataset, self.ranks)
         target_shape = self.inputs.target_shape
-        if self.ranks.size == 1 and not self.loader._size_at and target_shape is not None:
-            shapes = (self.recipe.batch, *network.input_shape), target_shape  # to see that it fits
-            network._executor.training(*shapes, self.recipe.rule, self.recipe.subdivisions)
+        if self.ranks.size == 1 and not self.loader.pacing.size_at and target_shape is not None:
+            shapes = (
+                (self.recipe.batch, *learner.model.input_shape),
+                target_shape,
+            )  # to see that it fits
+            learner.compiled_step(*shapes, self.recipe.subdivisions)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        executor = self.network._executor
-        if executor.team and failure:
-            executor.team.reducer.abort()
+        runner = self.learner.model.runner
+        if runner.team and failure:
+            runner.team.reducer.abort()
         self.inputs.close()
-        executor.show_average(True)
+        self._leave_average()
         if self._outputs:
             self._outputs.close()
-        executor.backend.synchronize()
-        if executor.team:
-            executor.join(None)
+        runner.backend.synchronize()
+        if runner.team:
+            runner.join(None)
+
+    def _leave_average(self) -> None:
+        """A run leaves the network with the moving average as its weights, if it has one."""
+        if average := self.learner.state.average:
+            average.set_training(False)
 
     @property
     def has_lost_patience(self) -> bool:
-        return 0 < self.recipe.patience <= self.network._record.unimproved
+        return 0 < self.recipe.patience <= self.learner.state.unimproved
 
     @property
     def is_finished(self) -> bool:
-        if self.network._record.unvalidated_loss is not None:
+        if self.learner.state.unvalidated_loss is not None:
             return False
-        return self.network.step >= self.length or self.has_lost_patience
+        return self.learner.state.step >= self.length or self.has_lost_patience
 
     def steps(self, callbacks: Sequence[Callback] = ()) -> Generator[Progress, None, None]:
         """Trains to the end, or until a callback returns True. Whatever else ends the run, the
         steps that were made are saved first. After a signal, it then raises Interrupted."""
-        network, outputs = self.network, self._outputs
+        learner, outputs = self.learner, self._outputs
         if self.is_finished:
             return
         self.pause_every = 1 if callbacks else self.pause_every
-        average = Average(network)
-        network._executor.show_average(False)
-        self.loader.skipped = dict.fromkeys(network._record.skipped, "")
-        self._saver = Saver(network, self.loader, self.ranks, outputs, self.last)
+        if self.recipe.ema_alpha:
+            learner.state.average = learner.state.average or MovingAverage(learner.model.runner)
+            learner.state.average.set_training(True)
+        self.loader.skipped = dict.fromkeys(learner.state.skipped, "")
+        self._saver = Saver(learner, self.loader, self.ranks, outputs, self.last)
         with (
             self.ranks.together(),
-            closing(self.loader._from_step(network.step)) as batches,
+            closing(self.loader.from_step(learner.state.step)) as batches,
             deferred_signals() as signals,
         ):
             self._started = time.perf_counter() - (outputs.begin() if outputs else 0)
-            updates = Updates(network, batches, self.ranks, average)
+            updates = Updates(learner, batches, self.ranks)
             try:
                 with self._saved_if_cut_short(updates):
                     yield from self._steps(updates, signals, callbacks)
@@ -189,7 +196,7 @@ class Trainer:
             if signals.received and not self.pending_exit:
                 cause = Signalled(signals.received[0])
                 self.pending_exit = Interrupted(f"{cause} came as the run ended", cause.number)
-        network._executor.show_average(True)
+        self._leave_average()
 
     def _steps(
         self, updates: Updates, signals: Signals, callbacks: Sequence[Callback]
@@ -212,10 +219,11 @@ class Trainer:
 
     def _log(self, update: Update, metrics: dict[str, Any] | None, updates: Updates) -> Progress:
         seconds = round(time.perf_counter() - self._started, 3)
-        figures = update.step, update.loss, update.rate, seconds, metrics
-        progress = Progress(*figures, self.network, updates.waiting)
+        progress = Progress(update.step, update.loss, update.rate, seconds, metrics, self.network)
+        self.waiting = updates.waiting
         if self._outputs:
-            self._outputs.log(progress._record())
+            line = {k: getattr(progress, k) for k in ("step", "loss", "learning_rate", "seconds")}
+            self._outputs.log(line | {logged_key(k): v for k, v in (metrics or {}).items()})
         return progress
 
     @contextmanager
@@ -230,7 +238,7 @@ class Trainer:
             for update in updates.finish():
                 if math.isfinite(update.loss):
                     self._log(update, None, updates)
-            step, where = self.network.step, printable(self.last)
+            step, where = self.learner.state.step, printable(self.last)
             if isinstance(error, Signalled):
                 self._saver.save("interrupted")
                 raise Interrupted(
@@ -258,26 +266,28 @@ class Trainer:
     def _finished(self, updates: Updates, signals: Signals) -> Iterator[Update]:
         """Each finished step. Where the weights are to be validated or saved, no later step has
         started. The first may be an earlier process's, whose validation was cut short."""
-        network, record = self.network, self.network._record
+        learner, record = self.learner, self.learner.state
         if record.unvalidated_loss is not None:
             rate = self.recipe.schedule.rate(record.step, self.length, record.seed)
             yield Update(record.step, rate, None, record.unvalidated_loss)
-        while network.step < self.length:
+        while learner.state.step < self.length:
             updates.start(updates.next_batch(signals))
             periods = self.valid_every, self.save_every, self.pause_every or self.length
-            is_due = network.step == self.length or any(network.step % n == 0 for n in periods)
-            yield from updates.finish(0 if is_due else network._executor.backend.lookahead)
+            is_due = learner.state.step == self.length or any(
+                learner.state.step % n == 0 for n in periods
+            )
+            yield from updates.finish(0 if is_due else learner.model.runner.backend.lookahead)
 
     def _validate(self, loss: float, signals: Signals) -> dict[str, Any] | None:
-        """`loss` is the step's. If the validation is cut short, a resumed run makes it first."""
-        network, validation = self.network, self.inputs.validation
-        with network._executor.average_shown():
-            network._record.unvalidated_loss = loss
+        """Validates after a step with this loss. If cut short, a resumed run does it first."""
+        learner, validation = self.learner, self.inputs.validation
+        with learner.state.average_in_use():
+            learner.state.unvalidated_loss = loss
             metrics = validation(before_batch=signals.check)[0] if validation else None
-            network._record.unvalidated_loss = None
+            learner.state.unvalidated_loss = None
             if validation is None or metrics is None:
                 return None
-            is_best = self._note_best(metrics[self.recipe.metric], metrics.get("loss", 0.0))
+            is_best = self._note_best(metrics[learner.task.metric], metrics.get("loss", 0.0))
             if self._outputs:
                 self._outputs.reporter.note_validation(validation.scores[0], is_best)
             with self.ranks.sharing_errors():
@@ -286,8 +296,10 @@ class Trainer:
         return metrics
 
     def _note_best(self, value: float, loss: float) -> bool:
-        """A lower loss breaks a tie, which is common on few images, but renews no patience."""
-        record, sign = self.network._record, -1 if self.recipe.metric == "loss" else 1
+        """Whether this is the best validation so far. A lower loss breaks a tie, which is common on
+        few images, but does not renew the patience."""
+        record, task = self.learner.state, self.learner.task
+        sign = -1 if task.metric in task.lower_is_better else 1
         record.unimproved += 1
         if not math.isfinite(value + loss):
             return False

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from nnet._support.ranks import Ranks
 from nnet._support.signals import Signals
-from nnet.backends.base import Loss
+from nnet.backends.base import PendingLoss
 from nnet.data import Batch
-from nnet.network import Network
-from nnet.training.average import Average
+from nnet.learner.learner import Learner
 
 
 class Waiting(NamedTuple):
@@ -29,11 +28,9 @@ class Update(NamedTuple):
 
 
 class Updates:
-    def __init__(
-        self, network: Network, batches: Iterator[Batch], ranks: Ranks, average: Average
-    ) -> None:
-        self._network, self._batches, self._average = network, batches, average
-        self._running: deque[tuple[int, float, Batch, Loss]] = deque()
+    def __init__(self, learner: Learner, batches: Iterator[Batch], ranks: Ranks) -> None:
+        self._learner, self._batches = learner, batches
+        self._running: deque[tuple[int, float, Batch, PendingLoss]] = deque()
         self._ranks, self._gradients = ranks, ranks.sums("gradients")
         self._gradients.waited = self._loading = self._working = 0.0
 
@@ -57,17 +54,21 @@ class Updates:
         return batch
 
     def start(self, batch: Batch) -> None:
-        start, network = time.perf_counter(), self._network
-        rate = network._next_rate()
-        read = network._start_step(
-            network._from_loader(batch.images), batch.targets, chained=bool(self._running)
+        start, learner = time.perf_counter(), self._learner
+        rate = learner.next_rate()
+        read = learner.start_step(
+            learner.model.from_loader(batch.images), batch.targets, chained=bool(self._running)
         )
-        self._average.update()
-        self._running.append((network.step, rate, batch, read))
+        if learner.state.average and learner.recipe.ema_alpha:
+            learner.state.average.update(learner.recipe.ema_alpha, learner.state.step)
+        self._running.append((learner.state.step, rate, batch, read))
         self._working += time.perf_counter() - start
 
     def finish(self, leaving: int = 0) -> Iterator[Update]:
-        """All but so many, oldest first. A loss that is not finite takes back the later ones."""
+        """Waits for all steps but the last `leaving`, and yields each, oldest first.
+
+        A loss that is not finite takes back the later steps.
+        """
         while len(self._running) > leaving:
             step, rate, batch, read = self._running.popleft()
             start, loss = time.perf_counter(), read()

@@ -12,31 +12,31 @@ from nnet._support.errors import Error, Report, refuse
 from nnet._support.ranks import Ranks
 from nnet._support.threads import REQUESTED, pool_threads
 from nnet.data import Batch, Loader
-from nnet.data.loader import MOST_WORKERS
+from nnet.data.batch import frames_of
+from nnet.data.loader import MOST_WORKERS, RunLoader, skip_image
 from nnet.data.sources import Source
-from nnet.network import Network
-from nnet.tasks.base import Scores
-from nnet.tasks.regress import Regress
+from nnet.learner.learner import Learner
+from nnet.tasks.base import TASKS, Scores
 
 CROPPED = 0.875  # of each side, unless the cfg has a crop_fraction
 
 
-def check_source(network: Network, source: Source, report: Report = refuse) -> None:
-    sized = [node for node in network._graph.nodes if node.has_weights]
-    place = network._cfg.layers[sized[-1].section if sized else -1].place
-    network._task.check_labels(source, f"the layer at {place}", report)
+def check_source(learner: Learner, source: Source, report: Report = refuse) -> None:
+    sized = [node for node in learner.model.graph.nodes if node.has_weights]
+    place = learner.settings.layers[sized[-1].section if sized else -1].place
+    learner.task.targets.check_source(source, f"the layer at {place}", report)
 
 
-def loader_for(network: Network, source: Source, batch: int, **options: Any) -> Loader:
+def loader_for(learner: Learner, source: Source, batch: int, **options: Any) -> RunLoader:
     """A loader whose batches fit the network, with its cfg's settings but for order and
     augmentation."""
-    fit, keys = network._preprocess, network._recipe.data
-    workers = min(pool_threads(network._executor.backend.threads), MOST_WORKERS)
+    fit, keys = learner.model.preprocess, learner.recipe.data
+    workers = min(pool_threads(learner.model.runner.backend.threads), MOST_WORKERS)
     settings: dict[str, Any] = {
         "boxes": keys.boxes,
         "letterbox": fit.resize == "letterbox",
         "channels": fit.channels,
-        "classes": network._classes,
+        "classes": learner.model.classes,
         "pixel_range": fit.pixel_range,
         "antialias": fit.antialias,
         "bicubic": fit.bicubic,
@@ -47,7 +47,7 @@ def loader_for(network: Network, source: Source, batch: int, **options: Any) -> 
         "cache_mb": 0,
         "workers": workers if keys.workers is None else keys.workers,
     }
-    return Loader(source, batch, **(settings | options))
+    return RunLoader(source, batch, **(settings | options))
 
 
 class Validation:
@@ -58,30 +58,30 @@ class Validation:
 
     def __init__(
         self,
-        networks: Sequence[Network],
+        learners: Sequence[Learner],
         source: Source,
         ranks: Ranks,
         cache_mb: float = 0,
         flips: bool = False,
         crops: bool = False,
     ) -> None:
-        self._networks, self._classes, self._ranks = networks, networks[0]._classes, ranks
-        for network in networks:
-            if _kind(network) != _kind(networks[0]):
+        self._learners, self._classes, self._ranks = learners, learners[0].model.classes, ranks
+        for learner in learners:
+            if _kind(learner) != _kind(learners[0]):
                 raise Error(
                     "only models of one task, and with one kind of loss, can be scored together"
                 )
-            if (crops and network._recipe.detect) or (
-                (crops or flips) and isinstance(network._task, Regress)
-            ):
-                raise Error("--crops is for classifiers, and --flips for classifiers and detectors")
-            if network._classes != self._classes:
+            for option, is_asked in (("flips", flips), ("crops", crops)):
+                if is_asked and option not in learner.task.options:
+                    able = " and ".join(n for n, kind in TASKS.items() if option in kind.options)
+                    raise Error(f"--{option} is for {able}, not for the task {learner.task.name}")
+            if learner.model.classes != self._classes:
                 raise Error(
-                    f"{network._cfg.name} has {network._classes} classes, and the first model "
-                    f"{self._classes}"
+                    f"{learner.settings.name} has {learner.model.classes} classes, and the first "
+                    f"model {self._classes}"
                 )
-            check_source(network, source)
-        size, keys = min(n._predicted_at_once for n in networks), networks[0]._recipe.data
+            check_source(learner, source)
+        size, keys = min(n.model.predicted_at_once for n in learners), learners[0].recipe.data
         options = {"sampler": "sequential", "epochs": 1, "shard": (ranks.rank, ranks.size)}
         options |= {"cache_mb": cache_mb}
         options |= {"damaged": keys.damaged, "max_damaged": keys.max_damaged}
@@ -89,7 +89,7 @@ class Validation:
             loader_for(
                 n, source, size * ranks.size, **options, **(_around_crops(n) if crops else {})
             )
-            for n in networks
+            for n in learners
         ]
         self._flips = flips
         self.scores: list[Scores] = []  # of the latest run
@@ -112,8 +112,8 @@ class Validation:
     ) -> list[dict[str, Any]]:
         """Each network's metrics and, if there are several, those of their ensemble.
         `before_batch` may raise, to cut it short."""
-        networks, source, self.scores = self._networks, self._loaders[0].source, []
-        tasks = [network._task for network in networks]
+        learners, source, self.scores = self._learners, self._loaders[0].source, []
+        tasks = [learner.task for learner in learners]
         scores = [(scoring or task.scores)(source) for task in tasks + tasks[:1] * (len(tasks) > 1)]
         with self._ranks.sharing_errors(), ExitStack() as stack:
             passes = [stack.enter_context(closing(iter(x))) for x in self._loaders]
@@ -126,19 +126,19 @@ class Validation:
             for score, other in zip(self.scores, theirs, strict=True):
                 score.merge(other)
         pool_skipped(self._loaders[0], self._ranks)
-        results = [score.metrics(networks[0].names) for score in self.scores]
+        results = [score.metrics(learners[0].model.names) for score in self.scores]
         skipped = len(self._loaders[0].source) - results[0]["images"]
         return [metrics | ({"skipped": skipped} if skipped else {}) for metrics in results]
 
     def _score(self, batches: Sequence[Batch], scores: Sequence[Scores]) -> None:
-        networks = self._networks
-        outputs = list(map(self._output, networks, batches))
-        outputs += [networks[0]._task.ensemble(outputs)] if len(networks) > 1 else []
+        learners = self._learners
+        outputs = list(map(self._output, learners, batches))
+        outputs += [learners[0].task.ensemble(outputs)] if len(learners) > 1 else []
         for score, output in zip(scores, outputs, strict=True):
             score.add(output, batches[0])
 
-    def _output(self, network: Network, batch: Batch) -> Array:
-        task, fit, outputs = network._task, network._preprocess, []
+    def _output(self, learner: Learner, batch: Batch) -> Array:
+        task, fit, outputs = learner.task, learner.model.preprocess, []
         down, across = np.subtract(batch.images.shape[1:3], (fit.height, fit.width)).tolist()
         corners = [(down // 2, across // 2), (0, 0), (0, across), (down, 0), (down, across)]
         for (top, left), mirrored in itertools.product(
@@ -146,24 +146,24 @@ class Validation:
         ):
             images, frames = (
                 batch.images[:, top : top + fit.height, left : left + fit.width],
-                batch._frames,
+                frames_of(batch),
             )
             if mirrored:
                 images = images[:, :, ::-1]
                 frames = None if frames is None else frames * (-1, 1, -1, 1) + (1, 0, 0, 0)
-            found = network._outputs(network._from_loader(images), task.judged)
+            found = learner.model.outputs(learner.model.from_loader(images), task.validated_nodes)
             outputs.append(task.of_images(task.joined(found), frames))
         return task.ensemble(outputs) if len(outputs) > 1 else outputs[0]
 
 
-def _kind(network: Network) -> object:
-    task = network._task
-    return type(task), type(network._graph.nodes[-1].layer) if task.judged else None
+def _kind(learner: Learner) -> object:
+    task = learner.task
+    return type(task), type(learner.model.graph.nodes[-1].layer) if task.validated_nodes else None
 
 
-def _around_crops(network: Network) -> dict[str, Any]:
+def _around_crops(learner: Learner) -> dict[str, Any]:
     """A loader's settings for the larger image that crops are cut from."""
-    fit = network._preprocess
+    fit = learner.model.preprocess
     share = fit.crop_fraction if fit.crop_fraction < 1 else CROPPED
     return {"size": (int(fit.height / share), int(fit.width / share)), "crop_fraction": 1.0}
 
@@ -174,12 +174,12 @@ def pool_skipped(loader: Loader, ranks: Ranks) -> None:
     with ranks.sharing_errors():  # together, they may be too many
         for theirs in known:
             for index in theirs.keys() - loader.skipped.keys():
-                loader._skip(index, theirs[index])
+                skip_image(loader, index, theirs[index])
 
 
-def share_host(network: Network, ranks: Ranks) -> None:
+def share_host(learner: Learner, ranks: Ranks) -> None:
     """Cuts its threads to this rank's share, unless the user has chosen them."""
-    backend = network._executor.backend
+    backend = learner.model.runner.backend
     if ranks.size > 1 and backend.budget.reason != REQUESTED:
         backend.budget = min(ranks.budget(), backend.budget, key=lambda budget: budget.threads)
-        network._executor.settings_changed()
+        learner.model.runner.forget_programs()

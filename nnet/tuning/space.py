@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnet._support.errors import Error, located, printable
-from nnet.formats.cfg.syntax import number
+from nnet._support.parsers import number
 
 Settings = dict[str, str]
 MOST_CELLS = 100_000

@@ -12,6 +12,7 @@ from typing import Any
 from nnet._support import random
 from nnet._support.errors import Error, OutputError, file_errors, import_extra, printable
 from nnet._support.locks import FileLock
+from nnet.formats.checkpoint import without_outline
 from nnet.training.run_folder import JOURNAL
 from nnet.tuning.space import Dimension, Settings
 
@@ -95,7 +96,7 @@ class Study:
     def _check_identity(self, ours: dict[str, Any]) -> None:
         if "identity" not in self._study.user_attrs:
             self._study.set_user_attr("identity", ours)
-        theirs = self._study.user_attrs["identity"]
+        theirs = without_outline(self._study.user_attrs["identity"])
         for key in theirs | ours:
             if ours.get(key) != theirs.get(key):
                 raise Error(
@@ -134,7 +135,7 @@ class Study:
             if not frozen.state.is_finished() and self._is_abandoned(frozen.number):
                 if trial and trial.ending == "running":
                     trial.ending, trial.reason = LOST, "its tuner was killed"
-                self._tell(self._optuna.Trial(self._study, frozen._trial_id), trial)
+                self._tell(self._optuna.Trial(self._study, frozen._trial_id), trial)  # noqa: SLF001
             trials += [trial] if trial else []
         return trials
 

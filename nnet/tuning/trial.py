@@ -4,19 +4,20 @@ input, and writes its reports likewise. It ends as soon as the tuner is gone."""
 import json
 import os
 import queue
-import re
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
-from nnet._support.errors import Error, OutputError, TrainingError
+from nnet._support.errors import Error, OutputError, fault_of
 from nnet.backends import keep_to
+from nnet.learner.learner import Learner
 from nnet.learner.loading import Request, import_layers
 from nnet.network import Network
+from nnet.training.saving import Diverged
 from nnet.training.trainer import Trainer
 
 UNWRITTEN = "unwritten"  # an ending that stops the study, and is recorded as an interruption
@@ -31,7 +32,7 @@ class Order(Request):
     imports: Sequence[str] = ()
     out: str = ""
 
-    def load(self) -> Network:
+    def load(self) -> Learner:
         import_layers(self.imports)
         return super().load()
 
@@ -44,22 +45,22 @@ def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
 
 def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) -> dict[str, Any]:
     keep_to(order.device)
-    network = order.load()
-    with Trainer(network, order.data, order.out) as trainer:
+    learner = order.load()
+    with Trainer(Network(learner), order.data, order.out) as trainer:
         print(json.dumps({"started": True}), file=reports, flush=True)
         for progress in trainer.steps():
             if progress.metrics and not trainer.is_finished:
                 percent = round(100 * progress.step / trainer.length)
-                report = {"percent": percent, "value": progress.metrics[trainer.recipe.metric]}
+                report = {"percent": percent, "value": progress.metrics[learner.task.metric]}
                 print(json.dumps(report), file=reports, flush=True)
                 if not answers.get():
                     return {
                         "ending": "pruned",
                         "reason": f"below the median at step {progress.step}",
                     }
-    if network._record.best is None:
+    if learner.state.best is None:
         return {"ending": "diverged", "reason": "no validation had a finite loss"}
-    return {"ending": "finished", "value": network._record.best}
+    return {"ending": "finished", "value": learner.state.best}
 
 
 def main() -> None:
@@ -76,9 +77,9 @@ def main() -> None:
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         result = {"ending": "failed", "reason": reason}
         if isinstance(error, OutputError):  # no fault of these settings
-            result = {"ending": UNWRITTEN, "reason": reason.partition(";")[0]}
-        elif isinstance(error, TrainingError):  # the rest is advice about a checkpoint, which goes
-            result = {"ending": "diverged", "reason": re.split(r" \(|;", reason)[0]}
+            result = {"ending": UNWRITTEN, "reason": str(replace(fault_of(error), fix=""))}
+        elif isinstance(error, Diverged):
+            result = {"ending": "diverged", "reason": error.summary}
     sys.stdout.flush()
     print(json.dumps(result), file=reports, flush=True)
     threading.Event().wait()  # the tuner ends it, and so nothing can hold up its exit

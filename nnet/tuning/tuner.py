@@ -12,6 +12,7 @@ from nnet._support.errors import (
     Error,
     Interrupted,
     OutputError,
+    Place,
     Signalled,
     file_errors,
     printable,
@@ -23,7 +24,7 @@ from nnet._support.threads import cpu_budget
 from nnet.backends import device_for
 from nnet.data import Dataset
 from nnet.formats.checkpoint import is_checkpoint
-from nnet.network import Network
+from nnet.learner.learner import Learner
 from nnet.training.continuity import identity_of, weights_digest
 from nnet.training.inputs import Inputs
 from nnet.training.run_folder import JOURNAL, RUNS, default_folder
@@ -57,15 +58,15 @@ class Tuner:
         if both := order.settings.keys() & {dimension.key for dimension in space}:
             raise Error(f"{printable(min(both))} has both --set and --space; keep one")
         space = checked(space, self._check)
-        network = self._network({dimension.key: dimension.samples[0] for dimension in space})
-        dataset = self._check_data(network)
-        self.metric = network._recipe.metric
+        learner = self._learner({dimension.key: dimension.samples[0] for dimension in space})
+        dataset = self._check_data(learner)
+        self.metric = learner.task.metric
         design = Design(
             space,
             grid_of(space) if trials is None else None,
             trials or 0,
             range(order.seed, order.seed + seeds),
-            maximises=self.metric != "loss",
+            maximises=self.metric not in learner.task.lower_is_better,
             prunes=prunes,
         )
         # Drawn weights follow from the seed, and may differ in their last bits between hosts.
@@ -74,45 +75,40 @@ class Tuner:
             "--space": list(map(asdict, space)),
             "--grid": trials is None,
             "--seed or --seeds": list(design.seeds),
-            **identity_of(network, dataset),
-            "the weights": weights_digest(network) if is_pretrained else None,
+            **identity_of(learner, dataset),
+            "the weights": weights_digest(learner) if is_pretrained else None,
         }
         if trials and (cells := math.prod(d.count for d in space)) <= trials:
             warn(f"the space has only {cells:g} choices, which will repeat; --grid tries each once")
         with file_errors(RUNS, "use it as the output folder"):
-            folder = Path(out or default_folder(f"{network._file.stem}-tune", resume, JOURNAL))
+            folder = Path(out or default_folder(f"{learner.file.stem}-tune", resume, JOURNAL))
         self.study = Study(folder, design, identity, resume)
 
-    def _network(self, settings: Settings) -> Network:
-        return replace(self._order, settings=self._order.settings | settings, device="cpu").load()
+    def _learner(self, settings: Settings) -> Learner:
+        keys = self._order.settings | settings
+        return replace(self._order, settings=keys, searched=list(settings), device="cpu").load()
 
     def _check(self, settings: Settings, key: str) -> None:
-        try:
-            network = self._network(settings)
-            entries = (e for section in network._cfg.sections for e in section.entries.values())
-            if f"--set {printable(key)}" not in {entry.place for entry in entries}:
-                raise Error(f"--space {printable(key)}: a later key overrides it; drop one of them")
-            if key.removeprefix("net.") == "data" and self._order.data:
-                raise Error("--data would override --space data; drop one of them")
-            network._check_trainable()
-            if key.removeprefix("net.") in DATA_KEYS:
-                self._check_data(network)
-        except Error as error:
-            message = str(error)
-            for name in settings:
-                message = message.replace(f"--set {name}:", f"--space {name}:")
-            raise Error(message) from None
+        learner = self._learner(settings)
+        entries = (e for section in learner.settings.sections for e in section.entries.values())
+        if Place(f"--space {printable(key)}") not in {entry.place for entry in entries}:
+            raise Error(f"--space {printable(key)}: a later key overrides it; drop one of them")
+        if key.removeprefix("net.") == "data" and self._order.data:
+            raise Error("--data would override --space data; drop one of them")
+        learner.check_trainable()
+        if key.removeprefix("net.") in DATA_KEYS:
+            self._check_data(learner)
 
-    def _check_data(self, network: Network) -> Dataset:
-        with closing(Inputs(network, self._order.data)) as inputs:
+    def _check_data(self, learner: Learner) -> Dataset:
+        with closing(Inputs(learner, self._order.data)) as inputs:
             if not inputs.validation:
                 raise Error(
                     f"trials need validation, and there is none: {inputs.dataset.validation}"
                 )
-            network._fit_length(inputs.epoch)
-        if not network._record.length:
+            learner.set_epoch(inputs.epoch)
+        if not learner.state.length:
             raise Error(
-                f"{network._cfg.net.place}: [net] needs a length; add max_batches= or epochs="
+                f"{learner.settings.net.place}: [net] needs a length; add max_batches= or epochs="
             )
         return inputs.dataset
 

@@ -10,7 +10,9 @@ import nnet
 from nnet import layers
 from nnet._support.arrays import on_host, placed_like
 from nnet.backends import Reference
+from nnet.ir.parameter import move_beside
 from nnet.layers.alone import differentiate
+from nnet.layers.base import build_once
 from tests.helpers import normal
 
 images = st.integers(1, 3)
@@ -32,7 +34,7 @@ def passes(layer, xs, backend, training=True):
     """The output and all gradients, from a copy of the layer."""
     layer = copy.deepcopy(layer)
     for parameter in layer.parameters.values():
-        parameter._place_like(xs[0])
+        move_beside(parameter, xs[0])
     y, back = differentiate(layer, xs, training, backend)
     dy = without_cancelling(normal(1, *y.shape)).astype(y.dtype)
     if isinstance(layer, layers.BatchNorm) and y.shape[-1] <= 2:
@@ -46,7 +48,7 @@ def posed(layer, xs, training=True):
     """Builds the layer. Returns inputs for it, and what `passes` should give for them."""
     xs = list(map(without_cancelling, xs))
     try:
-        layer._prepare([x.shape for x in xs], np.float32, 0)
+        build_once(layer, [x.shape for x in xs], np.float32, 0)
         layer.output_shape(*(x.shape for x in xs))
     except nnet.Error:
         assume(False)

@@ -36,4 +36,4 @@ def assert_holds(source, images=IMAGES, labels=LABELS):
 def faults_of(data):
     faults = []
     open_data(data, _report=faults.append)
-    return faults
+    return list(map(str, faults))

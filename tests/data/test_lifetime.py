@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import nnet
-from nnet.data import Loader, loader, open_data
+from nnet.data import Loader, open_data
 from nnet.data.sources import Files
 from tests.helpers import ROOT
 
@@ -117,7 +117,7 @@ def test_a_full_queue_does_not_hold_up_the_exit():
 
 
 def test_prefetch_is_bounded_in_bytes_and_workers_share_large_batches(monkeypatch):
-    monkeypatch.setattr(loader, "PREFETCH_BYTES", 2 * 16 * IMAGE.size * 4)
+    monkeypatch.setattr("nnet.data.iterator.PREFETCH_BYTES", 2 * 16 * IMAGE.size * 4)
     together = threading.Barrier(4)
     source = Watched(lambda index: index in (0, 4, 8, 12) and together.wait(10))
     with Loader(

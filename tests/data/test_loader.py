@@ -6,6 +6,7 @@ import pytest
 
 import nnet
 from nnet.data import Loader
+from nnet.data.loader import changed_loader
 from nnet.data.sources import Arrays
 from tests.helpers import stripes
 
@@ -31,7 +32,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
         contents(loader(arrays(), workers=1)) == contents(loader(arrays(), workers=4)) == expected
     )
     assert contents(loader(list(arrays()), workers=2)) == expected  # one image at a time
-    assert contents(loader(arrays(), workers=3)._from_step(7), 5) == expected[7:]
+    assert contents(changed_loader(loader(arrays(), workers=3)).from_step(7), 5) == expected[7:]
     assert contents(loader(arrays(), seed=1)) != expected
 
 

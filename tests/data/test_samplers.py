@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import nnet
 from nnet._support import random
 from nnet.data import Loader, samplers
+from nnet.data.loader import changed_loader
 from nnet.data.samplers import Cycle, order_of, read_order, read_weights
 from nnet.data.sources import Arrays
 
@@ -81,7 +82,7 @@ def test_a_far_step_costs_no_more_random_numbers_than_the_first(name, monkeypatc
     bits, drawn = random.bits, []
     monkeypatch.setattr(random, "bits", counted)
     loader = Loader(source_of(np.arange(1000) % 7), 64, workers=0, **options_for(name, 1000))
-    assert len(next(loader._from_step(10**12)).indices) == 64 and sum(drawn) < 50_000
+    assert len(next(changed_loader(loader).from_step(10**12)).indices) == 64 and sum(drawn) < 50_000
 
 
 def test_a_function_is_asked_once_for_each_earlier_epoch():
@@ -89,7 +90,12 @@ def test_a_function_is_asked_once_for_each_earlier_epoch():
     loader = Loader(
         source_of([0] * 9), 3, sampler=lambda e: asked.append(e) or iter(range(9)), workers=0
     )
-    assert next(loader._from_step(10)).indices.tolist() == [3, 4, 5] and asked == [0, 1, 2, 3]
+    assert next(changed_loader(loader).from_step(10)).indices.tolist() == [3, 4, 5] and asked == [
+        0,
+        1,
+        2,
+        3,
+    ]
 
 
 def test_class_aware_sampling_goes_through_shuffled_classes_and_shuffled_images():

@@ -7,16 +7,16 @@ import pytest
 
 from nnet._kernels._kernel import INSTRUCTION_SETS
 from nnet.backends import Cpu, Reference
-from nnet.engine.weights import Buffers
+from nnet.engine.optimizer import BoundUpdate, Optimizer
+from nnet.engine.weights import Weights
 from nnet.ir.operations import UpdateRule
-from nnet.ir.tensor import Tensor
 from nnet.layers import Parameter
 from nnet.recipes.schedule import Schedule
 from tests.helpers import assert_close, normal
 
 
 def textbook(rule, values, gradients, decays, rate):
-    velocity = energy = 0
+    velocity = second_moment = 0
     for t, gradient in enumerate(gradients, 1):
         if rule.clip_norm:
             gradient = gradient * min(1, rule.clip_norm / np.linalg.norm(gradient))
@@ -28,9 +28,12 @@ def textbook(rule, values, gradients, decays, rate):
             velocity = 0.9 * velocity + gradient
             values = values - rate * (gradient + 0.9 * velocity if rule.nesterov else velocity)
         else:
-            velocity, energy = 0.9 * velocity + 0.1 * gradient, 0.999 * energy + 0.001 * gradient**2
+            velocity, second_moment = (
+                0.9 * velocity + 0.1 * gradient,
+                0.999 * second_moment + 0.001 * gradient**2,
+            )
             values = values - rate * velocity / (1 - 0.9**t) / (
-                np.sqrt(energy / (1 - 0.999**t)) + 1e-8
+                np.sqrt(second_moment / (1 - 0.999**t)) + 1e-8
             )
     return values
 
@@ -52,15 +55,16 @@ def textbook(rule, values, gradients, decays, rate):
 def test_updates(backend, rule):
     sizes, start = (40001, 7), normal(0, 40008)
     weight, bias = Parameter(start[:-7]), Parameter(start[-7:], "bias")
-    buffers = Buffers({"weight": weight, "bias": bias}, np.float32, backend)
-    counters, scalars = np.zeros(3, np.int64), np.array([0.05, 0])
-    update = backend.bind(
-        [buffers.update(rule, {weight: 1, bias: 1}, Tensor.of(counters), Tensor.of(scalars))]
+    weights, clock = (
+        Weights({"weight": weight, "bias": bias}, np.float32, backend),
+        backend.clock(0),
     )
+    update = BoundUpdate(Optimizer(rule), weights, {weight: 1, bias: 1}, backend, clock)
     gradients = [normal(step + 1, 40008) + 6 for step in range(4)]
     for step, gradient in enumerate(gradients):
-        counters[1], weight.grad, bias.grad = step, gradient[:-7], gradient[-7:]
-        update()
+        weight.grad, bias.grad = gradient[:-7], gradient[-7:]
+        clock.start_step(step, 0.05, False)
+        update(step)
     decays = np.repeat([0.1, 0.1 if rule.method == "adam" else 0], sizes)
     expected = textbook(
         rule, start.astype(np.float64), np.array(gradients, np.float64), decays, 0.05

@@ -21,7 +21,9 @@ from safetensors.numpy import load_file, save_file
 
 import nnet
 from nnet.data import Dataset, Loader, open_data
+from nnet.data.loader import changed_loader
 from nnet.data.sources import tfrecord
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 from nnet.training.loaders import training_loader
 from tests.data.samples import IMAGES, png
@@ -89,12 +91,20 @@ def use(network):
     with suppress(nnet.Error):  # such as for want of a loss, which is no damage
         str(network)
         if np.prod(network.input_shape) < 10_000:
-            images, targets = random_batch(network, 2)
+            images, targets = random_batch(learner_of(network), 2)
             network.predict(images)
             network.train_step(images, targets)
             if len(network.input_shape) == 3:
                 source = list(zip(IMAGES, targets, strict=False))
-                next(iter(training_loader(network, Dataset(source))._with(batch=4, workers=0)))
+                next(
+                    iter(
+                        changed_loader(
+                            training_loader(learner_of(network), Dataset(source)),
+                            batch=4,
+                            workers=0,
+                        )
+                    )
+                )
 
 
 def cfgs():
@@ -127,7 +137,7 @@ def checkpoints():
         with warnings.catch_warnings(action="ignore"):
             network = nnet.load("sound.cfg", threads=1)
         use(network)
-        network.names = map(str, range(network._classes))
+        network.names = map(str, range(learner_of(network).model.classes))
         network.save(sound := f"sound{number}.safetensors")
         with safe_open(sound, "np") as file:
             metadata, arrays = file.metadata()["nnet"], load_file(sound)

@@ -10,6 +10,7 @@ import pytest
 import nnet
 from nnet import layers
 from nnet.data import Loader
+from nnet.layers.base import settings_of
 from tests.helpers import BRANCHING, assert_close, normal
 from tests.layers.test_reference import CASES
 from tests.tasks.detect.shapes import TWO_HEADS, write_cfg
@@ -56,7 +57,7 @@ def survive(call, *arguments):
 
 @pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)
 def test_layers(layer, shapes):
-    layer = type(layer)(**layer._settings())
+    layer = type(layer)(**settings_of(layer))
     x, *others = (normal(number, *shape) for number, shape in enumerate(shapes))
     y, back = layer.vjp(x, *others, training=False)
     dx = back(y)
@@ -156,9 +157,9 @@ def test_settings_of_layers(layer, shapes):
         y, back = type(layer)(**settings).vjp(*xs)
         back(y)
 
-    for name in layer._settings():
+    for name in settings_of(layer):
         for wrong in (None, "a", -1, 0, 2.5, np.nan, 10**20, (), (1, 2, 3), [None], {}):
-            survive(use, layer._settings() | {name: wrong})
+            survive(use, settings_of(layer) | {name: wrong})
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import pytest
 import nnet
 from nnet.data import open_data
 from nnet.data.sources import arrays
+from nnet.layers.layer import KINDS
 from tests.faults.test_kills import await_save, contents, started
 from tests.helpers import ROOT, SMALL, digest, make_classes, stripes
 from tests.training.ranks.launch import metrics
@@ -128,7 +129,7 @@ def test_a_command_needs_no_standard_error(make_cfg, run, monkeypatch):
 
 
 def test_an_error_in_a_users_layer_saves_the_steps_before(make_cfg, monkeypatch):
-    monkeypatch.setitem(nnet.layers.base.KINDS, "fuse", type("Placeholder", (), {}))
+    monkeypatch.setitem(KINDS, "fuse", type("Placeholder", (), {}))
 
     @nnet.register("fuse")
     class Fuse(nnet.Layer):

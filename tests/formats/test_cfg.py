@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import nnet
+from nnet.learner.learner import learner_of
 from tests.helpers import cfg_text, digest
 
 NET = "[net] height=8 width=8 channels=3"  # lines 1 to 4
@@ -88,7 +89,7 @@ def test_the_first_of_two_keys_wins():
 def test_a_cfg_as_people_type_it_means_the_same(make_cfg, retype):
     Path("typed.cfg").write_bytes(retype(Path(make_cfg()).read_text()).encode())
     clean, typed = nnet.load(make_cfg()), nnet.load("typed.cfg")
-    assert (digest(typed), typed._recipe) == (digest(clean), clean._recipe)
+    assert (digest(typed), learner_of(typed).recipe) == (digest(clean), learner_of(clean).recipe)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
@@ -101,7 +102,7 @@ def test_other_encodings_are_named(encoding):
 def test_a_path_keeps_its_spaces_and_is_found_beside_the_cfg():
     Path("project/My Drive/set#2").mkdir(parents=True)
     Path("project/a.cfg").write_text(cfg_text(NET) + "data = My Drive/set#2  # photos\n[soft]")
-    assert nnet.load("project/a.cfg")._cfg_data == Path("project/My Drive/set#2")
+    assert learner_of(nnet.load("project/a.cfg")).named_data == Path("project/My Drive/set#2")
 
 
 def test_settings_reach_layers_and_the_saved_cfg():
@@ -135,7 +136,7 @@ def test_a_new_length_rescales_the_schedule(make_cfg, keys, settings, expected):
     cfg = make_cfg(burn_in=10, policy="steps", steps="60,80", scales=".1,.1", **keys)
     nnet.train(cfg, out="run", settings=settings)
     network = nnet.load("run/last.safetensors")
-    schedule = network._recipe.schedule
+    schedule = learner_of(network).recipe.schedule
     assert (network.step, schedule.burn_in, schedule.steps) == expected
 
 

@@ -8,10 +8,10 @@ import pytest
 
 import nnet
 from nnet import layers
-from nnet.ir.activations import ACROSS_CHANNELS
 from nnet.ir.activations import ACTIVATIONS as ELEMENTWISE
-from nnet.layers.base import KINDS
-from nnet.layers.exported_activations import FORMS
+from nnet.layers.base import Recorded
+from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
+from nnet.layers.layer import KINDS, is_nnets_own
 from tests.helpers import BRANCHING, ROOT, assert_close, normal
 from tests.layers.inventions import LAYERS
 from tests.tasks.detect.shapes import GRID, REGION, TWO_HEADS, write_cfg
@@ -38,17 +38,16 @@ def test_darknets_cases(cfg):
     assert_exports(nnet.load(cfg, cfg.with_suffix(".weights")))
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", [*ELEMENTWISE, *ACROSS_CHANNELS])
 def test_activations_far_from_zero_too(name):
     x = normal(0, 3, 4, 4, 8) * np.float32([0.1, 3, 60])[:, None, None, None]
     for part in x:
         assert_exports(nnet.build([layers.Activation(name)], x.shape[1:]), part[None])
 
 
-def test_every_layer_and_activation_has_a_form():
-    assert set(FORMS) == {*ELEMENTWISE, *ACROSS_CHANNELS}
-    ours = [layer for layer in KINDS.values() if layer.__module__.startswith("nnet.")]
-    assert [layer for layer in ours if layer._export is nnet.Layer._export] == []
+def test_every_layer_has_a_form():
+    ours = [layer for layer in KINDS.values() if is_nnets_own(layer)]
+    assert [layer for layer in ours if layer.export is Recorded.export] == []
 
 
 @pytest.mark.filterwarnings("ignore:Darknet does not normalise")

@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import nnet
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close, make_classes
 
 SMALL = {"height": 64, "width": 64}
@@ -99,12 +100,12 @@ def test_timms_preprocessing_is_pillows():
     network = nnet.load("resnet18", "model.safetensors", settings=SMALL | {"connected.output": 7})
     network.save("kept.safetensors")
     network = nnet.load("kept.safetensors")
-    assert network._graph.normalization.std == (0.25,) * 3
+    assert learner_of(network).model.graph.normalization.std == (0.25,) * 3
 
     noise = np.random.default_rng(0).integers(40, 215, (50, 75, 3), np.uint8)
     photo = Image.fromarray(noise).resize((300, 200), Image.Resampling.BILINEAR)
     expected = photo.resize((120, 80), Image.Resampling.BICUBIC).crop((28, 8, 92, 72))
-    assert np.abs(255 * network._fitted([photo])[0][0] - expected).max() < 1.5
+    assert np.abs(255 * learner_of(network).model.as_inputs([photo])[0][0] - expected).max() < 1.5
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,10 @@ def test_a_misfit_is_explained(cfg, arrays, message):
 
 def test_the_hubs_weights(hub_resnet):
     network = nnet.load("resnet18", "hf:timm/resnet18.a1_in1k")
-    assert (network._preprocess.bicubic, network._preprocess.crop_fraction) == (True, 0.95)
+    assert (
+        learner_of(network).model.preprocess.bicubic,
+        learner_of(network).model.preprocess.crop_fraction,
+    ) == (True, 0.95)
     assert_same_logits(network, load_file(hub_resnet))
 
 

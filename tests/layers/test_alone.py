@@ -5,6 +5,7 @@ import pytest
 
 import nnet
 from nnet import layers
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close, normal
 
 
@@ -137,4 +138,4 @@ def test_a_users_layers_train_in_a_cfg_and_are_saved(make_cfg):
     x = normal(0, 2, 12, 12, 1)
     loaded = nnet.load("run/last.safetensors")
     assert (loaded.predict(x) == network.predict(x)).all()
-    assert repr(loaded._graph.nodes[2].layer) == "Gain(start=2.0)"
+    assert repr(learner_of(loaded).model.graph.nodes[2].layer) == "Gain(start=2.0)"

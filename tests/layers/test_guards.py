@@ -9,7 +9,8 @@ import pytest
 import nnet
 from nnet.data import Loader
 from nnet.layers import Activation, Connected, Conv, Dropout, MaxPool, Softmax
-from nnet.layers.base import KINDS
+from nnet.layers.layer import KINDS
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close, digest, normal, stripes
 
 X, Y = normal(0, 8, 4), np.arange(8) % 2
@@ -221,7 +222,7 @@ def test_a_refused_step_or_pass_measures_no_moments():
     for call in (lambda: network.train_step(X + 9, Y + 9), lambda: network.forward(X + 9, to=7)):
         with pytest.raises(nnet.Error):
             call()
-    assert network._awaits_moments
+    assert learner_of(network).model.awaits_moments
 
 
 def test_a_refused_fit_keeps_an_estimators_labels_with_its_network():

@@ -11,6 +11,7 @@ import pytest
 
 import nnet
 from nnet import layers
+from nnet.learner.learner import learner_of
 from tests.helpers import ROOT, assert_close, digest, normal
 from tests.layers.inventions import LAYERS, Hinge, NoisyBlock, Pinball
 from tests.training.ranks.launch import metrics, needs_mpi, nnet_on
@@ -53,7 +54,11 @@ def test_ranks_are_subdivisions(cfg):
     nnet_on(2, "train", cfg, "--out", "many", *IMPORT)
     one = nnet.train(cfg, out="one", settings={"subdivisions": 2})
     many = nnet.load("many/last.safetensors")
-    assert_close(many._executor.buffers.values, one._executor.buffers.values, 1e-4)
+    assert_close(
+        learner_of(many).model.runner.weights.values,
+        learner_of(one).model.runner.weights.values,
+        1e-4,
+    )
 
 
 def test_tune_searches_their_keys(cfg, run, monkeypatch):
@@ -62,7 +67,10 @@ def test_tune_searches_their_keys(cfg, run, monkeypatch):
     run("tune", cfg, "--grid", "--space", "hinge.margin=0.5,2", "--out", "study", *IMPORT)
     trials = list(map(json.loads, Path("study/trials.jsonl").read_text().splitlines()))
     assert len(trials) == 2 and "margin=" in Path("study/best.cfg").read_text()
-    assert nnet.load("study/best.safetensors")._graph.nodes[-1].layer.margin in (0.5, 2)
+    assert learner_of(nnet.load("study/best.safetensors")).model.graph.nodes[-1].layer.margin in (
+        0.5,
+        2,
+    )
 
 
 def test_files_cause_no_import(cfg):

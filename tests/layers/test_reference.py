@@ -7,8 +7,10 @@ from scipy import ndimage, signal, special
 import nnet
 from nnet import layers
 from nnet._support.arrays import on_host
-from nnet.ir.activations import ACROSS_CHANNELS, ACTIVATIONS
-from nnet.layers.base import KINDS
+from nnet.ir.activations import ACTIVATIONS
+from nnet.layers.base import settings_of
+from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
+from nnet.layers.layer import KINDS, is_nnets_own
 from tests.helpers import assert_close, normal
 
 IMAGE = (2, 6, 7, 4)
@@ -67,7 +69,7 @@ def doubles(seed, *shape):
 
 
 def test_every_kind_of_layer_has_a_case():
-    built_in = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
+    built_in = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
     assert {layer.kind for layer, _ in CASES} == built_in
 
 
@@ -87,7 +89,7 @@ def assert_alone_as_the_reference(layer, shapes, moved=np.asarray):
     def view(array):
         return moved(np.repeat(array[::-1], 2, -1).astype(np.float32))[::-1, ..., ::2]
 
-    ours, reference = (type(layer)(**layer._settings()) for _ in range(2))
+    ours, reference = (type(layer)(**settings_of(layer)) for _ in range(2))
     xs = [normal(number, *shape).astype(np.float64) for number, shape in enumerate(shapes)]
     (y, back), (expected, reference_back) = ours.vjp(*map(view, xs)), reference.vjp(*xs)
     dy = doubles(9, *y.shape)

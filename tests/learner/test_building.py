@@ -19,6 +19,7 @@ from nnet.layers import (
     Route,
     Softmax,
 )
+from nnet.learner.learner import learner_of
 from nnet.report.profile import training_programs
 from tests.helpers import assert_close, digest, normal, stripes
 
@@ -39,7 +40,9 @@ def branching(x):
 
 def test_it_runs_the_program_of_the_same_cfg(make_cfg):
     built, read = nnet.build(chain(), (12, 12, 1), settings=SETTINGS), nnet.load(make_cfg())
-    kernels = [[step.kernel for step in training_programs(n)[0].steps] for n in (built, read)]
+    kernels = [
+        [step.kernel for step in training_programs(learner_of(n))[0].steps] for n in (built, read)
+    ]
     assert kernels[0] == kernels[1]
     for ours, theirs in zip(built.parameters.values(), read.parameters.values(), strict=True):
         ours.value = theirs.value
@@ -151,9 +154,12 @@ def test_fit_classes_keeps_sharing_freezing_and_rates(duplicate):
     net = duplicate(nnet.build(branching, (12, 12, 1)))
     net.freeze(0)
     net.set_rate(1, 0.5)
-    before, features = net._graph.learning, net.predict(IMAGES, -3)
+    before, features = learner_of(net).model.graph.learning, net.predict(IMAGES, -3)
     net.fit_classes(5)
-    assert net._graph.learning == before and (net.predict(IMAGES, -3) == features).all()
+    assert (
+        learner_of(net).model.graph.learning == before
+        and (net.predict(IMAGES, -3) == features).all()
+    )
 
 
 def test_a_saved_network_keeps_what_was_thawed(make_cfg):
@@ -180,7 +186,7 @@ def test_a_run_does_not_resume_with_other_wiring(stripes_data):
         )
 
     train(True, callbacks=lambda progress: True)
-    with pytest.raises(nnet.Error, match=r"that run had 3\.inputs"):
+    with pytest.raises(nnet.Error, match=r"that run had layer 3\.shortcut .* on \(2, 0\)"):
         train(False, resume=True)
 
 
@@ -189,4 +195,4 @@ def test_a_cost_on_rows_of_numbers_is_scored_by_its_loss():
     targets = x[:, :2] - x[:, 2:]
     net = nnet.train(nnet.build([Connected(2), Cost()], (4,), settings=settings), (x, targets))
     assert_close(net.predict(x), targets, 0.01)
-    assert saved(net)._recipe.metric == "loss"
+    assert learner_of(saved(net)).task.metric == "loss"

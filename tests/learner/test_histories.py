@@ -8,6 +8,7 @@ import pytest
 
 import nnet
 from nnet.layers import BatchNorm, Connected, Conv, Softmax
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close, digest, normal, stripes
 
 X, Y = normal(0, 16, 6), np.arange(16) % 3
@@ -72,7 +73,7 @@ def test_darknets_weights_bring_a_step_but_no_history(make_cfg, run):
     Path("a.data").write_text("train=list.txt\nlabels=labels.txt\nclasses=3\nbackup=backup\n")
     body = "[connected] output=3 activation=linear [softmax]"
     network = nnet.load(cfg := make_cfg(body, data=None, max_batches=501, **ADAM))
-    network._record.seen = 500 * 16
+    learner_of(network).state.seen = 500 * 16
     network.save("start.weights")
     run("classifier", "train", "a.data", cfg, "start.weights")
     after = nnet.load(cfg, "backup/small_final.weights").parameters["0.connected.bias"].value

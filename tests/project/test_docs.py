@@ -6,7 +6,7 @@ import pytest
 
 from nnet._support import limits
 from nnet.ir.activations import ACTIVATIONS
-from nnet.layers.base import KINDS
+from nnet.layers.layer import KINDS, is_nnets_own
 from nnet.recipes.schedule import POLICIES
 from tests.helpers import ROOT, sections_with_every_key
 
@@ -44,7 +44,7 @@ def test_links_lead_somewhere():
 
 def test_the_cfg_reference_has_every_section_key_and_activation():
     sections = sections_with_every_key()
-    kinds = {kind for kind, layer in KINDS.items() if layer.__module__.startswith("nnet.")}
+    kinds = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
     needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
     needed.remove("standardize")  # no section, but the layer behind normalize=
     pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data", "detection"))

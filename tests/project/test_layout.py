@@ -1,52 +1,90 @@
 """The package's structure."""
 
+import ast
+import graphlib
 import re
 import subprocess
 import sys
 
 from tests.helpers import ROOT
 
-# A module imports only from its own row and those before it.
-ROWS = [
-    {"errors", "cgroups", "limits", "files", "text", "threads", "ranks", "random"}
-    | {"tensor", "arrays", "recycling", "operations", "undo"},
-    {path.stem for path in ROOT.glob("nnet/_[a-z]*.p*")},
-    {"boxes", "images", "preprocess", "video"},
-    {"backends"},
-    {"layers"},
-    {"engine"},
-    {"data"},
-    {"formats"},
-    {"tasks"},
-    {"core", "passes", "network", "loading", "building", "optim"},
-    {"report"},
-    {"training"},
-    {"tuning", "estimator"},
-    {"cli"},
-    {"__init__", "__main__"},
+# Each imports only from itself and from those before it.
+ORDER = [
+    *("_support", "ir", "_kernels", "backends", "engine", "vision", "layers", "models", "data"),
+    *("recipes", "tasks", "formats", "learner", "network", "optim", "report", "training"),
+    *("tuning", "estimator", "cli", "__init__", "__main__"),
 ]
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for pattern in ("*.py", "*.pyx")
+    for path in (ROOT / "nnet").rglob(pattern)
+}
 
 
-def imports():
-    for path in [*ROOT.glob("nnet/**/*.py"), *ROOT.glob("nnet/*.pyx")]:
-        importer = path.relative_to(ROOT / "nnet").parts[0].partition(".")[0]
-        for module, names in re.findall(
-            r"^\s*from nnet(\S*) c?import (.*)", path.read_text(), re.M
-        ):
-            for name in [module.split(".")[1]] if module else re.findall(r"(?:^|, )(\w+)", names):
-                yield importer, name
+def package_of(module):
+    name = (*module.split("."), "__init__")[1]
+    return "_kernels" if name in ("_conv", "_pool") else name
 
 
-def test_modules_import_only_from_earlier_rows():
-    row = {name: number for number, names in enumerate(ROWS) for name in names}
-    assert [pair for pair in imports() if row[pair[1]] > row[pair[0]]] == []
+def imported_by(module):
+    """The modules that it names in any import, also inside a function or for types alone."""
+    path = SOURCES[module]
+    if path.suffix == ".pyx":
+        return set(re.findall(r"^from (nnet\S*) c?import", path.read_text(), re.M)) & set(SOURCES)
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("nnet"):
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in SOURCES else node.module for name in inner}
+        elif isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names if alias.name.startswith("nnet")}
+    return found - {module}
 
 
-def test_only_back_ends_import_layer_kernels_and_data_knows_no_networks():
-    kernel_users = {user for user, name in imports() if name in ROWS[1] - {"_image", "_boxes"}}
-    assert kernel_users - ROWS[1] == {"backends"}
-    used = {name for user, name in imports() if user == "data"}
-    assert used <= ROWS[0] | ROWS[2] | {"_image", "data"}
+IMPORTS = {module: imported_by(module) for module in SOURCES}
+
+
+def packages_used_by(package):
+    used = (name for m, names in IMPORTS.items() if package_of(m) == package for name in names)
+    return set(map(package_of, used)) - {package}
+
+
+def test_the_top_of_the_package_has_few_files():
+    files = [p for p in (ROOT / "nnet").iterdir() if p.is_file() and p.suffix != ".so"]
+    assert len(files) <= 16
+
+
+def test_packages_import_one_way():
+    assert set(map(package_of, SOURCES)) == set(ORDER)
+    for place, package in enumerate(ORDER):
+        assert packages_used_by(package) <= set(ORDER[:place]), package
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert set(graphlib.TopologicalSorter(IMPORTS).static_order()) == set(SOURCES)
+
+
+def test_what_each_part_knows_nothing_of():
+    assert packages_used_by("engine") <= {"_support", "ir", "backends"}
+    assert packages_used_by("data") <= {"_support", "_kernels", "vision"}
+    assert not packages_used_by("recipes") & {"layers", "models"}
+    kernel_users = {package for package in ORDER if "_kernels" in packages_used_by(package)}
+    assert kernel_users == {"backends", "vision", "data", "tasks"}
+
+
+def test_the_loop_and_the_commands_name_no_task():
+    """Darknet's own commands, and that for anchors, are each for one task by their nature."""
+    for module, names in IMPORTS.items():
+        is_general = not module.startswith(("nnet.cli.darknet", "nnet.cli.anchors"))
+        if is_general and package_of(module) in ("training", "report", "tuning", "cli"):
+            tasks = {name for name in names if package_of(name) == "tasks"}
+            assert tasks <= {"nnet.tasks", "nnet.tasks.base"}, module
+
+
+def test_the_tests_mirror_the_package():
+    folders = {p.parent.relative_to(ROOT / "tests") for p in (ROOT / "tests").rglob("test_*.py")}
+    across_packages = {"faults", "project", "released"}
+    assert {f.parts[0] for f in folders if f.parts} - across_packages <= set(ORDER)
 
 
 def test_only_the_cuda_back_end_imports_cupy():

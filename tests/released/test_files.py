@@ -1,4 +1,4 @@
-"""Files that a release wrote open whole. Those in v1/ and v2/ are never made anew."""
+"""Files that a release wrote open whole. Those in the folders here are never made anew."""
 
 import json
 import pickle
@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import nnet
+from nnet import layers
 from nnet.data import open_data
 from tests.helpers import assert_close
 
@@ -17,7 +18,9 @@ V1 = Path(__file__).with_name("v1")
 NAMES = ["rows", "columns", "plain é"]
 
 
-@pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed"])
+@pytest.mark.parametrize(
+    "name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed", "v3/built"]
+)
 def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.safetensors"
     network, then = nnet.load(path), np.load(path.with_suffix(".npz"))
@@ -43,6 +46,20 @@ def test_a_run_resumes():
         assert_close(ours.value, theirs.value, 1e-3)
 
 
+def test_a_run_of_a_network_built_in_python_resumes():
+    def trained(out, **options):
+        stack = [layers.Conv(4, 3), layers.BatchNorm(), layers.Connected(3), layers.Softmax()]
+        keys = {"batch": 4, "max_batches": 8, "normalize": "dataset", "valid_fraction": 0}
+        network = nnet.build(stack, data["images"].shape[1:], settings=keys | {"ema_alpha": 0.9})
+        return nnet.train(network, (data["images"], data["targets"]), out, **options)
+
+    data, steps = np.load(V1 / "classifier.npz"), []
+    shutil.copytree(V1 / "built_run", "run")
+    network = trained("run", resume=True, callbacks=[lambda progress: steps.append(progress.step)])
+    assert steps == [5, 6, 7, 8]
+    assert_close(network.predict(data["images"]), trained("whole").predict(data["images"]), 1e-3)
+
+
 def test_records():
     dataset, then = open_data(V1 / "records", valid_fraction=0), np.load(V1 / "classifier.npz")
     images, labels = zip(*dataset.train, strict=True)
@@ -61,9 +78,10 @@ def test_a_study_goes_on(run):
     assert list(map(json.loads, after[:2])) == list(map(json.loads, before)) and len(after) == 3
 
 
-@pytest.mark.parametrize("name", ["classifier", "detector"])
+@pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v3/built"])
 def test_a_pickled_network_trains_on_as_it_did(name):
-    network, then = pickle.loads((V1 / f"{name}.pickle").read_bytes()), np.load(V1 / f"{name}.npz")
+    path = V1.parent / f"{name}.pickle"
+    network, then = pickle.loads(path.read_bytes()), np.load(path.with_suffix(".npz"))
     assert (network.names, network.step) == (NAMES, 6)
     assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)
     assert_close(network.predict(then["images"]), then["after"], 1e-3)

@@ -10,9 +10,10 @@ import pytest
 import typer
 
 import nnet
+from nnet._support.settings import ALIASES
 from nnet.cli import app
-from nnet.formats.cfg.syntax import ALIASES
-from nnet.ir.activations import ACROSS_CHANNELS, ACTIVATIONS
+from nnet.ir.activations import ACTIVATIONS
+from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
 from nnet.recipes.schedule import POLICIES
 from tests.helpers import ROOT, sections_with_every_key
 
@@ -24,6 +25,8 @@ MADE_BY_NNET = (
     nnet.data.Batch,
     nnet.optim.Optimizer,
     nnet.Interrupted,
+    nnet.Error,
+    nnet.TrainingError,
 )
 
 

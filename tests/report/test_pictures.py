@@ -9,6 +9,7 @@ from PIL import Image
 
 import nnet
 from nnet import layers
+from nnet.learner.learner import learner_of
 from nnet.report.pictures import evidence
 from tests.helpers import BRANCHING, stripes
 from tests.tasks.detect.shapes import picture
@@ -40,14 +41,14 @@ def test_a_classifiers_map_lies_on_what_tells_the_class():
     )
     nnet.train(net, (images, labels), "run")
     for image, label, corner in zip(images[:4], labels, corners, strict=False):
-        heat, found = evidence(net, image)
+        heat, found = evidence(learner_of(net), image)
         offset = np.unravel_index(heat.argmax(), heat.shape) - corner
         assert found["class"] == label and (offset >= 0).all() and (offset < 4).all()
 
 
 def test_a_detectors_map_lies_on_its_box(trained, run):
     pixels, (row,) = picture(901, 64, 64, 1)
-    heat, found = evidence(nnet.load(trained / "best.safetensors"), pixels)
+    heat, found = evidence(learner_of(nnet.load(trained / "best.safetensors")), pixels)
     place = (np.add(np.unravel_index(heat.argmax(), heat.shape), 0.5) / heat.shape)[::-1]
     assert found["class"] == row[0] and place == pytest.approx(row[1:3], abs=0.2)
     assert "batch.png" in run("visualize", trained / "best.safetensors").out
@@ -89,4 +90,4 @@ def test_valid_gives_each_class_and_averages_views(make_cfg, run):
 def test_a_detectors_mirrored_boxes_come_back_to_their_places(trained, run):
     words = "valid", trained / "last.safetensors", "--json"
     assert json.loads(run(*words, "--flips").out)["map50"] > 0.8
-    assert "for classifiers" in run(*words, "--crops", status=2).err
+    assert "--crops is for classify" in run(*words, "--crops", status=2).err

@@ -10,7 +10,9 @@ from PIL import Image
 
 import nnet
 from nnet.data import Loader, open_data
+from nnet.data.loader import order_for
 from nnet.data.sources import Files
+from nnet.learner.learner import learner_of
 from nnet.training.trainer import Trainer
 from tests.helpers import assert_close, digest, stripes
 
@@ -24,7 +26,7 @@ def photos():
 
 def drawn(cfg, steps):
     with Trainer(nnet.load(cfg), None, None) as trainer:
-        return trainer.dataset.train.indices[trainer.loader._order()(0, steps)], trainer.length
+        return trainer.dataset.train.indices[order_for(trainer.loader)(0, steps)], trainer.length
 
 
 @pytest.mark.filterwarnings("ignore::nnet.InputWarning")
@@ -41,7 +43,7 @@ def test_every_order_resumes_to_the_same_bits_past_damaged_images(make_cfg, phot
     Path("order.txt").write_text(" ".join(map(str, range(59, -1, -1))) + "\n1 2 3\n")
     Path(open_data("photos").train.describe(3)).write_bytes(b"")
     cfg = make_cfg(data="photos", damaged="skip", **keys)
-    assert nnet.train(cfg, out="whole")._record.skipped == [3]
+    assert learner_of(nnet.train(cfg, out="whole")).state.skipped == [3]
     with pytest.raises(nnet.Interrupted), Trainer(nnet.load(cfg), None, "parts") as trainer:
         for progress in trainer.steps():
             if progress.step == 7:
@@ -142,7 +144,7 @@ def test_moments_may_be_given_or_else_come_from_the_first_step(make_cfg):
 def test_what_a_loader_does_to_pixels_goes_into_the_model(make_cfg):
     loader = Loader(open_data("stripes").train, 8, augment={"crop_area": 0.5}, pixel_range=200)
     nnet.train(make_cfg(), data=loader, out="run")
-    fit = nnet.load("run/last.safetensors")._preprocess
+    fit = learner_of(nnet.load("run/last.safetensors")).model.preprocess
     assert (fit.pixel_range, fit.antialias) == (200, True)
 
 

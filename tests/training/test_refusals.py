@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import nnet
 from nnet.data import Loader, open_data
 from nnet.layers import Connected, Softmax
+from nnet.learner.learner import learner_of
 from tests.helpers import make_classes, stripes
 from tests.training.ranks.launch import metrics
 
@@ -102,7 +103,7 @@ def test_a_schedule_is_stretched_for_each_runs_own_data(make_cfg):
     network = nnet.load(cfg, settings={"epochs": 2})
     for count, burn_in in ((48, 3), (16, 1)):
         nnet.train(network, (IMAGES[:count], LABELS[:count]))
-        assert network._recipe.schedule.burn_in == burn_in
+        assert learner_of(network).recipe.schedule.burn_in == burn_in
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_valid_takes_whatever_data_takes_and_matches_classes_by_name(make_cfg, r
     make_classes("others", bee=6, cat=5)
     nnet.train(make_cfg(max_batches=2), "photos", "run", valid=valid())
     line = metrics("run")[-1]
-    assert line["images"] == 11 and nnet.load("run/last.safetensors")._record.images == 12
+    assert line["images"] == 11 and learner_of(nnet.load("run/last.safetensors")).state.images == 12
     assert (
         f"loss {line['valid_loss']:.4f}"
         in run("valid", "run/last.safetensors", "--data", "others").out

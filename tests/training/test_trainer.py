@@ -8,6 +8,7 @@ import pytest
 import nnet
 from nnet._support.ranks import ALONE
 from nnet.data import Loader, open_data
+from nnet.learner.learner import learner_of
 from nnet.training.trainer import Trainer
 from nnet.training.validation import Validation
 from tests.helpers import BRANCHING, digest, make_classes, write_idx
@@ -129,7 +130,10 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(m
     ):
         nnet.train(cfg, out="run")
     kept = nnet.load("run/last.safetensors")
-    assert kept.step == 6 and Validation([kept], open_data("stripes").valid, ALONE)()[0]["loss"] < 2
+    assert (
+        kept.step == 6
+        and Validation([learner_of(kept)], open_data("stripes").valid, ALONE)()[0]["loss"] < 2
+    )
 
 
 def test_a_label_outside_the_classes_stops_the_run_before_it_writes(make_cfg):

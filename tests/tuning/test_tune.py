@@ -14,7 +14,8 @@ from xml.etree import ElementTree
 import pytest
 
 import nnet
-from nnet.layers.base import KINDS
+from nnet.layers.layer import KINDS
+from nnet.learner.learner import learner_of
 from nnet.report.charts import Panel, Point, scatter_chart
 from tests.helpers import ROOT, SMALL, digest
 
@@ -94,7 +95,9 @@ def test_a_grid_gives_means_and_spreads(run, make_cfg):
     assert [(t["settings"]["flip"], t["seed"]) for t in trials()] == [
         (f, s) for f in "01" for s in (5, 6)
     ]
-    values = [nnet.train(cfg, seed=seed, settings={"flip": 0})._record.best for seed in (5, 6)]
+    values = [
+        learner_of(nnet.train(cfg, seed=seed, settings={"flip": 0})).state.best for seed in (5, 6)
+    ]
     assert f"{statistics.mean(values):.4f}     {statistics.stdev(values):.4f}" in output
 
 

@@ -38,6 +38,13 @@ typedef enum {
     LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU
 } ActivationKind;
 
+/* The names of nnet.ir.activations for these, up to a NULL. */
+static const char *const ACTIVATION_NAMES[] __attribute__((unused)) = {
+    [LINEAR] = "linear", [RELU] = "relu", [LEAKY] = "leaky", [RELU6] = "relu6", [RAMP] = "ramp",
+    [LOGISTIC] = "logistic", [TANH] = "tanh", [ELU] = "elu", [SWISH] = "swish", [MISH] = "mish",
+    [GELU] = "gelu", NULL
+};
+
 /* data * scale + shift, with a scale and a shift per channel. Any pointer may be NULL. */
 typedef struct {
     const float *data;
@@ -108,7 +115,7 @@ typedef enum { INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT } Transfo
 typedef struct {
     float *value;
     const float *gradient;
-    float *velocity, *energy; /* running means of the gradient and, for Adam, of its square */
+    float *velocity, *second_moment; /* running means of the gradient and, for Adam, of its square */
     ptrdiff_t count;
     float rate, gradient_scale, decay, shrink, momentum;
     float energy_momentum, energy_scale, epsilon;

@@ -16,11 +16,11 @@ static void adam(const Update *restrict u) {
         vec value = load(u->value + i);
         vec gradient = load(u->gradient + i) * u->gradient_scale + u->decay * value;
         vec velocity = gradient + u->momentum * (load(u->velocity + i) - gradient);
-        vec energy = u->energy_momentum * load(u->energy + i) +
+        vec second_moment = u->energy_momentum * load(u->second_moment + i) +
                      (1 - u->energy_momentum) * gradient * gradient;
         store(u->velocity + i, velocity);
-        store(u->energy + i, energy);
-        vec direction = velocity / (square_root(energy * u->energy_scale) + u->epsilon);
+        store(u->second_moment + i, second_moment);
+        vec direction = velocity / (square_root(second_moment * u->energy_scale) + u->epsilon);
         store(u->value + i, value * u->shrink - u->rate * direction);
     }
 }

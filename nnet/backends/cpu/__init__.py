@@ -41,6 +41,8 @@ class Cpu(Backend):
     """`instruction_set` defaults to NNET_ISA, or else the best. `algorithm` forces one on the
     convolutions that it can do; NNET_WINOGRAD=0 forces the direct one."""
 
+    fused_activations = _stage.FUSED_ACTIVATIONS
+
     def __init__(
         self,
         threads: int | None = None,
@@ -89,13 +91,13 @@ class Cpu(Backend):
         spin = Spin(self.machine, PEAK_ROUNDS)
         return spin.operations / min(self.seconds_of(Sequence([spin])) for _ in range(10))
 
-    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
+    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         steps: list[Step] = []
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
             name, tasks, parts = "reference", 1, []
             for part in widen_groups(operation, self.machine.lanes):
-                if choice := self._choose(part, steady):
+                if choice := self._choose(part, keep_packed_filters):
                     name, shared = choice[0], choice[1].threads == self.threads
                     tasks = choice[1].tasks if shared else 1
                 parts.append(choice[1] if choice else reference_step(part).run)
@@ -103,13 +105,17 @@ class Cpu(Backend):
             calls += parts
         return CompiledProgram(steps, calls)
 
-    def _choose(self, operation: op.Operation, steady: bool) -> tuple[str, Kernel] | None:
+    def _choose(
+        self, operation: op.Operation, keep_packed_filters: bool
+    ) -> tuple[str, Kernel] | None:
         """The name and the kernel for an operation, if it has one."""
-        work = sum(tensor.size for tensor in (*operation.reads(), *operation.writes()))
+        work = sum(tensor.size for tensor in (*operation.reads, *operation.writes))
         machine = self._machine_for(work)
         match operation:
             case op.Convolve() | op.InputGradient():
-                plan = convolutions.convolution(operation, machine, self.algorithm, steady)
+                plan = convolutions.convolution(
+                    operation, machine, self.algorithm, keep_packed_filters
+                )
                 kernel = CONVOLUTIONS.get(plan.algorithm, _winograd.Winograd)
                 return plan.algorithm, kernel(machine, operation, plan)
             case op.FilterGradient():
@@ -119,7 +125,7 @@ class Cpu(Backend):
             case op.Pool() | op.Unpool():
                 kernel = _pool.Pool if isinstance(operation, op.Pool) else _pool.Unpool
                 return "pool", kernel(machine, operation, cutting.pooling(operation, machine))
-            case op.Pointwise(x, result) if result.stage.activation in op.FUSED_ACTIVATIONS:
+            case op.Pointwise(x, result) if result.stage.activation in self.fused_activations:
                 return "pointwise", _stage.Pointwise(machine, cutting.pointwise(x.shape), x, result)
             case op.Softmax(x, result, temperature):
                 return "compiled", _loss.Softmax(machine, x, result, temperature)

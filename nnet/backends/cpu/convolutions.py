@@ -90,7 +90,10 @@ class Problem:
 
 
 def convolution(
-    operation: op.Convolve | op.InputGradient, machine: Machine, forced: str | None, steady: bool
+    operation: op.Convolve | op.InputGradient,
+    machine: Machine,
+    forced: str | None,
+    keep_packed_filters: bool,
 ) -> Plan:
     backward = isinstance(operation, op.InputGradient)
     shapes = operation.source.tensor.shape, operation.result.shape
@@ -98,17 +101,17 @@ def convolution(
     match algorithm := problem.algorithm(machine, forced):
         case "depthwise":
             # A prediction sums nothing over a band, and larger bands load fewer rows twice.
-            tasks = 2 * machine.threads if steady else MANY_THREADS
+            tasks = 2 * machine.threads if keep_packed_filters else MANY_THREADS
             return channelwise(algorithm, problem.grid, problem.source, machine, tasks=tasks)
         case "direct":
             plain = operation.source.stage == op.Stage()
             windowless = operation.window == op.Window((1, 1))
-            plan = _direct(problem, machine, backward, steady)
+            plan = _direct(problem, machine, backward, keep_packed_filters)
             return replace(plan, unloaded=plain and windowless)
-    return _winograd(problem, algorithm, machine, steady)
+    return _winograd(problem, algorithm, machine, keep_packed_filters)
 
 
-def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) -> Plan:
+def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filters: bool) -> Plan:
     grid, inputs, outputs = problem.grid, problem.inputs, problem.outputs
     phases = grid.vertical.cell * grid.horizontal.cell
     depth = even_block(inputs, DEPTH * phases // grid.taps, machine.lanes)
@@ -116,12 +119,12 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
     most = clamp(32768 // max(reads, min(outputs, 256) * phases, 16), 96, 768)
     panels = problem.groups * pieces(outputs, WIDE_PANEL)
     cells = clamp(grid.cells * panels // MANY_THREADS, 48, most)
-    if steady and grid.cells <= min(outputs, 256):
+    if keep_packed_filters and grid.cells <= min(outputs, 256):
         cells = grid.cells  # threads share out the filters, which outweigh the pixels
     grid = cut(grid, cells)
-    width, packing = 32768 // grid.band_pixels, "kept" if steady else "shared"
+    width, packing = 32768 // grid.band_pixels, "kept" if keep_packed_filters else "shared"
 
-    if grid.bands == 1 and not steady:
+    if grid.bands == 1 and not keep_packed_filters:
         # Each weight is used in one task only, so what matters is to read them in long runs.
         packing = "task"
         if backward:
@@ -143,7 +146,9 @@ def _direct(problem: Problem, machine: Machine, backward: bool, steady: bool) ->
     return Plan("direct", grid, problem.source, depth, width, packing, machine.panel)
 
 
-def _winograd(problem: Problem, algorithm: str, machine: Machine, steady: bool) -> Plan:
+def _winograd(
+    problem: Problem, algorithm: str, machine: Machine, keep_packed_filters: bool
+) -> Plan:
     grid, inputs, outputs = problem.tiled(algorithm), problem.inputs, problem.outputs
     planes = grid.vertical.span**2
     # Large filters are transformed again by each task, which beats fetching them from memory.
@@ -154,7 +159,7 @@ def _winograd(problem: Problem, algorithm: str, machine: Machine, steady: bool) 
     stack = min(round(tiles / grid.band_cells), grid.bands * panels // (2 * machine.threads))
     stack = even_block(grid.bands, max(1, stack))
     stacks = pieces(grid.bands, stack)
-    packing = "kept" if steady else "task" if heavy or stacks == 1 else "shared"
+    packing = "kept" if keep_packed_filters else "task" if heavy or stacks == 1 else "shared"
     depth = even_block(inputs, 64, machine.lanes)
     width = shared_out(outputs, outputs, WIDE_PANEL, stacks * problem.groups, machine)
     ahead = width < outputs and stacks * problem.groups < 2 * machine.threads

@@ -11,6 +11,7 @@ from nnet._support.arrays import Array
 from nnet._support.ranks import Ranks
 from nnet._support.threads import cpu_budget
 from nnet.backends.base import Backend, Clock, Feed, Program, Reducer
+from nnet.backends.cuda.arguments import FUSED_ACTIVATIONS
 from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
 from nnet.backends.cuda.device import open_gpu
 from nnet.backends.cuda.launches import Plan
@@ -26,6 +27,7 @@ FIRST_WITH_TF32 = 80
 class Cuda(Backend):
     """`tf32` is on where the card has it, unless NNET_TF32=0. `tile` forces one where it can."""
 
+    fused_activations = FUSED_ACTIVATIONS
     lookahead = 1
     # Convolutions copy straight into shared memory, and would redo a stage for every tap.
     plain_readers = (op.Convolve, op.InputGradient, op.FilterGradient)
@@ -47,7 +49,7 @@ class Cuda(Backend):
         arithmetic = "TF32 tensor cores" if self.tf32 else "strict float32"
         return f"{self.device}: {self.gpu.name}, sm_{self.gpu.capability}, {arithmetic}"
 
-    def bind(self, operations: list[op.Operation], steady: bool = False) -> Program:
+    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         return CudaProgram(
             self.gpu, [(operation, self.plan(operation)) for operation in operations]
         )

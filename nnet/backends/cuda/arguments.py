@@ -12,7 +12,10 @@ from nnet.ir import operations as op
 from nnet.ir.tensor import Tensor
 
 C_TYPES = {"int": "i4", "unsigned": "u4", "long long": "i8", "float": "f4", "double": "f8"}
-CURVES = ("logistic", "tanh", "elu", "swish", "mish", "gelu")  # numbered from 1 in activations.cuh
+# The activations that activations.cuh computes by a formula. It numbers them from 1.
+CURVES = (
+    re.findall(r"enum Curve { LINES, (.*) }", source_of("activations.cuh"))[0].lower().split(", ")
+)
 # The other activations' slopes below and above zero, and their ceilings.
 LINES = {
     "linear": (1, 1, math.inf),
@@ -21,6 +24,7 @@ LINES = {
     "relu6": (0, 1, 6),
     "ramp": (0.1, 1.1, math.inf),
 }
+FUSED_ACTIVATIONS = (*LINES, *CURVES)
 
 
 class Struct:

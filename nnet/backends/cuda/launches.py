@@ -44,7 +44,7 @@ def pixels_of(shape: Shape) -> int:
 
 def pack_width(operation: op.Operation, *channels: int) -> int:
     """4 if every tensor, and every group of so many channels, starts its pixels on 16 bytes."""
-    floats = [t for t in (*operation.reads(), *operation.writes()) if t.dtype == np.float32]
+    floats = [t for t in (*operation.reads, *operation.writes) if t.dtype == np.float32]
     counts = [
         *channels,
         *(count for t in floats for count in (t.shape[-1], arguments.pitch_of(t))),

@@ -5,7 +5,7 @@ from functools import singledispatch
 import numpy as np
 
 from nnet._support import random
-from nnet.backends.cuda.arguments import Struct, image, load
+from nnet.backends.cuda.arguments import FUSED_ACTIVATIONS, Struct, image, load
 from nnet.backends.cuda.launches import (
     BLOCKS,
     THREADS,
@@ -32,7 +32,7 @@ def plan_for(operation: op.Operation) -> Plan | None:
 
 @plan_for.register
 def _pointwise(o: op.Pointwise) -> Plan | None:
-    if o.result.stage.activation not in op.FUSED_ACTIVATIONS:
+    if o.result.stage.activation not in FUSED_ACTIVATIONS:
         return None
     plan, width = Plan("pointwise"), pack_width(o)
     sweep = Sweep(pixels_of(o.x.shape), o.x.shape[-1], width)
@@ -147,7 +147,10 @@ def _update(o: op.Update) -> Plan:
             clip_norm=rule.clip_norm,
             rate=segment.rate,
         )
-        buffers, missed = (o.values, o.gradients, o.velocity, o.energy), np.int64(segment.missed)
+        buffers, missed = (
+            (o.values, o.gradients, o.velocity, o.second_moment),
+            np.int64(segment.missed),
+        )
         arguments = *buffers, *bounds, struct, squares, o.counters, o.scalars, missed
         plan.launch(kernel("update", "update"), grid, arguments)
     return plan

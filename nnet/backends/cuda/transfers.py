@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnet._support.arrays import Array, module_of
-from nnet.backends.base import Clock, Loss
+from nnet.backends.base import Clock, PendingLoss
 from nnet.backends.cuda.device import CLOCK_KERNEL, Gpu
 from nnet.backends.cuda.sources import kernel
 from nnet.ir import operations as op
@@ -68,7 +68,7 @@ class CudaClock(Clock):
     def start_pass(self, position: int) -> None:
         self._start_pass((1,), (1,), (self.counters, np.int64(position)))
 
-    def loss(self) -> Loss:
+    def loss(self) -> PendingLoss:
         pinned, arrived = next(self._readings)
         scalars: Any = self.scalars
         scalars.get(out=pinned, blocking=False)

@@ -95,12 +95,12 @@ def partial(words: Words = None) -> None:
     parser = _parser("partial", "cfg", "weights", "out")
     parser.add_argument("layers", metavar="N", type=int)
     call = parser.parse_args(words or [])
-    network = Request(call.cfg, call.weights, any_backbone=True).load()
-    if not 0 < call.layers <= len(network._cfg.layers):
-        raise Error(f"N must be from 1 to {len(network._cfg.layers)}, not {call.layers}")
+    learner = Request(call.cfg, call.weights, any_backbone=True).load()
+    if not 0 < call.layers <= len(learner.settings.layers):
+        raise Error(f"N must be from 1 to {len(learner.settings.layers)}, not {call.layers}")
     if Path(call.out).resolve() in (Path(call.cfg).resolve(), Path(call.weights).resolve()):
         raise Error(f"{printable(call.out)}: this would overwrite an input; choose another name")
-    write_weights(call.out, network._graph, 0, call.layers)
+    write_weights(call.out, learner.model.graph, 0, call.layers)
     print(f"Saving weights to {printable(call.out)}")
     if not BACKBONE_NAME.fullmatch(Path(call.out).name):
         warn(f"--weights takes part of a network only if its name ends as in .conv.{call.layers}")

@@ -4,13 +4,13 @@ from argparse import Namespace
 from functools import cached_property
 from pathlib import Path
 
-from nnet._support.errors import Error, printable, refuse, warn
+from nnet._support.errors import Error, Place, printable, refuse, warn
 from nnet._support.files import read_names
 from nnet.backends import keep_to
 from nnet.cli import options
 from nnet.data.sources.darknet import read_settings, written_in
+from nnet.learner.learner import Learner
 from nnet.learner.loading import Request
-from nnet.network import Network
 
 
 class Call(Namespace):
@@ -20,7 +20,7 @@ class Call(Namespace):
     data: str | None
 
     @cached_property
-    def _keys(self) -> dict[str, tuple[str, str]]:
+    def _keys(self) -> dict[str, tuple[str, Place]]:
         return read_settings(Path(self.data), refuse, lambda _: None) if self.data else {}
 
     def key(self, name: str, default: str) -> str:
@@ -50,16 +50,16 @@ class Call(Namespace):
             )
         return f"cuda:{self.gpus}"
 
-    def network(self, defaults: dict[str, object] | None = None, trains: bool = False) -> Network:
+    def learner(self, defaults: dict[str, object] | None = None, trains: bool = False) -> Learner:
         keys = (defaults or {}) | options.pairs_of(self.settings)
         keys |= {"letter_box": 1} if self.detects and self.letter_box else {}
         keep_to(self._device())
         common = self.cfg, self.weights, keys, self.seed, self.threads, self._device()
-        network = Request(*common, any_backbone=trains).load()
-        if self.detects != (network._recipe.detect is not None):
+        learner = Request(*common, any_backbone=trains).load()
+        if self.detects != learner.task.targets.has_boxes:
             other = "classifier" if self.detects else "detector"
             raise Error(f"{printable(self.cfg)}: this is a {other}; use nnet {other}")
         if not trains:
-            options.warn_if_untrained(network, self.weights)
-            network.names = network.names or self._names(network._classes)
-        return network
+            options.warn_if_untrained(learner, self.weights)
+            learner.model.give_names(learner.model.names or self._names(learner.model.classes))
+        return learner

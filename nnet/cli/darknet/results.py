@@ -14,11 +14,13 @@ from nnet._support.ranks import ALONE
 from nnet.cli.darknet.call import Call
 from nnet.data.sources import Source
 from nnet.data.sources.box_files import is_labelled
+from nnet.learner.learner import Learner
 from nnet.network import Network
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.report.predictions import Record, check_holds_only_results, label_lines
 from nnet.tasks.base import Scores
-from nnet.tasks.classify import Classify, ClassScores
+from nnet.tasks.classify import ClassScores
+from nnet.tasks.detect import Detect
 from nnet.tasks.detect.scores import DarknetScores
 from nnet.training.validation import Validation
 from nnet.vision.images import as_image
@@ -37,13 +39,13 @@ def _paths(call: Call) -> Iterator[str]:
             yield path
 
 
-def _predicted(call: Call, network: Network, **choice: Any) -> Iterator[Record]:
+def _predicted(call: Call, learner: Learner, **choice: Any) -> Iterator[Record]:
     """A bad path among many costs the others nothing, but still fails the command."""
     faults = []
     for path in _paths(call):
         start = time.perf_counter()
         try:
-            (record,) = network.infer([path], **choice)
+            (record,) = Network(learner).infer([path], **choice)
         except DamagedImage as error:
             if call.image:
                 raise
@@ -67,18 +69,18 @@ def _top(call: Call) -> int:
 
 
 def classify(call: Call) -> None:
-    for record in _predicted(call, call.network(), top=_top(call)):
+    for record in _predicted(call, call.learner(), top=_top(call)):
         for found in record["predictions"]:
             print(f"{printable(found['name'])}: {found['score']:f}", flush=True)
 
 
 def test(call: Call) -> None:
-    network, frames = call.network(), list[Record]()
+    learner, frames = call.learner(), list[Record]()
     check_holds_only_results(call.out or "")
     try:
-        for record in _predicted(call, network, threshold=call.thresh):
+        for record in _predicted(call, learner, threshold=call.thresh):
             _print_boxes(record, call.ext_output)
-            picture = as_picture(as_image(record["file"]), network._recipe.data.pixel_range)
+            picture = as_picture(as_image(record["file"]), learner.model.preprocess.pixel_range)
             save_picture(annotate(picture, record["predictions"]), PICTURE)
             frames.append(_frame(len(frames) + 1, record))
             if call.save_labels and is_labelled(record["file"]):
@@ -115,18 +117,21 @@ def _frame(number: int, record: Record) -> Record:
     return {"frame_id": number, "filename": record["file"], "objects": objects}
 
 
-def _validated(call: Call, network: Network, scoring: Callable[[Source], Scores]) -> dict[str, Any]:
-    split, keys = "valid" if call.key("valid", "") else "train", network._recipe.data
-    dataset = keys.open(call.data or "", network.names, network.input_shape, _lists=[split])
+def _validated(call: Call, learner: Learner, scoring: Callable[[Source], Scores]) -> dict[str, Any]:
+    split, keys = "valid" if call.key("valid", "") else "train", learner.recipe.data
+    dataset = keys.open(
+        call.data or "", learner.model.names, learner.model.input_shape, _lists=[split]
+    )
     source = dataset.unsplit or dataset.valid or dataset.train
-    return Validation([network], source, ALONE)(scoring)[0]
+    return Validation([learner], source, ALONE)(scoring)[0]
 
 
 def accuracy(call: Call) -> None:
-    network, top = call.network(), _top(call)
-    task = network._task
-    assert isinstance(task, Classify)
-    metrics = _validated(call, network, lambda _: ClassScores(task.classes, task.head, top))
+    learner, top = call.learner(), _top(call)
+    task = learner.task
+    metrics = _validated(
+        call, learner, lambda _: ClassScores(learner.model.classes, task.head, top)
+    )
     print(
         f"{metrics['images'] - 1}: top 1: {metrics['top1']:f}, top {top}: {metrics[f'top{top}']:f}"
     )
@@ -137,10 +142,11 @@ def map_line(value: float, limit: float) -> str:
 
 
 def mean_precision(call: Call) -> None:
-    network = call.network()
-    assert network._recipe.detect is not None
-    protocol = network._classes, network._recipe.detect, call.iou_thresh, call.points, call.thresh
-    metrics = _validated(call, network, partial(DarknetScores, *protocol))
+    learner = call.learner()
+    task = learner.task
+    assert isinstance(task, Detect)
+    protocol = learner.model.classes, task.selection, call.iou_thresh, call.points, call.thresh
+    metrics = _validated(call, learner, partial(DarknetScores, *protocol))
     for number, row in enumerate(rows := metrics["per_class"]):
         print(
             f"class_id = {number}, name = {printable(row['name'])}, ap = {100 * row['ap']:.2f}%   "

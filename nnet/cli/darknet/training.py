@@ -19,16 +19,20 @@ from nnet._support.errors import (
     warn,
 )
 from nnet._support.locks import FileLock
+from nnet._support.parsers import integer
 from nnet._support.ranks import world
 from nnet.cli.console import say, scores, show
 from nnet.cli.darknet.call import Call
 from nnet.cli.darknet.results import map_line
 from nnet.cli.train import introduce
 from nnet.formats.cfg.heads import detector_sections
-from nnet.formats.cfg.syntax import Cfg, integer
+from nnet.formats.cfg.text import read_cfg
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.formats.weights import read_header
+from nnet.learner import saving
 from nnet.learner.loading import find_cfg
+from nnet.models.summary import layer_table
+from nnet.network import Network
 from nnet.training.run_folder import default_folder
 from nnet.training.saving import Diverged
 from nnet.training.trainer import Progress, Trainer
@@ -41,7 +45,7 @@ def _darknets_defaults(call: Call) -> dict[str, object]:
     if is_checkpoint(call.cfg):
         raise Error(f"{printable(call.cfg)}: give a cfg here, and the checkpoint as its weights")
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # it is read again
-        cfg = Cfg.read(find_cfg(call.cfg))
+        cfg = read_cfg(find_cfg(call.cfg))
     defaults: dict[str, object] = {"flip": 1}
     defaults |= {} if call.key("valid", "") else {"valid_fraction": 0}
     if heads := detector_sections(cfg):
@@ -56,15 +60,15 @@ def _darknets_defaults(call: Call) -> dict[str, object]:
 
 
 def train(call: Call) -> None:
-    network, stem = call.network(_darknets_defaults(call), trains=True), Path(call.cfg).stem
+    learner, stem = call.learner(_darknets_defaults(call), trains=True), Path(call.cfg).stem
     backup, leads = Path(call.key("backup", "backup")), world().leads
     seen = 0
     if call.weights and not call.clear and not is_checkpoint(call.weights):
         seen = read_header(call.weights).seen
-    if 0 < network._recipe.max_batches <= (first := seen // network._recipe.batch):
+    if 0 < learner.recipe.max_batches <= (first := seen // learner.recipe.batch):
         raise Error(
             f"{printable(call.weights)}: these weights are at step {first:,}, and the cfg ends at "
-            f"{network._recipe.max_batches:,}; add -clear to start from step 0"
+            f"{learner.recipe.max_batches:,}; add -clear to start from step 0"
         )
     with file_errors(backup, "use it as the backup folder"):
         out = default_folder(stem, resume=False, parent=backup) if leads else None
@@ -74,26 +78,26 @@ def train(call: Call) -> None:
     def save(ending: object) -> None:
         if leads:
             say(f"Saving weights to {printable(path := backup / f'{stem}_{ending}.weights')}")
-            network.save(path)
+            saving.save(learner, path)
 
-    with _sole_writer(backup, stem, leads), Trainer(network, call.data, out) as trainer:
-        network._record.step, network._record.seen = first, seen
+    with _sole_writer(backup, stem, leads), Trainer(Network(learner), call.data, out) as trainer:
+        learner.state.step, learner.state.seen = first, seen
         trainer.pause_every = LAST_EVERY
         if leads and (best := backup / f"{stem}_best.weights").exists():
             with file_errors(best, "keep a copy"):
                 say(f"the earlier best is kept as {printable(shutil.copy(best, trainer.path))}")
-        say(str(network))
+        say(layer_table(learner.model.graph))
         introduce(trainer)
         log = _Log(trainer, call.detects)
         for progress in _steps(trainer, lambda: save("last")):
             show(log.line(progress))
             if metrics := progress.metrics:
-                say(f"step {progress.step}: valid {scores(metrics)}")
+                say(f"step {progress.step}: valid {scores(learner.task, metrics)}")
                 if call.map:
                     top = f"top1 accuracy = {metrics.get('top1', 0):f}"
                     show(map_line(metrics["map50"], 0.5) if call.detects else top)
-                best_so_far = network._record.best, network._record.best_loss
-                if (metrics[trainer.recipe.metric], metrics.get("loss", 0.0)) == best_so_far:
+                best_so_far = learner.state.best, learner.state.best_loss
+                if (metrics[learner.task.metric], metrics.get("loss", 0.0)) == best_so_far:
                     save("best")
             if progress.step % NUMBERED_EVERY == 0:
                 save(progress.step)
@@ -122,19 +126,19 @@ def _sole_writer(backup: Path, stem: str, leads: bool) -> Iterator[None]:
 
 def _steps(trainer: Trainer, save_last: Callable[[], None]) -> Iterator[Progress]:
     """Darknet's users go on from the last .weights, so a run that is cut short writes those."""
-    first = trainer.network.step
+    first = trainer.learner.state.step
     try:
         yield from trainer.steps()
     except (Diverged, OutputError):
         raise
     except (Error, Interrupted) as error:
-        if trainer.network.step > first:
+        if (step := trainer.learner.state.step) > first:
             save_last()
         advice = "to go on, repeat the command with the last .weights"
         if isinstance(error, Error):
             raise type(error)(f"{error} ({advice})") from error
         raise Interrupted(
-            f"stopped after step {trainer.network.step} by {Signalled(error.signal)}; {advice}",
+            f"stopped after step {step} by {Signalled(error.signal)}; {advice}",
             error.signal,
         ) from None
 
@@ -142,13 +146,13 @@ def _steps(trainer: Trainer, save_last: Callable[[], None]) -> Iterator[Progress
 class _Log:
     def __init__(self, trainer: Trainer, detects: bool) -> None:
         self._trainer, self._detects, self._average = trainer, detects, math.nan
-        self._first_step = trainer.network.step
+        self._first_step = trainer.learner.state.step
         self._started = self._previous = time.perf_counter()
 
     def line(self, progress: Progress) -> str:
         trainer, step, loss, now = self._trainer, progress.step, progress.loss, time.perf_counter()
         self._average = loss if math.isnan(self._average) else 0.9 * self._average + 0.1 * loss
-        seconds, self._previous, seen = now - self._previous, now, trainer.network._record.seen
+        seconds, self._previous, seen = now - self._previous, now, trainer.learner.state.seen
         hours = (now - self._started) / (step - self._first_step) * (trainer.length - step) / 3600
         start = f"{step}, {seen / trainer.inputs.epoch:.3f}: {loss:f}, {self._average:f} avg"
         if self._detects:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
-from nnet._support.errors import DamagedImage, Error, Report, located, printable, warn
+from nnet._support.errors import DamagedImage, Error, Report, fault_of, located, printable, warn
 from nnet._support.files import class_name, filled_lines, read_text
 from nnet.data.sources import Files, Unlabelled, as_whole_number
 from nnet.data.sources.boxes import (
@@ -103,7 +103,7 @@ def with_label_files(images: Files, report: Report, folder: Path | None = None) 
             else:
                 _read_xml(label, path, collector)
         except Error as error:
-            report(str(error))
+            report(fault_of(error))
     if commas:
         warn(f"{some_of(commas)}: commas are read as meant, but Darknet needs spaces and points")
     if missing:
@@ -126,11 +126,11 @@ def _read_text(label: str, collector: Collector) -> list[str]:
     commas = []
     for number, line in filled_lines(label):
         if line := line.partition("#")[0].strip():
-            commas += [collector.place(number)] * ("," in line)
+            commas += [str(collector.place(number))] * ("," in line)
             try:
                 collector.add(number, *_parse(line))
             except Error as error:
-                collector.report(f"{collector.place(number)}: {error}")
+                collector.report(fault_of(error).at(collector.place(number)))
     return commas[:1]
 
 
@@ -191,7 +191,7 @@ def _read_xml(label: str, image: str, collector: Collector) -> None:
                 # Some labelling tools write a size of 0.
                 box = from_corners(*_numbers(sides), size if min(size) > 0 else size_of(image))
         except Error as error:
-            collector.report(str(error))
+            collector.report(fault_of(error))
         else:
             is_difficult = item.findtext("difficult", "").strip() == "1"
             collector.add(number, name, box, DIFFICULT if is_difficult else PLAIN)

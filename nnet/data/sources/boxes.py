@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, Report, printable, warn
+from nnet._support.errors import Error, Fault, Place, Report, printable, warn
 from nnet.data.sources import Files, Source, Stored, numbered, whole
 from nnet.vision.boxes import SLACK
 
@@ -109,17 +109,19 @@ class Collector:
         self._starts.append(len(self._labels))
         self._origins.append(origin)
 
-    def place(self, line: int) -> str:
-        return f"{printable(self._origins[-1])}{line}"
+    def place(self, line: int) -> Place:
+        """An origin is a text file's name and a colon, or else ends in a word such as "object"."""
+        origin = printable(self._origins[-1])
+        return Place(origin[:-1], line) if origin.endswith(":") else Place(f"{origin}{line}")
 
     def add(self, line: int, label: str, box: Box, kind: int = PLAIN) -> None:
         if not all(abs(number) < np.inf for number in box):
-            self.report(f"{self.place(line)}: the box has a number that is not finite")
+            self.report(Fault(self.place(line), "the box has a number that is not finite"))
         elif box[2] > 0 and box[3] > 0:
             self._labels.append(label)
             self._numbers.extend((*box, kind, line))
         else:
-            self._flat.append(self.place(line))
+            self._flat.append(str(self.place(line)))
 
     def finish(self, as_names: bool) -> Boxes:
         if flat := self._flat:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnet._support.errors import Error, Report, printable
+from nnet._support.errors import Error, Fault, Place, Report, fault_of, printable
 from nnet._support.files import class_name, find, read_text
 from nnet.data.sources import Unlabelled, as_whole_number
 from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, from_corners
@@ -71,11 +71,11 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
         raise Error(f"{printable(path)}: it needs some images, each with an id of its own")
     origin, folders = f"{path}: annotation ", [*_image_folders(path), str(Path.cwd())]
     for number, annotation in enumerate(content["annotations"], 1):
-        place = f"{printable(origin)}{number}"
+        place = Place(f"{printable(origin)}{number}")
         if annotation["image_id"] not in annotations:
-            report(f"{place}: no image has the id {annotation['image_id']!r}")
+            report(Fault(place, f"no image has the id {annotation['image_id']!r}"))
         elif annotation["category_id"] not in names:
-            report(f"{place}: no category has the id {annotation['category_id']!r}")
+            report(Fault(place, f"no category has the id {annotation['category_id']!r}"))
         else:
             annotations[annotation["image_id"]].append((number, annotation))
 
@@ -93,7 +93,7 @@ def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, An
                 size = size if min(size) > 0 else size_of(find(file, folders) or file)
                 box = from_corners(left, top, left + width, top + height, size)
             except Error as error:
-                report(f"{collector.place(number)}: {error}")
+                report(fault_of(error).at(collector.place(number)))
             else:
                 kind = CROWD if int(annotation.get("iscrowd") or 0) else PLAIN
                 collector.add(number, names[annotation["category_id"]], box, kind)

@@ -1,13 +1,13 @@
 """Darknet's .data files, which name the lists of each split and of the classes."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from nnet._support.errors import Error, Report, printable, refuse, suggest, warn
+from nnet._support.errors import Error, Fault, Place, Report, printable, refuse, suggest, warn
 from nnet._support.files import filled_lines, find, read_names
 from nnet.data.sources import Stored, as_whole_number
 from nnet.data.sources.lists import open_list
@@ -16,14 +16,16 @@ SPLITS = ("train", "valid", "test")
 KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")
 
 
-def read_settings(path: Path, report: Report, warn: Report) -> dict[str, tuple[str, str]]:
+def read_settings(
+    path: Path, report: Report, warn: Callable[[str], None]
+) -> dict[str, tuple[str, Place]]:
     """Each key's value and place. Only the ends of a value are trimmed."""
-    settings: dict[str, tuple[str, str]] = {}
+    settings: dict[str, tuple[str, Place]] = {}
     for number, line in filled_lines(path):
-        place, line = f"{printable(path)}:{number}", re.split(r"(?:^|\s)[#;]", line)[0]
+        place, line = Place(printable(path), number), re.split(r"(?:^|\s)[#;]", line)[0]
         key, equals, value = (part.strip() for part in line.partition("="))
         if line and not equals:
-            report(f"{place}: expected key=value, not '{printable(line[:60])}'")
+            report(Fault(place, f"expected key=value, not '{printable(line[:60])}'"))
         elif key in settings:
             warn(f"{place}: '{key}' is ignored, as an earlier line sets it first")
         elif line and key not in KEYS:
@@ -55,7 +57,11 @@ def read_data_file(
     path: Path, report: Report, wanted: Collection[str] = SPLITS, quiet: bool = False
 ) -> DataFile:
     """`labels` is a file of classes or a folder of boxes. It and `names` default to each other."""
-    settings, files, folder = read_settings(path, report, report if quiet else warn), {}, None
+    settings, files, folder = (
+        read_settings(path, report, (lambda _: None) if quiet else warn),
+        {},
+        None,
+    )
     for key in (key for key in settings if key in (*wanted, "labels", "names")):
         value, place = settings[key]
         if (file := written_in(path, value)).is_file():
@@ -63,10 +69,8 @@ def read_data_file(
         elif key == "labels" and file.is_dir():
             folder = file
         else:
-            report(
-                f"{place}: there is no file '{printable(value)}', beside this one or in the "
-                "working directory"
-            )
+            where = "beside this one or in the working directory"
+            report(Fault(place, f"there is no file '{printable(value)}', {where}"))
     if not files.keys() & SPLITS:
         raise Error(f"{printable(path)}: it needs a list of images; add {next(iter(wanted))}=")
     lists = {key: read_names(files[key]) for key in ("labels", "names") if key in files}
@@ -77,9 +81,9 @@ def read_data_file(
         if (count := as_whole_number(value)) is not None:
             counts[f"{place} says"] = count
         else:
-            report(f"{place}: classes={printable(value)}: expected a whole number")
+            report(Fault(place, f"classes={printable(value)}: expected a whole number"))
     if len(set(counts.values())) > 1:
-        report(" and ".join(f"{who} {count} classes" for who, count in counts.items()))
+        report(Fault(None, " and ".join(f"{who} {count} classes" for who, count in counts.items())))
     splits = {split: files[split] for split in SPLITS if split in files}
     return DataFile(splits, lists.get("names", classes), classes, folder)
 
@@ -102,7 +106,13 @@ def open_darknet(
             for name in sorted(set(source.classes) - set(classes)):
                 first = int((source.labels == source.classes.index(name)).argmax())
                 advice = suggest(name, classes)
-                report(f"{source.describe(first)}: there is no class '{printable(name)}'; {advice}")
+                report(
+                    Fault(
+                        Place(source.describe(first)),
+                        f"there is no class '{printable(name)}'",
+                        advice,
+                    )
+                )
             numbers = {name: number for number, name in enumerate(classes)}
             labels = np.array([numbers.get(name, 0) for name in source.classes])[source.labels]
             source = replace(source, labels=labels, classes=None)

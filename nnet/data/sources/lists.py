@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from nnet._support.errors import Error, Report, printable
+from nnet._support.errors import Error, Place, Report, fault_of, printable
 from nnet._support.files import filled_lines, find
 from nnet.data.sources import Files, Unlabelled, numbered
 from nnet.data.sources.folders import is_image_name
@@ -74,10 +74,10 @@ def label_entries(
                     )
                 yield implied(path) if label is None else label
             except Error as error:
-                message = f"{printable(listing)}:{number}: {printable(path)}: {error}"
+                fault = fault_of(error).at(printable(path)).at(Place(printable(listing), number))
                 if isinstance(error, Unlabelled) and number == first[0] and not classes:
-                    raise Unlabelled(message) from None
-                report(message)
+                    raise Unlabelled(fault) from None
+                report(fault)
             else:
                 paths.append(path)
                 lines.append(number)

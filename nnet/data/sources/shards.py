@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import DamagedImage, Report, file_errors, printable
+from nnet._support.errors import DamagedImage, Fault, Report, file_errors, printable
 from nnet._support.files import Stamp, cache_folder, check_unchanged, stamp_of
 from nnet.data.sources import Encoded, numbered
 from nnet.vision.images import check_record
@@ -79,7 +79,7 @@ def open_shards(kind: type[Kind], paths: list[Path], scan: Scan, report: Report)
 
 def _index(path: Path, scan: Scan, report: Report) -> tuple[Index, Stamp]:
     """A large shard's index is kept in the cache, for as long as the shard is unchanged."""
-    faults: list[str] = []
+    faults: list[Fault] = []
     with file_errors(path, "read it"):
         status, kept = path.stat(), None
         if status.st_size >= KEPT_FROM:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnet._support.arrays import Array, Shape
-from nnet._support.errors import Error, Report, located, printable
+from nnet._support.errors import Error, Fault, Place, Report, located, printable
 from nnet._support.files import read_lines
 from nnet.data.sources import Arrays, Files, Stored, Unlabelled, numbered
 from nnet.data.sources.arrays import unflattened
@@ -57,8 +57,8 @@ class Table:
     first: list[str]  # the first row of data
     start: int  # the lines before it
 
-    def place(self, line: int) -> str:
-        return f"{printable(self.path)}:{line}"
+    def place(self, line: int) -> Place:
+        return Place(printable(self.path), line)
 
     def lines(self) -> Iterator[str]:
         return itertools.islice(read_lines(self.path), self.start, None)
@@ -128,14 +128,16 @@ def _manifest(table: Table, report: Report) -> Files:
             line = table.start + reader.line_num
             cells += [""] * (len(names) - len(cells))
             if len(cells) > len(names):
+                fix = f"put quotes around text with a '{printable(table.delimiter)}'"
                 report(
-                    f"{table.place(line)}: it has {len(cells)} cells, not {len(names)}; put quotes "
-                    f"around text with a '{printable(table.delimiter)}'"
+                    Fault(table.place(line), f"it has {len(cells)} cells, not {len(names)}", fix)
                 )
             elif [cell.lower() for cell in cells] == table.header:
                 continue  # where two files were joined
             elif not cells[file] or (label is not None and not cells[label]):
-                report(f"{table.place(line)}: the {'label' if cells[file] else 'path'} is missing")
+                report(
+                    Fault(table.place(line), f"the {'label' if cells[file] else 'path'} is missing")
+                )
             else:
                 if extra:
                     rows[line] = [cells[n] for n in extra]
@@ -173,7 +175,7 @@ def _pixel_rows(table: Table, report: Report, shape: Shape | None) -> Arrays:
             if (cells := line.count(table.delimiter) + 1) == width or '"' in line:
                 rows[number] = line
             else:
-                report(f"{table.place(number)}: it has {cells} cells, not {width}")
+                report(Fault(table.place(number), f"it has {cells} cells, not {width}"))
         blocks += _parse_pixels(table, rows, label, columns, labels, report)
     if is_guessed and len(labels) >= 10 and len(set(labels)) == 1:
         raise Error(
@@ -182,10 +184,11 @@ def _pixel_rows(table: Table, report: Report, shape: Shape | None) -> Arrays:
         )
     pixels = np.concatenate(blocks)
     if pixels.max(initial=0) > 1 and pixels.dtype.kind == "f":
-        report(
-            f"{printable(table.path)}: pixels must be whole numbers up to 65535, or fractions from "
-            f"0 to 1, but these have fractions and reach {pixels.max():g}"
+        text = (
+            "pixels must be whole numbers up to 65535, or fractions from 0 to 1, but these have "
+            f"fractions and reach {pixels.max():g}"
         )
+        report(Fault(Place(printable(table.path)), text))
     pixels = pixels.astype(np.float32, copy=False) if pixels.max(initial=0) <= 1 else pixels
     return Arrays(pixels.reshape(-1, *shape), origin=str(table.path), **numbered(labels))
 
@@ -216,7 +219,7 @@ def _parse_pixels(
             elif [cell.lower() for cell in cells] != table.header:
                 bad = [n for n in columns if not NUMBER.fullmatch("".join(cells[n : n + 1]))]
                 what = f"column {bad[0] + 1} is not a number" if bad else "the label is missing"
-                report(f"{table.place(number)}: {what}")
+                report(Fault(table.place(number), what))
         return
     labels += [text.strip() for text in found]
     is_whole = pixels.min() >= 0 and pixels.max() < 2**16 and not (pixels % 1).any()

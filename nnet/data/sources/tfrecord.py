@@ -9,7 +9,7 @@ from typing import Any
 
 import google_crc32c
 
-from nnet._support.errors import DamagedImage, Error, Report, printable
+from nnet._support.errors import DamagedImage, Error, Fault, Place, Report, printable
 from nnet._support.files import filled_lines
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.shards import Shards, open_shards
@@ -54,22 +54,33 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
         return
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for number, (start, size) in enumerate(_spans(path, content, report)):
-            place = f"{printable(path)}: record {number}"
+            place, record = Place(printable(path)), f"record {number}"
             try:
                 features = _features(content, (start + HEAD.size, start + size - TAIL.size))
             except MALFORMED:
-                report(f"{place} is damaged, or not a tf.train.Example")
+                report(Fault(place, f"{record} is damaged, or not a tf.train.Example"))
                 continue
             label = next((features[name] for name in LABEL_FEATURES if name in features), None)
             if not _image_span(features):
-                lack = f"{place} has no {IMAGE_FEATURES[0]}, only {printable(', '.join(features))}"
+                lack = Fault(
+                    place,
+                    f"{record} has no {IMAGE_FEATURES[0]}, only {printable(', '.join(features))}",
+                )
                 if not number:
                     raise Error(lack)
                 report(lack)
             elif label is None and features.keys() & LABEL_FEATURES:
-                report(f"{place}: its label is not one whole number, a name or a one-hot row")
+                report(
+                    Fault(
+                        place,
+                        f"{record}: its label is not one whole number, a name or a one-hot row",
+                    )
+                )
             elif label is None:
-                lack = f"{place} has no {LABEL_FEATURES[0]}, only {printable(', '.join(features))}"
+                lack = Fault(
+                    place,
+                    f"{record} has no {LABEL_FEATURES[0]}, only {printable(', '.join(features))}",
+                )
                 if not number:
                     raise Unlabelled(lack)
                 report(lack)
@@ -119,16 +130,16 @@ def _spans(path: Path, content: Buffer, report: Report) -> Iterator[Span]:
                 f"{printable(path.name)} as it is now; remove it, and nnet builds its own"
             )
         if start + int(given[1]) > len(content):
-            report(f"{printable(path)}: it is shorter than its index says; fetch it again")
+            report(
+                Fault(Place(printable(path)), "it is shorter than its index says", "fetch it again")
+            )
             return
         yield start, int(given[1])
         start += int(given[1])
     while start < len(content):
         if (size := size_at(start)) is None:
-            report(
-                f"{printable(path)}: at byte {start:,} it is cut short, damaged, or not an "
-                "uncompressed TFRecord file"
-            )
+            what = "cut short, damaged, or not an uncompressed TFRecord file"
+            report(Fault(Place(printable(path)), f"at byte {start:,} it is {what}"))
             return
         yield start, size
         start += size

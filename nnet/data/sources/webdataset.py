@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nnet._support.errors import Error, Report, printable
+from nnet._support.errors import Error, Fault, Place, Report, printable
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.folders import is_image_name, is_visible
 from nnet.data.sources.shards import Shards, open_shards
@@ -65,9 +65,10 @@ def _scan(path: Path, report: Report) -> Iterator[dict[str, Any]]:
         raise Unlabelled(f"{printable(path)}: it has no labels; put KEY.cls beside each KEY.jpg")
     for (key, _), sample in samples.items():
         for image, label in sample.pairs(key):
-            place = f"{printable(path)}: {printable(image.name)}"
+            place, name = Place(printable(path)), printable(image.name)
             if label is None:
-                report(f"{place} has no label of its own; keep one image for each .cls file")
+                fix = "keep one image for each .cls file"
+                report(Fault(place, f"{name} has no label of its own", fix))
             else:
                 yield {
                     "start": image.offset_data,

@@ -1,87 +1,89 @@
-"""The keys of [net] that say where the data is, and how it is split, ordered and loaded."""
+"""The keys of [net] that say how the data is found, split, loaded and preprocessed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from nnet._support.arrays import Shape
-from nnet._support.errors import Error, Report, refuse
-from nnet._support.files import PathLike
+from nnet._support.errors import Error
+from nnet._support.parsers import flag, integer, number, one_of, path_text, within
+from nnet._support.settings import Settings
 from nnet.data.augment import Augment, Augmentation
 from nnet.data.box_augment import BoxAugment
 from nnet.data.damage import DAMAGED
-from nnet.data.dataset import Dataset, open_data
 from nnet.data.loader import CACHE_MB
-from nnet.formats.cfg.heads import detector_sections
-from nnet.formats.cfg.syntax import Cfg, flag, integer, number, one_of, path_text, within
+from nnet.formats.cfg.heads import detector_sections, is_pjreddies
+from nnet.ir.operations import image_shape
+from nnet.recipes.data import DataRecipe
+from nnet.vision.preprocess import Preprocess, Resize
 
 
-@dataclass(frozen=True)
-class DataKeys:
-    location: str | None
-    boxes: bool
-    first_label: int
-    valid_fraction: float | None
-    valid_group: str | None
-    sampler: str  # a name, or a file of indices
-    sample_weights: str | None
-    augment: Augmentation
-    pixel_range: float | None
-    antialias: bool
-    bicubic: bool
-    crop_fraction: float
-    damaged: str
-    max_damaged: int | None
-    cache_mb: float
-    workers: int | None
-
-    def open(
-        self,
-        location: PathLike,
-        names: Sequence[str] | None,
-        shape: Shape,
-        report: Report = refuse,
-        **options: Any,
-    ) -> Dataset:
-        return open_data(
-            location,
-            names,
-            valid_fraction=self.valid_fraction,
-            valid_group=self.valid_group,
-            first_label=self.first_label,
-            shape=shape,
-            boxes=self.boxes,
-            _report=report,
-            **options,
-        )
-
-
-def read_data_keys(cfg: Cfg) -> DataKeys:
-    net = cfg.net
+def read_data_recipe(settings: Settings) -> DataRecipe:
+    net = settings.net
 
     def optional(key: str, parse: Any) -> Any:
         return net.get(key, parse, None)
 
-    count, augment = within(integer, 0), _augment(cfg)
-    bicubic, boxes = net.get("bicubic", flag, False), isinstance(augment, BoxAugment)
-    return DataKeys(
+    count, augment = within(integer, 0), _augment(settings)
+    # As in Darknet, the last head speaks for all, and random=1 means a factor of 1.4.
+    factors = [
+        head.get("random", within(number, 0, 10), 0.0) for head in detector_sections(settings)
+    ]
+    factor = factors[-1] if factors else 0.0
+    return DataRecipe(
         location=optional("data", path_text) or None,
-        boxes=boxes,
+        boxes=isinstance(augment, BoxAugment),
         first_label=net.get("first_label", count, 0),
         valid_fraction=optional("valid_fraction", within(number, 0, 1)),
         valid_group=optional("valid_group", path_text),
         sampler=net.get("sampler", path_text, "shuffle"),
         sample_weights=optional("sample_weights", path_text),
         augment=augment,
-        pixel_range=optional("pixel_range", within(number, 1)),
-        antialias=net.get("antialias", flag, augment.antialiases) or bicubic,
-        bicubic=bicubic,
-        crop_fraction=1.0 if boxes else net.get("crop_fraction", _share, 1.0),
+        size_factor=1.4 if factor == 1 else max(factor, 1 / (factor or 1)),
         damaged=net.get("damaged", one_of(DAMAGED), DAMAGED[0]),
         max_damaged=optional("max_damaged", count),
         cache_mb=net.get("cache_mb", within(number, 0), float(CACHE_MB)),
         workers=optional("workers", within(integer, 0, 1024)),
     )
+
+
+def read_preprocess(settings: Settings, input_shape: Shape) -> Preprocess:
+    net, heads = settings.net, detector_sections(settings)
+    resize: Resize = "cover"
+    if heads:
+        by_default = heads[-1].kind != "detection" and is_pjreddies(net)
+        resize = "letterbox" if net.get("letter_box", flag, by_default) else "stretch"
+    (_, height, width, channels), bicubic = (
+        image_shape(input_shape),
+        net.get("bicubic", flag, False),
+    )
+    return Preprocess(
+        height,
+        width,
+        channels,
+        pixel_range=net.get("pixel_range", within(number, 1), None),
+        antialias=net.get("antialias", flag, _augment(settings).antialiases) or bicubic,
+        resize=resize,
+        bicubic=bicubic,
+        crop_fraction=1.0 if heads else net.get("crop_fraction", _share, 1.0),
+    )
+
+
+def preprocess_keys(wanted: Preprocess, present: Preprocess) -> dict[str, str]:
+    """The keys of [net] that would turn the present preprocessing into the wanted one."""
+
+    def keys(fit: Preprocess) -> dict[str, str]:
+        return {
+            "pixel_range": str(fit.pixel_range),
+            "antialias": str(int(fit.antialias)),
+            "bicubic": str(int(fit.bicubic)),
+            "crop_fraction": str(fit.crop_fraction),
+            "letter_box": str(int(fit.resize == "letterbox")),
+        }
+
+    changed = {key: value for key, value in keys(wanted).items() if value != keys(present)[key]}
+    if wanted.pixel_range == present.pixel_range:  # as 255 and 255.0 are
+        changed.pop("pixel_range", None)
+    return changed
 
 
 def _share(text: str) -> float:
@@ -90,16 +92,16 @@ def _share(text: str) -> float:
     return value
 
 
-def _augment(cfg: Cfg) -> Augmentation:
-    heads = detector_sections(cfg)
+def _augment(settings: Settings) -> Augmentation:
+    heads = detector_sections(settings)
     kind, keys = BoxAugment if heads else Augment, dict[str, Any]()
     for field in fields(kind):
         # As in Darknet, two keys belong to the heads, and the last head speaks for all.
-        for section in heads if field.name in ("jitter", "resize") else [cfg.net]:
+        for section in heads if field.name in ("jitter", "resize") else [settings.net]:
             keys.pop(field.name, None)
             if value := section.get(field.name, number, 0.0):  # a factor of 0 can only mean "off"
                 keys[field.name] = int(value) if field.type is int and value.is_integer() else value
                 with section.blamed():
                     kind.check(field.name, keys[field.name])
-    with cfg.net.blamed():
+    with settings.net.blamed():
         return kind(**keys)

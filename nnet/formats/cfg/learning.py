@@ -3,8 +3,10 @@
 import math
 
 from nnet._support.errors import Error
-from nnet.formats.cfg.syntax import Cfg, integer, number, within
+from nnet._support.parsers import integer, number, within
+from nnet._support.settings import Settings
 from nnet.layers import Parameter
+from nnet.layers.base import parameters_of
 from nnet.models.graph import Graph
 
 
@@ -17,33 +19,35 @@ def backbone_length(graph: Graph) -> int:
     return min(first_scorer, max((graph.nodes[n].section + 1 for n in shared), default=0))
 
 
-def frozen_until(cfg: Cfg, graph: Graph) -> dict[Parameter, float]:
+def frozen_until(settings: Settings, graph: Graph) -> dict[Parameter, float]:
     """Each parameter that is held, and the first update that may change it."""
 
     def length(text: str) -> int:
         if text == "backbone":
             return backbone_length(graph)
-        if not text.isdecimal() or integer(text) > len(cfg.layers):
-            raise Error(f"expected 'backbone', or a number of layers up to {len(cfg.layers)}")
+        if not text.isdecimal() or integer(text) > len(settings.layers):
+            raise Error(f"expected 'backbone', or a number of layers up to {len(settings.layers)}")
         return int(text)
 
-    ends: list[float] = [math.inf] * cfg.net.get("freeze", length, 0) + [0] * len(cfg.layers)
-    for count, section in enumerate(cfg.layers, 1):
+    ends: list[float] = [math.inf] * settings.net.get("freeze", length, 0) + [0] * len(
+        settings.layers
+    )
+    for count, section in enumerate(settings.layers, 1):
         is_read = "stopbackward" in section.entries  # so that it is not offered for every typo
         if is_read and (stop := section.get("stopbackward", within(integer, 0), 0)):
             ends[:count] = [max(e, math.inf if stop == 1 else stop) for e in ends[:count]]
     return {
         parameter: ends[node.section]
         for node in graph.nodes
-        for _, parameter in node.layer._named_parameters()
+        for parameter in parameters_of(node.layer)
         if ends[node.section]
     }
 
 
-def own_rates(cfg: Cfg, graph: Graph) -> dict[Parameter, float]:
+def own_rates(settings: Settings, graph: Graph) -> dict[Parameter, float]:
     return {
-        parameter: cfg.layers[node.section].get("learning_rate", within(number, 0), 1.0)
+        parameter: settings.layers[node.section].get("learning_rate", within(number, 0), 1.0)
         for node in graph.nodes
-        for _, parameter in node.layer._named_parameters()
-        if "learning_rate" in cfg.layers[node.section].entries
+        for parameter in parameters_of(node.layer)
+        if "learning_rate" in settings.layers[node.section].entries
     }

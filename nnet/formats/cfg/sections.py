@@ -7,24 +7,26 @@ from functools import partial
 
 from nnet import layers
 from nnet._support.arrays import Shape
-from nnet._support.errors import Error, printable, suggest
-from nnet.formats.cfg import heads
-from nnet.formats.cfg.outline import is_outline
-from nnet.formats.cfg.syntax import (
+from nnet._support.errors import Error, Fault, printable, suggest
+from nnet._support.parsers import (
     PARSERS,
-    Cfg,
-    Section,
     flag,
     integer,
     list_of,
     number,
     one_of,
+    positive,
     within,
     word,
 )
+from nnet._support.settings import Section, Settings
+from nnet.formats.cfg import heads
 from nnet.layers import checks
-from nnet.layers.base import KINDS, Layer
+from nnet.layers.base import Recorded, share_parameters
+from nnet.layers.layer import KINDS, Layer, is_nnets_own
 from nnet.models.graph import INPUT, Graph
+
+UNKNOWN_SECTION = "unknown section"  # a kind of fault
 
 # Sections of Darknet's that nnet knows of, but cannot run; and keys, unless they are 0 or none.
 UNSUPPORTED = {
@@ -36,28 +38,25 @@ UNSUPPORTED_KEYS = (
     "maxpool_depth", "reverse", "tree", "weights", "weights_type", "xnor",
 )  # fmt: skip
 
-positive = within(integer, 1)
 
-
-def build_graph(cfg: Cfg, seed: int) -> Graph:
-    if is_outline(cfg):
-        raise Error(f"{cfg.name}: this only outlines a network built in Python; use its checkpoint")
-    for section in cfg.layers:
+def build_graph(settings: Settings, seed: int) -> Graph:
+    for section in settings.layers:
         _check_supported(section)
-    draft, graph = start_graph(cfg, seed, draft=True), start_graph(cfg, seed)
-    heads.check_widths(cfg)
-    if not cfg.layers:
-        raise Error(f"{cfg.name}: there are no layers after [net]")
-    for builder in (_Builder(draft, cfg.net), _Builder(graph, cfg.net)):
-        for section in cfg.layers:
+    shape = _input_shape(settings.net)
+    draft, graph = (start_graph(settings.net, shape, seed, draft) for draft in (True, False))
+    heads.check_widths(settings)
+    if not settings.layers:
+        raise Error(f"{settings.name}: there are no layers after [net]")
+    for builder in (_Builder(draft, settings.net), _Builder(graph, settings.net)):
+        for section in settings.layers:
             with section.blamed():
                 builder.add(section)
     return graph
 
 
-def start_graph(cfg: Cfg, seed: int, draft: bool = False) -> Graph:
-    """The input and its normalisation, which takes no layer number from Darknet's."""
-    net, graph = cfg.net, Graph(_input_shape(cfg.net), seed, draft)
+def start_graph(net: Section, shape: Shape, seed: int, draft: bool) -> Graph:
+    """A graph with only the normalisation of its input, if any. That has no layer number."""
+    graph = Graph(shape, seed, draft)
     mean: tuple[float, ...] = net.get("mean", list_of(number), ())
     std: tuple[float, ...] = net.get("std", list_of(number), ())
     default = "dataset" if mean or std else "none"
@@ -70,12 +69,14 @@ def start_graph(cfg: Cfg, seed: int, draft: bool = False) -> Graph:
 
 
 def _check_supported(section: Section) -> None:
-    is_darknets = section.kind not in KINDS or KINDS[section.kind].__module__.startswith("nnet.")
+    is_darknets = section.kind not in KINDS or is_nnets_own(KINDS[section.kind])
     if is_darknets and section.kind in UNSUPPORTED:
-        raise Error(f"{section.place}: [{section.kind}] is not supported")
+        raise Error(
+            Fault(section.place, f"[{section.kind}] is not supported", kind=UNKNOWN_SECTION)
+        )
     for key in UNSUPPORTED_KEYS if is_darknets else ():
         if key in section.entries and section.entries[key].value not in ("0", "none"):
-            raise Error(f"{section.entries[key].place}: {key}= is not supported")
+            raise Error(Fault(section.place_of(key), f"{key}= is not supported"))
 
 
 def _input_shape(net: Section) -> Shape:
@@ -84,7 +85,9 @@ def _input_shape(net: Section) -> Shape:
     if inputs and not any(shape.values()):
         return (inputs,)
     if missing := [key for key, value in shape.items() if not value]:
-        raise Error(f"{net.place}: [net] needs the input's size; add {'= and '.join(missing)}=")
+        raise Error(
+            Fault(net.place, "[net] needs the input's size", f"add {'= and '.join(missing)}=")
+        )
     return tuple(shape.values())
 
 
@@ -131,11 +134,9 @@ class _Builder:
         if section.kind not in KINDS:
             if section.kind == "net":
                 raise Error("may stand only once, at the top")
-            raise Error(
-                f"is not a known section, and no module named with --import registers it; "
-                f"{suggest(section.kind, KINDS)}"
-            )
-        if KINDS[section.kind]._record is Layer._record:
+            text = "is not a known section, and no module named with --import registers it"
+            raise Error(Fault(None, text, suggest(section.kind, KINDS), UNKNOWN_SECTION))
+        if not issubclass(KINDS[section.kind], Recorded):
             self.users(section)
         else:
             special.get(section.kind, self.declared)(section)
@@ -153,15 +154,15 @@ class _Builder:
 
     def declared(self, section: Section, *inputs: int) -> None:
         """A layer whose keys are its constructor's arguments."""
-        settings = {}
+        arguments = {}
         for name, argument in inspect.signature(KINDS[section.kind].__init__).parameters.items():
             is_open = argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
             if is_open or name in ("self", "seed"):
                 continue
-            settings[name] = section.get(name, _parser_for(argument), argument.default)
-            if settings[name] is argument.empty:
+            arguments[name] = section.get(name, _parser_for(argument), argument.default)
+            if arguments[name] is argument.empty:
                 raise Error(f"needs a value for '{printable(name)}'")
-        self.node(KINDS[section.kind](**settings), *inputs)
+        self.node(KINDS[section.kind](**arguments), *inputs)
 
     def users(self, section: Section) -> None:
         """`from` gives a user's layer more inputs, as it does a shortcut."""
@@ -217,7 +218,7 @@ class _Builder:
                 "size, groups and batch_normalize"
             )
         for part, owner in zip(parts, owners, strict=True):
-            part.parameters, part._built = owner.parameters, owner._built
+            share_parameters(part, owner)
 
     def normalized(self, section: Section, make: Callable[..., Layer]) -> None:
         """A layer with a bias or batch norm, and its activation."""

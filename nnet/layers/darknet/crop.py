@@ -11,11 +11,11 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
 @register("crop")
-class Crop(Layer):
+class Crop(BuiltIn):
     """Cuts out the centre or, in training, a random part of each image, mirrored half of the time
     if `flip`. Unless `noadjust`, it also maps 0..1 to -1..1."""
 
@@ -43,7 +43,7 @@ class Crop(Layer):
             )
         return images, self.crop_height, self.crop_width, channels
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         training, stream = recorder.training, recorder.stream
         spare_rows, spare_columns = x.shape[1] - self.crop_height, x.shape[2] - self.crop_width
 
@@ -75,7 +75,7 @@ class Crop(Layer):
             y = recorder.pointwise(y, op.Stage(scale, shift))
         return y, backward
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         for axis, side in ((2, self.crop_height), (3, self.crop_width)):
             start = (shapes[0][axis - 1] - side) // 2
             x = x.part(axis, start, start + side)

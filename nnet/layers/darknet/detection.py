@@ -10,8 +10,8 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import register
 from nnet.layers.darknet.detector import CLASSES, OBJECTNESS, Detector, softmax, softmax_gradient
+from nnet.layers.layer import register
 from nnet.vision.boxes import Truths, iou
 
 
@@ -45,15 +45,15 @@ class Detection(Detector):
         self.object_scale = real_number("object_scale", object_scale)
         self.noobject_scale = real_number("noobject_scale", noobject_scale)
 
-    def _width(self, classes: int) -> int:
+    def input_channels(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)
 
-    def _class_of_inputs(self, classes: int) -> Array:
+    def class_of_inputs(self, classes: int) -> Array:
         cells = self.side**2
         return np.concatenate([np.tile(range(classes), cells), np.full(5 * self.num * cells, -1)])
 
     def output_shape(self, shape: Shape) -> Shape:
-        needed = self._width(self.classes)
+        needed = self.input_channels(self.classes)
         if not math.prod(shape[1:]) == shape[-1] == needed:
             raise Error(f"needs a flat input of {needed} numbers, not shape {shape[1:]}")
         return shape[0], self.side**2 * self.num, 5 + self.classes
@@ -87,11 +87,11 @@ class Detection(Detector):
         by_place[..., :2] = dy[..., :2] / self.side
         by_place[..., 2:] = dy[..., 2:4] * (2 * places[..., 2:] if self.sqrt else 1)
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         y = recorder.call(self._decode, [x], self.output_shape(x.shape))
         return y, lambda dy: (recorder.call(self._decode_gradient, [x, dy], x.shape),)
 
-    def _train(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
+    def deltas(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
         _, confidences, places = self._blocks(x)
         decoded = np.empty((*confidences.shape, 5 + self.classes))
         self._decode(x, decoded)
@@ -120,7 +120,7 @@ class Detection(Detector):
         dx *= factor
         return losses
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         cells, flat = self.side**2, x.apply("Flatten")
         boxes, first = cells * self.num, cells * self.classes
         owners = np.arange(boxes) // self.num

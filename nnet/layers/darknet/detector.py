@@ -12,7 +12,7 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Head
+from nnet.layers.layer import Head
 from nnet.vision.boxes import Truths
 
 OBJECTNESS, CLASSES = 4, slice(5, None)  # after a box's x, y, w and h
@@ -31,20 +31,20 @@ class Detector(Head):
 
     classes: int
 
-    def _width(self, classes: int) -> int:
+    def input_channels(self, classes: int) -> int:
         """The input channels that so many classes need."""
         raise NotImplementedError
 
-    def _class_of_inputs(self, classes: int) -> Array:
+    def class_of_inputs(self, classes: int) -> Array:
         """With so many classes, the class that each input channel scores, or -1."""
         raise NotImplementedError
 
-    def _train(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
+    def deltas(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
         """Sets dx to the deltas times `factor`, and returns each image's loss. `seen` counts the
         images that the run has trained on."""
         raise NotImplementedError
 
-    def _record_loss(
+    def record_loss(
         self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
     ) -> tuple[Tensor, Tensor]:
         def compare(counters: Array, x: Array, targets: Array, losses: Array, dx: Array) -> None:
@@ -52,7 +52,7 @@ class Detector(Head):
             seen = round(step / weight) + position + len(x)
             hosted = dx if module_of(dx) is np else np.empty(dx.shape, dx.dtype)
             truths = Truths.of(on_host(targets))
-            assign(losses, self._train(on_host(x), truths, seen, hosted, -weight))
+            assign(losses, self.deltas(on_host(x), truths, seen, hosted, -weight))
             if hosted is not dx:
                 assign(dx, hosted)
 
@@ -113,10 +113,10 @@ class AnchoredDetector(Detector):
         """Offsets in a cell, factors of the anchor, objectness and classes, from raw values."""
         raise NotImplementedError
 
-    def _width(self, classes: int) -> int:
+    def input_channels(self, classes: int) -> int:
         return len(self._anchors_in_cells()) * (5 + classes)
 
-    def _class_of_inputs(self, classes: int) -> Array:
+    def class_of_inputs(self, classes: int) -> Array:
         return np.tile(np.arange(-5, classes).clip(-1), len(self._anchors_in_cells()))
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -135,7 +135,7 @@ class AnchoredDetector(Detector):
         rows, columns, which = np.indices((height, width, len(anchors))).reshape(3, -1)
         return Grid(cells, np.stack([columns, rows], 1).astype(float), anchors[which] / cells)
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         shape, like = self.output_shape(x.shape), recorder.counters.array
         grid = Grid(*(placed_like(part.astype(x.dtype), like) for part in self._grid(x.shape)))
 
@@ -151,7 +151,7 @@ class AnchoredDetector(Detector):
         )
         return y, lambda dy: (recorder.call(gradient, [x, y, dy], x.shape),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         grid, (_, boxes, numbers) = self._grid(shapes[0]), self.output_shape(shapes[0])
         raw = x.as_image(shapes[0]).transpose(0, 2, 3, 1).reshape(boxes, numbers)
         parts = (raw.part(2, *ends) for ends in ((0, 2), (2, 4), (4, 5), (5, numbers)))

@@ -12,8 +12,8 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import register
 from nnet.layers.convolution import Weighted
+from nnet.layers.layer import register
 
 
 @register("local")
@@ -41,14 +41,14 @@ class Local(Weighted):
             checks.built_for(self.parameters.get("weight"), axis, count, what)
         return images, height, width, self.filters
 
-    def _parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         *sides, filters = outputs = self.output_shape(shape)[1:]
         return self._shapes((*sides, self.size, self.size, shape[-1], filters), outputs)
 
     def _inputs_summed(self, weight: Shape) -> int:
         return math.prod(weight[2:-1])
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         images, height, width, channels = op.image_shape(x.shape)
         _, rows, columns, _ = shape = self.output_shape(x.shape)
         margin, stride = self.padding, self.stride
@@ -93,8 +93,8 @@ class Local(Weighted):
 
         return recorder.call(forward, [x, *map(recorder.value, (weight, bias))], shape), backward
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
-        (weight, bias), margin, step = self._values("weight", "bias"), self.padding, self.stride
+    def export(self, shapes: list[Shape], x: Value) -> Value:
+        (weight, bias), margin, step = self.host_values("weight", "bias"), self.padding, self.stride
         rows, columns, filters = bias.shape
         padded = x.as_image(shapes[0]).apply("Pad", [0, 0, margin, margin] * 2)
         first, *others = (

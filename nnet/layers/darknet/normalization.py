@@ -8,11 +8,11 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 
 @register("normalization")
-class Normalization(Layer):
+class Normalization(BuiltIn):
     """x * (kappa + alpha * Q) ** -beta, where Q sums x² over `size` neighbouring channels.
 
     As in Darknet, whose weights depend on it, every Q lacks the square of channel size // 2.
@@ -44,11 +44,11 @@ class Normalization(Layer):
         by_square[..., lost : lost + 1] -= by_sum.sum(-1, keepdims=True)
         dx[...] = dy * bases**-self.beta + 2 * x * by_square
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         y = recorder.call(self._forward, [x], x.shape)
         return y, lambda dy: (recorder.call(self._backward, [x, dy], x.shape),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         weights = (self._bases(np.eye(shapes[0][-1])) - self.kappa).T[:, :, None, None]
         sums = (x * x).as_image(shapes[0]).apply("Conv", weights)
         return x * (sums.shaped(shapes[0]) + self.kappa).apply("Pow", -self.beta)

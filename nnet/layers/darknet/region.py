@@ -8,7 +8,6 @@ from nnet._support.arrays import Array
 from nnet._support.errors import real_number
 from nnet.ir.exported import Value
 from nnet.layers import checks
-from nnet.layers.base import register
 from nnet.layers.darknet.detector import (
     CLASSES,
     OBJECTNESS,
@@ -22,6 +21,7 @@ from nnet.layers.darknet.detector import (
     softmax,
     softmax_gradient,
 )
+from nnet.layers.layer import register
 from nnet.vision.boxes import Truths, centred_iou, iou
 
 PULLED_IMAGES = 12800  # so long, every box is pulled toward its anchor
@@ -89,7 +89,7 @@ class Region(AnchoredDetector):
             dx[..., CLASSES] = dy[..., CLASSES]
         return dx
 
-    def _train(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
+    def deltas(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
         grid, raw = self._grid(x.shape), x.reshape(-1, 5 + self.classes)
         found = raw[:, :5].astype(float)
         found[:, SQUASHED] = logistic(found[:, SQUASHED])

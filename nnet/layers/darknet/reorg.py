@@ -8,13 +8,13 @@ from nnet.ir.exported import Value
 from nnet.ir.recorder import Backward, Recorder
 from nnet.ir.tensor import Tensor
 from nnet.layers import checks
-from nnet.layers.base import Layer, register
+from nnet.layers.layer import BuiltIn, register
 
 ORDER = 0, 3, 5, 1, 2, 4  # brings the two axes of length `stride` to the front
 
 
 @register("reorg3d")
-class Reorg3d(Layer):
+class Reorg3d(BuiltIn):
     """Space to depth, from (N, H, W, C) to (N, H / stride, W / stride, stride * stride * C)."""
 
     def __init__(self, stride: int = 1) -> None:
@@ -32,7 +32,7 @@ class Reorg3d(Layer):
         (images, height, width, channels), stride = checks.images(shape), self.stride
         return images, channels, height // stride, stride, width // stride, stride
 
-    def _record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
         def rearrange(source: Tensor, parted: Shape, order: Shape, shape: Shape) -> Tensor:
             def move(source: Array, result: Array) -> None:
                 planes = np.moveaxis(result, -1, 1)
@@ -45,7 +45,7 @@ class Reorg3d(Layer):
         y = rearrange(x, parted, ORDER, self.output_shape(x.shape))
         return y, lambda dy: (rearrange(dy, tuple(parted[n] for n in ORDER), back, x.shape),)
 
-    def _export(self, shapes: list[Shape], x: Value) -> Value:
+    def export(self, shapes: list[Shape], x: Value) -> Value:
         _, height, width, channels = self.output_shape(shapes[0])
         parted = x.reshape(*self._parted(shapes[0])[1:])
         return parted.transpose(*ORDER).reshape(channels, height, width)

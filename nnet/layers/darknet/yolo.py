@@ -8,7 +8,6 @@ from nnet._support.arrays import Array
 from nnet._support.errors import Error, printable, real_number, suggest, whole_number
 from nnet.ir.exported import Value
 from nnet.layers import checks
-from nnet.layers.base import register
 from nnet.layers.darknet.detector import (
     CLASSES,
     OBJECTNESS,
@@ -21,6 +20,7 @@ from nnet.layers.darknet.detector import (
     logistic,
 )
 from nnet.layers.darknet.overlap import LOSSES, overlap_deltas, overlap_losses
+from nnet.layers.layer import register
 from nnet.vision.boxes import Truths, centred_iou
 
 CONFIDENT = 0.25  # a box is spared for overlapping a truth only if some class is this likely
@@ -117,7 +117,7 @@ class Yolo(AnchoredDetector):
         slopes[..., 2:4] = 8 * raw[..., 2:4] * grid.anchors if self.new_coords else boxes[..., 2:4]
         return slopes * dy
 
-    def _train(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
+    def deltas(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
         grid, raw = self._grid(x.shape), x.reshape(-1, 5 + self.classes)
         placing = np.ascontiguousarray(raw[:, :5].T).T  # NumPy is quicker along long axes
         boxes = np.empty((len(x), len(grid.anchors), 4))

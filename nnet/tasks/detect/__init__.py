@@ -1,71 +1,59 @@
-"""Detection: boxes as targets, scores and predictions."""
+"""Detection: a box and a class for each object in an image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, Report, located
+from nnet._support.errors import Error, Fault, Place
+from nnet._support.settings import Settings
 from nnet.data.sources import Source
-from nnet.data.sources.boxes import boxes_of
-from nnet.formats.cfg.heads import DetectKeys
-from nnet.tasks.base import Choice, Task, prediction
-from nnet.tasks.classify import check_labels
+from nnet.data.targets.boxes import BoxTargets
+from nnet.models.graph import Graph
+from nnet.recipes.recipe import Recipe
+from nnet.tasks.base import Choice, Prediction, Suits, Task, name_of, prediction
 from nnet.tasks.detect.scores import CocoScores
-from nnet.tasks.detect.selection import select
+from nnet.tasks.detect.selection import read_selection, select
 from nnet.vision import boxes
 from nnet.vision.images import size_of
+from nnet.vision.preprocess import Preprocess
 
-ROWS = 512  # of targets for each image, or 8 times as many; programs are planned for the number
 # For each detection: while it is kept, while its class is ranked, and while it is a candidate.
 KEPT_BYTES, RANKING_BYTES, SELECTING_BYTES = 9, 64, 96
-RANDOM_BOXES = 7  # in an image, as in COCO
 
 
-@dataclass(frozen=True)
 class Detect(Task):
-    """`heads` says which of the graph's outputs are boxes."""
+    name = "detect"
+    metric_titles: ClassVar = {"map50": "mAP50", "map": "mAP50:95"}
+    default_metric = "map50"
+    column_titles: ClassVar = {"ap50": "AP50", "ap": "AP50:95"}
+    options = ("threshold", "flips")
+    csv_columns = (*Task.csv_columns, "left", "top", "width", "height")
 
-    classes: int
-    keys: DetectKeys
-    heads: Sequence[int]
+    @classmethod
+    def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
+        return Suits.BY_HEAD if graph.detectors else Suits.NO
 
-    def check_labels(self, source: Source, outputs: str, report: Report) -> None:
-        if labelled := boxes_of(source):
-            check_labels(labelled, self.classes, "boxes", "add --fit-classes", report)
-
-    def encode(self, targets: Any, images: int) -> Array:
-        if not hasattr(targets, "__len__") or len(targets) != images:
-            raise Error(f"expected {images} arrays of boxes, with rows of class, x, y, w, h")
-        each = []
-        for number, target in enumerate(targets):
-            with located(f"image {number}"):
-                rows = boxes.as_rows(target)
-                if (largest := rows[:, 0].max(initial=0)) >= self.classes:
-                    raise Error(
-                        f"label {largest:g} is outside the network's classes, 0 to "
-                        f"{self.classes - 1}"
-                    )
-            each.append(rows[(rows[:, 3:] > 0).all(1)])
-        capacity = ROWS
-        while capacity < max(map(len, each)):
-            capacity *= 8
-        encoded = np.full((images, capacity, 5), -1, np.float32)
-        for slot, rows in zip(encoded, each, strict=True):
-            slot[: len(rows)] = rows
-        return encoded
-
-    def random_targets(self, rng: "np.random.Generator", images: int) -> Array:
-        rows = rng.uniform(
-            (0, 0.2, 0.2, 0.05, 0.05), (self.classes, 0.8, 0.8, 0.4, 0.4), (images, RANDOM_BOXES, 5)
+    def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
+        super().__init__(graph, preprocess, settings)
+        if graph.detectors != graph.heads:
+            text = "a detector cannot have [softmax] or [cost] too, since they need other targets"
+            raise Error(Fault(Place(settings.name), text))
+        self.classes, self.targets, self.validated_nodes = (
+            graph.classes,
+            BoxTargets(graph.classes),
+            (),
         )
-        rows[..., 0] //= 1
-        return rows
+        heads = [settings.layers[graph.nodes[number].section] for number in graph.detectors]
+        self.selection = read_selection(settings.net, heads)
+        self._box_outputs = [graph.outputs.index(number) for number in graph.detectors]
+
+    def check_trainable(self, settings: Settings) -> None:
+        """Its heads may differ in size, since each finds its own boxes."""
 
     def joined(self, outputs: list[Array]) -> Array:
-        parts = [outputs[number] for number in self.heads]
+        parts = [outputs[number] for number in self._box_outputs]
         return np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
 
     def of_images(self, outputs: Array, frames: Array | None) -> Array:
@@ -79,7 +67,7 @@ class Detect(Task):
         return np.concatenate(outputs, 1)
 
     def scores(self, source: Source) -> CocoScores:
-        return CocoScores(self.classes, self.keys, source)
+        return CocoScores(self.classes, self.selection, source)
 
     def scoring_bytes(self, images: int, outputs: int) -> int:
         """A new detector is unsure of everything, and keeps all the boxes that it may."""
@@ -89,8 +77,8 @@ class Detect(Task):
     def record(
         self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
     ) -> dict[str, Any]:
-        threshold = self.keys.threshold if choice.threshold is None else choice.threshold
-        found, (height, width) = select(output, threshold, self.keys), size_of(image)
+        threshold = self.selection.threshold if choice.threshold is None else choice.threshold
+        found, (height, width) = select(output, threshold, self.selection), size_of(image)
         corners, sizes = boxes.edges(found.boxes)[0], found.boxes[:, 2:]
         pixels = np.hstack([corners, sizes]) * (width, height, width, height)
         predictions = [
@@ -99,3 +87,28 @@ class Detect(Task):
             for n in np.argsort(-found.scores, kind="stable")
         ]
         return {"width": width, "height": height, "predictions": predictions}
+
+    def phrases(self, record: Mapping[str, Any]) -> list[str]:
+        return [
+            phrase + " [{:.0f} {:.0f} {:.0f} {:.0f}]".format(*found["box"])
+            for phrase, found in zip(super().phrases(record), record["predictions"], strict=True)
+        ]
+
+    def csv_rows(self, record: Mapping[str, Any]) -> list[list[object]]:
+        return [
+            [*row, *(round(side, 2) for side in found["box"])]
+            for row, found in zip(super().csv_rows(record), record["predictions"], strict=True)
+        ]
+
+    def labels_to_draw(
+        self, target: Any, names: Sequence[str] | None, size: tuple[int, int]
+    ) -> list[Prediction]:
+        return [
+            {"class": int(row[0]), "name": name_of(int(row[0]), names)}
+            | {"box": np.r_[boxes.edges(row[1:])[0], row[3:]] * np.tile(size, 2)}
+            for row in target
+        ]
+
+    def exported(self, preprocess: Preprocess, recipe: Recipe) -> dict[str, Any]:
+        letterbox, factor = preprocess.resize == "letterbox", recipe.data.size_factor
+        return {"boxes": {"letterbox": letterbox, **vars(self.selection), "random": factor}}

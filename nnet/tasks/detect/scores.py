@@ -9,11 +9,11 @@ from nnet._kernels import _boxes
 from nnet._support.arrays import Array
 from nnet._support.errors import Error
 from nnet.data import Batch
+from nnet.data.batch import FramedBatch
 from nnet.data.sources import Source, describe, whole
 from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
-from nnet.formats.cfg.heads import DetectKeys
 from nnet.tasks.base import MISTAKES, Details, Mistake, name_of, prediction
-from nnet.tasks.detect.selection import Found, select
+from nnet.tasks.detect.selection import Found, Selection, select
 from nnet.vision import boxes
 
 HIT, MISS = 1, 0  # any other verdict is left out
@@ -42,8 +42,8 @@ class BoxScores:
     most = -1  # detections of a class in an image
     limits: Array
 
-    def __init__(self, classes: int, keys: DetectKeys, source: Source) -> None:
-        self._keys, self._source = keys, source
+    def __init__(self, classes: int, selection: Selection, source: Source) -> None:
+        self._selection, self._source = selection, source
         self._truths = np.zeros(classes, np.int64)
         self._judged: dict[int, Judged] = {}
         self._table: list[dict[str, Any]] = []  # of the latest `metrics`
@@ -53,7 +53,7 @@ class BoxScores:
         """Ranks send their scores to each other, and have the source already."""
         return vars(self) | {"_source": ()}
 
-    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+    def match_boxes(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
         raise NotImplementedError
 
     def add(self, outputs: Array, batch: Batch) -> None:
@@ -64,10 +64,10 @@ class BoxScores:
                 raise Error(f"{place}: label {largest:g} is outside the network's classes")
             classes = rows[:, 0].astype(np.int64)
             np.add.at(self._truths, classes[kinds == PLAIN], 1)
-            found = select(output, self.least_score, self._keys, self.most)
-            verdicts = self._judge(found, classes, rows[:, 1:], kinds)
+            found = select(output, self.least_score, self._selection, self.most)
+            verdicts = self.match_boxes(found, classes, rows[:, 1:], kinds)
             self._judged[index] = Judged.of(found, verdicts)
-            is_sure = found.scores > self._keys.threshold
+            is_sure = found.scores > self._selection.threshold
             missed = int((kinds == PLAIN).sum() - (verdicts[is_sure, 0] == HIT).sum())
             if errors := missed + int((verdicts[is_sure, 0] == MISS).sum()):
                 sure = Found(*(part[is_sure] for part in found))
@@ -77,9 +77,9 @@ class BoxScores:
         """As labelled, where the source can tell; a batch's boxes are cut at the image's edge."""
         if labelled := boxes_of(self._source):
             return labelled.of_image(whole(self._source, batch.indices)[1][number])
-        assert batch._frames is not None
+        assert isinstance(batch, FramedBatch)
         rows = batch.targets[number].astype(np.float64)
-        rows[:, 1:] = boxes.out_of_frame(rows[:, 1:], batch._frames[number])
+        rows[:, 1:] = boxes.out_of_frame(rows[:, 1:], batch.frames[number])
         return rows, np.full(len(rows), PLAIN)
 
     def merge(self, other: Self) -> None:
@@ -141,7 +141,7 @@ class CocoScores(BoxScores):
 
     least_score, most, limits = 0.001, 100, np.linspace(0.5, 0.95, 10)
 
-    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+    def match_boxes(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
         order, counted = np.argsort(kinds != PLAIN, kind="stable"), int((kinds == PLAIN).sum())
         crowds = (kinds[order] == CROWD).astype(np.uint8)
         truths = np.ascontiguousarray(places[order]), classes[order], counted, crowds
@@ -173,16 +173,16 @@ class DarknetScores(BoxScores):
     def __init__(
         self,
         classes: int,
-        keys: DetectKeys,
+        selection: Selection,
         limit: float,
         points: int,
         threshold: float,
         source: Source,
     ) -> None:
-        super().__init__(classes, keys, source)
+        super().__init__(classes, selection, source)
         self.limits, self._points, self._threshold = np.array([limit]), points, threshold
 
-    def _judge(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
+    def match_boxes(self, found: Found, classes: Array, places: Array, kinds: Array) -> Array:
         verdicts = np.full((len(found.classes), 1), MISS, np.int8)
         if len(classes):
             overlaps = boxes.iou(found.boxes[:, None], places) * (found.classes[:, None] == classes)

@@ -10,7 +10,9 @@ import pytest
 import nnet
 from nnet import layers
 from nnet.data import Loader, open_data
-from nnet.layers.base import KINDS
+from nnet.layers.base import settings_of
+from nnet.layers.layer import KINDS
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 from nnet.training.trainer import Trainer
 from tests.helpers import ROOT, assert_close, digest, normal, stripes
@@ -151,7 +153,7 @@ def test_a_layer_stays_on_the_device_of_its_first_input(cupy, device):
 )
 @pytest.mark.filterwarnings("ignore:.*same random numbers")  # twins are wanted
 def test_float64_runs_as_the_reference_on_cupy(cupy, layer):
-    x, twin = normal(0, 2, 5, 6, 4, dtype=float), type(layer)(**layer._settings())
+    x, twin = normal(0, 2, 5, 6, 4, dtype=float), type(layer)(**settings_of(layer))
     (y, back), (expected, twins_back) = layer.vjp(cupy.asarray(x)), twin.vjp(x)
     assert_close(y.get(), expected, 1e-12)
     assert_close(back(y * y).get(), twins_back(expected * expected), 1e-9)
@@ -218,12 +220,16 @@ def test_rare_layers_and_detection_heads(name, device, cupy):
     cpu, gpu = (
         nnet.load("a.cfg", stem.with_suffix(".weights"), where) for where in ("cpu", device)
     )
-    x, targets = random_batch(cpu, 2)
+    x, targets = random_batch(learner_of(cpu), 2)
     assert_close(gpu.predict(x), cpu.predict(x), 1e-4)
     with cupy.cuda.Device(int(device[5:])):
         assert_close(gpu.predict(cupy.asarray(x)).get(), cpu.predict(x), 1e-4)
     assert gpu.train_step(x, targets) == pytest.approx(cpu.train_step(x, targets), rel=1e-4)
-    assert_close(gpu._executor.buffers.gradients.get(), cpu._executor.buffers.gradients, 1e-3)
+    assert_close(
+        learner_of(gpu).model.runner.weights.gradients.get(),
+        learner_of(cpu).model.runner.weights.gradients,
+        1e-3,
+    )
 
 
 def test_a_detector_is_fine_tuned_as_on_the_cpu(device):

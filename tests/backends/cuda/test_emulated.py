@@ -12,13 +12,12 @@ from nnet.backends.cuda import Cuda
 from nnet.backends.cuda.convolutions import RAGGED, tiles_for
 from nnet.ir import operations as op
 from nnet.layers.alone import differentiate
-from nnet.models.runner import Executor
 from tests.backends.cuda import standin
 from tests.backends.cuda.emulator import KernelFault
 from tests.backends.cuda.standin.machine import machine
 from tests.backends.ragged import channels, images, pairs, passes, posed, sides
-from tests.helpers import BRANCHING, SMALL, assert_close, graph_of, normal
-from tests.models.test_runner import NET, RULE, batch, exact, networks
+from tests.helpers import BRANCHING, SMALL, Stepper, assert_close, graph_of, normal
+from tests.models.test_runner import NET, RULE, batch, exact, is_clear_of_kinks, networks
 
 pytestmark = pytest.mark.emulated
 
@@ -189,12 +188,12 @@ def test_dropout_draws_the_cpus_masks(cupy):
 
 def assert_same_training(words, rule=RULE, subdivisions=1, steps=1, tolerance=1e-4):
     x, targets = batch()
-    ours, plain = Executor(graph_of(words), Cuda(tf32=False)), exact(words)
+    ours, plain = Stepper(graph_of(words), Cuda(tf32=False)), exact(words)
     for step in range(steps):
         losses = [e.train(x, targets, rule, subdivisions, step, 0.01) for e in (ours, plain)]
         assert_close(*losses, tolerance)
-        assert_close(ours.buffers.gradients.get(), plain.buffers.gradients, tolerance)
-    assert_close(ours.buffers.values.get(), plain.buffers.values, tolerance)
+        assert_close(ours.weights.gradients.get(), plain.weights.gradients, tolerance)
+    assert_close(ours.weights.values.get(), plain.weights.values, tolerance)
     for found, expected in zip(ours.predict(x), plain.predict(x), strict=True):
         assert_close(found, expected, tolerance)
 
@@ -205,7 +204,7 @@ def test_a_branching_network_trains_as_the_reference_does(cupy, order, subdivisi
 
 
 @examples(25)
-@given(networks())
+@given(networks().filter(is_clear_of_kinks))
 def test_kernels_run_every_fused_stage(cupy, order, words):
     assert_same_training(words, tolerance=1e-3)
 
@@ -231,10 +230,10 @@ def test_heads(cupy, head):
 @pytest.mark.parametrize(("tf32", "tolerance"), [(False, 1e-4), (True, 1e-2)])
 def test_a_small_network_trains_to_the_cpus_result_and_repeats_its_bits(cupy, tf32, tolerance):
     def trained(backend):
-        executor = Executor(graph_of(NET + SMALL), backend)
-        losses = [executor.train(*batch(), RULE, 1, step, 0.002) for step in range(20)]
+        runner = Stepper(graph_of(NET + SMALL), backend)
+        losses = [runner.train(*batch(), RULE, 1, step, 0.002) for step in range(20)]
         assert losses[-1] < losses[0] / 4
-        return on_host(executor.buffers.values)
+        return on_host(runner.weights.values)
 
     first = trained(Cuda(tf32=tf32))
     assert_close(first, trained(Cpu()), tolerance)

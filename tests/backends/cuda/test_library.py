@@ -7,6 +7,7 @@ import pytest
 
 import nnet
 from nnet._support.arrays import on_host
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close, normal, stripes
 from tests.layers.inventions import LAYERS
 from tests.layers.test_reference import CASES, assert_alone_as_the_reference
@@ -17,7 +18,9 @@ IMAGES = stripes(8, 0)[0][..., None]
 
 
 def assert_same_weights(ours, theirs):
-    assert_close(*(on_host(net._executor.buffers.values) for net in (ours, theirs)), 1e-4)
+    assert_close(
+        *(on_host(learner_of(net).model.runner.weights.values) for net in (ours, theirs)), 1e-4
+    )
 
 
 @pytest.mark.parametrize(("layer", "shapes"), CASES, ids=repr)

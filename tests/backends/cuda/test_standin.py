@@ -13,6 +13,7 @@ from nnet.backends import device_for
 from nnet.backends.cuda.arguments import divisor
 from nnet.backends.cuda.device import CLOCK_KERNEL, open_gpu
 from nnet.backends.cuda.sources import FOLDER
+from nnet.learner.learner import learner_of
 from nnet.report.profile import training_programs
 from nnet.training.trainer import Trainer
 from tests.backends.cuda import real
@@ -50,7 +51,7 @@ def test_the_workloads_need_only_our_kernels_within_a_cards_limits(fake, name):
     fake.capacity = 3 << 30
     network = nnet.load(ROOT / f"bench/workloads/{name}.cfg", device="cuda")
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        programs = training_programs(network)
+        programs = training_programs(learner_of(network))
         stream.begin_capture()  # checks each launch, and runs none
         for program in programs:
             program()

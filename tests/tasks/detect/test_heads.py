@@ -9,6 +9,8 @@ import nnet
 from nnet.layers import Detection, Region, Yolo
 from nnet.layers.darknet.detector import logistic
 from nnet.layers.darknet.overlap import LOSSES
+from nnet.learner.learner import learner_of
+from nnet.models.runner import Runner
 from nnet.vision.boxes import Truths
 from tests.helpers import ROOT, normal
 from tests.tasks.detect.shapes import TWO_HEADS, write_cfg
@@ -21,7 +23,7 @@ def deltas(head, x, rows, seen=10**6):
     rows = np.reshape(rows, (-1, 6)).astype(float)
     truths = Truths(*rows[:, :2].T.astype(np.intp), rows[:, 2:].copy())
     found = np.full_like(x, np.nan)
-    return found, head._train(x, truths, seen, found, 1)
+    return found, head.deltas(x, truths, seen, found, 1)
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"yolo_two_heads"}))
@@ -34,11 +36,13 @@ def test_a_training_step_gets_darknets_deltas(name):
         raw = x.reshape(-1, 8)[:, [0, 1, 4]]
         expected.reshape(-1, 8)[:, [0, 1, 4]] *= logistic(raw) * logistic(-raw)
     graph = nnet.models.graph.Graph(x.shape[1:])
-    graph.add(network._graph.nodes[-1].layer, [graph.add(nnet.layers.Route(), [-1])])
-    executor = nnet.models.runner.Executor(graph, network._executor.backend)
-    executor.clock.start_step(200 if "seen is 640," in text else 20_000, 0, False)
+    graph.add(
+        learner_of(network).model.graph.nodes[-1].layer, [graph.add(nnet.layers.Route(), [-1])]
+    )
+    runner = Runner(graph, learner_of(network).model.runner.backend)
+    runner.clock.start_step(200 if "seen is 640," in text else 20_000, 0, False)
     targets = [case["boxes"][case["boxes"][:, 0] == image, 1:] for image in range(3)]
-    (_, gradient), _ = executor.inspect(x, network._task.encode(targets, 3))
+    (_, gradient), _ = runner.inspect(x, learner_of(network).task.targets.encode(targets, 3))
     np.testing.assert_allclose(-3 * gradient, expected, rtol=1e-5, atol=1e-5, equal_nan=False)
     if "mse" in name or name.startswith(("region_ab", "detection")):
         assert np.isclose(

@@ -12,6 +12,7 @@ import pytest
 
 import nnet
 from nnet.formats.weights import floats_of
+from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 from tests.tasks.detect.shapes import NAMES, picture, write_images
 
@@ -32,7 +33,9 @@ def census(folder, source):
 @pytest.mark.parametrize("source", ["cfg", pytest.param("debian", marks=needs_darknet)])
 def test_every_published_cfg_has_darknets_number_of_weights(third_party, source):
     expected = census(third_party, source)
-    assert {cfg: max(floats_of(nnet.load(cfg)._graph).values()) for cfg in expected} == expected
+    assert {
+        cfg: max(floats_of(learner_of(nnet.load(cfg)).model.graph).values()) for cfg in expected
+    } == expected
 
 
 @pytest.mark.parametrize(
@@ -43,7 +46,7 @@ def test_published_cfgs_of_each_kind_train(third_party, name):
     settings = {"subdivisions": 1, "burn_in": 0, "learning_rate": 1e-5}
     settings |= {} if name == "tiny-yolo" else {"height": 64, "width": 64}
     network = nnet.load(third_party / f"darknet/cfg/{name}.cfg", settings=settings)
-    x, targets = random_batch(network, 2)
+    x, targets = random_batch(learner_of(network), 2)
     before = network.predict(x)
     assert np.isfinite(network.train_step(x, targets))
     assert np.isfinite(after := network.predict(x)).all() and (after != before).any()

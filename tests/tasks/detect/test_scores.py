@@ -9,13 +9,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from nnet.data import Batch, open_data
-from nnet.formats.cfg.heads import DetectKeys
+from nnet.data.batch import FramedBatch
 from nnet.tasks.detect.anchors import fit_anchors
 from nnet.tasks.detect.scores import CocoScores, DarknetScores
-from nnet.tasks.detect.selection import select
+from nnet.tasks.detect.selection import Selection, select
 from tests.tasks.detect.shapes import coco_of, in_pixels, picture, write_coco, write_images
 
-KEYS = DetectKeys(False, 0.25, 0.45, 0, 1)
+KEYS = Selection(0.25, 0.45, 0)
 
 
 def pycocotools_scores(annotations, results):
@@ -106,7 +106,7 @@ def test_darknets_protocol(points, expected):
     truths = np.array([[0, 0.2, 0.2, 0.2, 0.2], [0, 0.7, 0.7, 0.2, 0.2]])
     output = np.c_[truths[[0, 0, 1], 1:], [0.9, 0.8, 0.1], np.ones(3), np.zeros(3)]
     scores = DarknetScores(2, replace(KEYS, nms_threshold=2), 0.5, points, 0.25, [None])
-    scores.add(output[None], Batch(None, [truths], np.array([0]), np.array([[0, 0, 1, 1]])))
+    scores.add(output[None], FramedBatch(None, [truths], np.array([0]), np.array([[0, 0, 1, 1]])))
     first, _ = (metrics := scores.metrics(None))["per_class"]
     assert (first["ap"], first["hits"], first["misses"]) == (pytest.approx(expected), 1, 1)
     assert metrics["map"] == pytest.approx(expected / 2)

@@ -8,7 +8,8 @@ import pytest
 
 import nnet
 from nnet.ir import operations as op
-from nnet.report.profile import training_programs
+from nnet.learner.learner import learner_of
+from nnet.report.profile import random_batch, training_programs
 from nnet.training.trainer import Trainer
 from tests.helpers import ROOT, assert_close, digest, normal
 from tests.tasks.detect.shapes import (
@@ -55,7 +56,7 @@ def test_resuming_and_threads_keep_the_bits_at_random_sizes(shapes):
     network = nnet.load(cfg, threads=3)
     with Trainer(network, None, "parts") as trainer:
         for progress in trainer.steps():
-            sizes.add(network._executor._training.key[0][1:3])
+            sizes.add(learner_of(network).model.runner._step[1].shape.images[1:3])
             if progress.step == 22:
                 break
     assert len(sizes) > 1 and (112, 112) in sizes
@@ -69,8 +70,8 @@ def test_ranks_are_subdivisions(shapes):
     nnet_on(2, "train", cfg, "--out", "many", "--freeze", 1)
     one = nnet.train(cfg, out="one", freeze=1, settings={"subdivisions": 2})
     assert_close(
-        nnet.load("many/last.safetensors")._executor.buffers.values,
-        one._executor.buffers.values,
+        learner_of(nnet.load("many/last.safetensors")).model.runner.weights.values,
+        learner_of(one).model.runner.weights.values,
         1e-4,
     )
 
@@ -159,11 +160,16 @@ def test_frozen_layers_stay_and_cost_no_backward_pass(settings, count):
     for name, parameter in network.parameters.items():
         is_frozen = int(name.split(".")[0]) < count
         assert np.array_equal(parameter.value, fresh.parameters[name].value) == is_frozen
-    done = [step.operation for step in training_programs(network)[0].steps]
-    sections = {network._graph.nodes[o.origin[0]].section for o in done if o.origin and o.origin[1]}
+    done = [step.operation for step in training_programs(learner_of(network))[0].steps]
+    sections = {
+        learner_of(network).model.graph.nodes[o.origin[0]].section
+        for o in done
+        if o.origin and o.origin[1]
+    }
     assert min(sections) == count
     assert not any(
-        isinstance(o, op.Moments) and network._graph.nodes[o.origin[0]].section < count
+        isinstance(o, op.Moments)
+        and learner_of(network).model.graph.nodes[o.origin[0]].section < count
         for o in done
     )
 
@@ -207,6 +213,6 @@ def test_background_alone_has_a_finite_loss(shapes):
 def test_the_shipped_cfgs_learn_a_batch(name):
     rate = {"alexnet": 1e-3, "cifar": 0.01, "detector": 1e-3}[name]
     network = nnet.load(name, settings={"max_batches": 12, "burn_in": 0, "learning_rate": rate})
-    x, targets = nnet.report.profile.random_batch(network, 2)
+    x, targets = random_batch(learner_of(network), 2)
     losses = [network.train_step(x, targets) for _ in range(12)]
     assert losses[-1] < 0.9 * losses[0]

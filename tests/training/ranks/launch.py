@@ -41,7 +41,8 @@ def nnet_on(ranks, *arguments, status=0):
 
 def script_on(ranks, code, status=0):
     Path("script.py").write_text(
-        f"import nnet\nfrom nnet._support.ranks import world\n{textwrap.dedent(code)}"
+        "import nnet\nfrom nnet._support.ranks import world\n"
+        f"from nnet.learner.learner import learner_of\n{textwrap.dedent(code)}"
     )
     return finish(start("-n", ranks, sys.executable, "script.py"), status)
 

@@ -14,10 +14,11 @@ from nnet._support.ranks import ALONE
 from nnet.backends import Cpu
 from nnet.backends.base import Reducer
 from nnet.engine import buckets
+from nnet.engine.step import Team
 from nnet.ir import operations as op
-from nnet.models.runner import Executor, Team
+from nnet.learner.learner import learner_of
 from tests.backends.cuda import real
-from tests.helpers import BRANCHING, assert_close, graph_of, stripes
+from tests.helpers import BRANCHING, Stepper, assert_close, graph_of, stripes
 from tests.models.test_runner import NET, RULE, batch
 from tests.training.ranks.launch import finish, metrics, needs_mpi, nnet_on, script_on, start
 
@@ -26,8 +27,15 @@ pytestmark = needs_mpi
 
 def assert_same_model(run, expected, tolerance=1e-4):
     found = nnet.load(f"{run}/last.safetensors")
-    assert (found.step, found._record.seen) == (expected.step, expected._record.seen)
-    assert_close(found._executor.buffers.values, expected._executor.buffers.values, tolerance)
+    assert (found.step, learner_of(found).state.seen) == (
+        expected.step,
+        learner_of(expected).state.seen,
+    )
+    assert_close(
+        learner_of(found).model.runner.weights.values,
+        learner_of(expected).model.runner.weights.values,
+        tolerance,
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +77,7 @@ def test_the_library_leaves_all_ranks_the_same_bits_and_a_network_that_works_alo
         from tests.helpers import digest
         buckets.BUCKET_FLOATS = 500
         net = nnet.train(nnet.load({make_cfg(BRANCHING, max_batches=5)!r}))
-        threads = net._executor.backend.threads
+        threads = learner_of(net).model.runner.backend.threads
         Path(f"{{world().rank}}.txt").write_text(f"{{digest(net)}} {{threads}}")
         if world().rank == 1:
             net.train_step(np.zeros((2, 12, 12, 1)), [0, 1])
@@ -126,12 +134,12 @@ def test_buckets_start_during_the_backward_pass_and_only_once_they_are_whole(mon
             started.append((array, array.copy()))
 
     monkeypatch.setattr(buckets, "BUCKET_FLOATS", 2000)
-    executor, started = Executor(graph_of(NET + BRANCHING), Cpu()), []
-    executor.join(Team(ALONE, Noting(ALONE), 6, False))
-    executor.train(*batch(), RULE, 2, 0, 0)
+    runner, started = Stepper(graph_of(NET + BRANCHING), Cpu()), []
+    runner.join(Team(ALONE, Noting(ALONE), 6, False))
+    runner.train(*batch(), RULE, 2, 0, 0)
     assert all((array == then).all() for array, then in started) and len(started) > 4
-    assert sum(array.size for array, _ in started) == executor.buffers.gradients.size + 1
-    kinds = [type(step.operation) for step in executor._training.passes[-1].program.steps]
+    assert sum(array.size for array, _ in started) == runner.weights.gradients.size + 1
+    kinds = [type(step.operation) for step in runner._step[1].subdivisions[-1].program.steps]
     assert kinds[kinds.index(op.Call) :].count(op.FilterGradient) >= 4
 
 
@@ -154,8 +162,8 @@ def test_ranks_on_gpus(make_cfg, monkeypatch, cards, reducer, reverse):
         buckets.BUCKET_FLOATS, machine.devices, machine.reverse = 50, {cards}, {reverse}
         net = nnet.load({cfg!r}, device="cuda")
         with Trainer(net, None, "many") as trainer:
-            assert type(net._executor.team.reducer).__name__ == {reducer!r}
-            assert net._executor.backend.device == f"cuda:{{world().rank % {cards}}}"
+            assert type(learner_of(net).model.runner.team.reducer).__name__ == {reducer!r}
+            assert learner_of(net).model.runner.backend.device == f"cuda:{{world().rank % {cards}}}"
             list(trainer.steps())
         assert machine.contexts == {{world().rank % {cards}}} and not machine.counts["aborts"]
         try:

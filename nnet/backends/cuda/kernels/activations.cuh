@@ -1,4 +1,4 @@
-// The activations of nnet.ir.operations.FUSED_ACTIVATIONS, and their slopes.
+// The activations that can be applied inside a kernel, and their slopes.
 #include "arguments.cuh"
 #include "machine.cuh"
 

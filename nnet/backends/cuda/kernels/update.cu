@@ -58,15 +58,15 @@ __global__ void update(float *values, const float *gradients, float *velocities,
     visit_packs(start, stop, [&](long long at) {
         Pack<4> value = load<4>(values + at), gradient = load<4>(gradients + at);
         Pack<4> velocity = load<4>(velocities + at);
-        Pack<4> energy = rule.adam ? load<4>(energies + at) : filled<4>(0);
+        Pack<4> second_moment = rule.adam ? load<4>(energies + at) : filled<4>(0);
         EACH(i, 4) {
             float g = gradient[i] * clipping;
             if (rule.decoupled) value[i] *= 1 - rate * rule.decay;
             else g += rule.decay * value[i];
             if (rule.adam) {
                 velocity[i] += rule.rest * (g - velocity[i]);
-                energy[i] += rule.energy_rest * (g * g - energy[i]);
-                value[i] -= rate * velocity[i] / share / (sqrtf(energy[i] / energy_share) + rule.epsilon);
+                second_moment[i] += rule.energy_rest * (g * g - second_moment[i]);
+                value[i] -= rate * velocity[i] / share / (sqrtf(second_moment[i] / energy_share) + rule.epsilon);
             } else {
                 velocity[i] = rule.momentum * velocity[i] + g;
                 value[i] -= rate * (rule.nesterov ? rule.momentum * velocity[i] + g : velocity[i]);
@@ -74,6 +74,6 @@ __global__ void update(float *values, const float *gradients, float *velocities,
         }
         store(values + at, value);
         store(velocities + at, velocity);
-        if (rule.adam) store(energies + at, energy);
+        if (rule.adam) store(energies + at, second_moment);
     });
 }

@@ -1,0 +1,80 @@
+"""The way from recorded operations to a program: prune, fuse, plan the memory, and bind."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnet._support.arrays import Array, Shape
+from nnet._support.recycling import Recycler
+from nnet.backends.base import Backend, Clock, Program
+from nnet.backends.reference import Reference
+from nnet.engine.fuse import fuse, prune
+from nnet.engine.memory import Layout
+from nnet.ir import operations as op
+from nnet.ir.recorder import Recorder
+from nnet.ir.tensor import Tensor
+
+# Below these sizes, malloc reuses memory by itself. The upper bound keeps what lies idle to 128 MB.
+RECYCLED_SIZES = range(2**15, 2**22 + 1)
+_RESULTS = Recycler(8)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Makes programs for one back end. Tests turn `fused` off, to see that it changes nothing."""
+
+    backend: Backend
+    dtype: np.dtype
+    fused: bool = True
+
+    def input(self, shape: Shape) -> Tensor:
+        """A tensor with memory of its own, which a caller fills."""
+        return Tensor.of(
+            self.backend.empty(Tensor(shape, self.dtype).size, self.dtype).reshape(shape)
+        )
+
+    def recorder(self, clock: Clock, training: bool, **mode: Any) -> Recorder:
+        return Recorder(Tensor.of(clock.counters), self.dtype, training, **mode)
+
+    def plan(
+        self, recorders: Sequence[Recorder], keep: Collection[Tensor]
+    ) -> tuple[list[list[op.Operation]], int]:
+        """Each recorder's operations, ready to bind, and the size of the arena that holds their
+        tensors. The lists share that arena, and so must run one at a time."""
+        lists = [prune(recorder.operations, keep) for recorder in recorders]
+        if self.fused:
+            lists = [fuse(operations, keep, self.backend) for operations in lists]
+        layouts = [Layout(operations, keep) for operations in lists]
+        arena = self.backend.empty(max(layout.nbytes for layout in layouts), np.uint8)
+        for layout in layouts:
+            layout.place(arena)
+        return lists, arena.nbytes
+
+    def compile(
+        self, recorder: Recorder, keep: Collection[Tensor], keep_packed_filters: bool = False
+    ) -> Program:
+        (operations,), arena_bytes = self.plan([recorder], keep)
+        program = self.backend.bind(operations, keep_packed_filters)
+        program.nbytes += arena_bytes
+        return program
+
+    def run_once(self, recorder: Recorder) -> list[Tensor]:
+        """Runs and forgets the operations recorded so far, and returns the tensors that they made.
+
+        Each gets memory of its own, so a caller can keep its array without a copy.
+        """
+        operations, recorder.operations = recorder.operations, []
+        written = [tensor.root for operation in operations for tensor in operation.writes]
+        for tensor in written:
+            if tensor.memory is None:
+                tensor.memory = self._own_memory(tensor)
+        (self.backend if self.dtype == np.float32 else Reference()).bind(operations)()
+        return written
+
+    def _own_memory(self, tensor: Tensor) -> Array:
+        is_float32_on_host = self.backend.device == "cpu" and tensor.dtype == np.float32
+        if is_float32_on_host and tensor.size in RECYCLED_SIZES:
+            return _RESULTS.take(tensor.shape)
+        return self.backend.empty(tensor.size, tensor.dtype).reshape(tensor.shape)

@@ -1,0 +1,33 @@
+"""A function without gradients, compiled for one shape of input."""
+
+from collections.abc import Callable
+
+from nnet._support.arrays import Array, Shape, placed_like
+from nnet.backends.base import Clock
+from nnet.engine.compiler import Compiler
+from nnet.ir.recorder import Recorder
+from nnet.ir.tensor import Tensor
+
+# With more images than this, packing the filters at each call costs too little to keep them.
+MOST_IMAGES_FOR_KEPT_FILTERS = 4
+
+# Records the operations from an input to some outputs.
+ForwardFunction = Callable[[Recorder, Tensor], list[Tensor]]
+
+
+class CompiledPrediction:
+    def __init__(
+        self, compiler: Compiler, clock: Clock, function: ForwardFunction, shape: Shape
+    ) -> None:
+        x, recorder = compiler.input(shape), compiler.recorder(clock, training=False)
+        self._outputs = function(recorder, x)
+        keep_packed_filters = shape[0] <= MOST_IMAGES_FOR_KEPT_FILTERS
+        self.program = compiler.compile(recorder, self._outputs, keep_packed_filters)
+        compiler.backend.check_room(self.program.nbytes + x.nbytes, "a prediction")
+        self._feed = compiler.backend.feed(x.array)
+
+    def __call__(self, x: Array) -> list[Array]:
+        """The outputs, on x's device."""
+        self._feed(x)
+        self.program()
+        return [placed_like(output.array.copy(), x) for output in self._outputs]

@@ -1,0 +1,58 @@
+"""A moving average of the weights, which is what a run validates, saves and leaves behind."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nnet._support.arrays import Array
+from nnet.backends.base import Program
+from nnet.engine.optimizer import average_update
+from nnet.models.runner import Runner
+
+WARMING = 8  # at first, it spans about this fraction of the steps so far
+
+
+class MovingAverage:
+    """A second set of weights, to which programs can be bound.
+
+    During a run, the second set is the average. Between runs, users must find the average in the
+    parameters' own arrays, so the second set then keeps the weights that training will go on from.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._first = runner, runner.weights.values
+        with runner.backend.active():
+            self.second = self._first.copy()
+        self.is_training = False
+        self._update: tuple[float, Program] | None = None
+
+    @property
+    def trained(self) -> Array:
+        """The weights that the optimizer changes."""
+        return self._first if self.is_training else self.second
+
+    def set_training(self, is_training: bool) -> None:
+        """At the start and at the end of a run, the two sets exchange their values."""
+        if is_training != self.is_training:
+            with self._runner.lock, self._runner.backend.active():
+                self._first[...], self.second[...] = self.second, self._first.copy()
+            self._runner.parameters_changed()
+        self.is_training = is_training
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Inside, the model predicts with the average, and its parameters hold it."""
+        runner = self._runner
+        runner.backend.synchronize()
+        with runner.lock, runner.weights.using(self.second if self.is_training else self._first):
+            yield
+
+    def update(self, alpha: float, step: int) -> None:
+        """Follows the weights after a step, as running statistics follow a batch's."""
+        # Powers of two, so that the program is seldom made anew.
+        rate = max(1 - alpha, WARMING / 2 ** (step + WARMING - 1).bit_length())
+        backend = self._runner.backend
+        with backend.active():
+            if self._update is None or self._update[0] != rate:
+                operation = average_update(self.second, self._first, rate, self._runner.clock)
+                self._update = rate, backend.bind([operation])
+            self._update[1]()

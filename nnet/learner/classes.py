@@ -1,0 +1,39 @@
+"""Gives a learner other classes."""
+
+from collections.abc import Iterable, Sequence
+
+from nnet._support.files import class_name
+from nnet.engine.optimizer import Optimizer
+from nnet.formats.cfg.heads import set_classes
+from nnet.layers import checks
+from nnet.learner.learner import Learner
+from nnet.models.refit import carry_over, resized
+
+
+def fit_classes(learner: Learner, classes: int | Sequence[str]) -> None:
+    """See Network.fit_classes."""
+    old = learner.model
+    names = [class_name(str(c)) for c in classes] if isinstance(classes, Iterable) else None
+    count = checks.classes(classes if names is None else len(names))
+    if count == old.classes and not (old.names and names and names != old.names):
+        old.names = names or old.names
+        return
+    if learner.has_cfg:
+        set_classes(learner.settings.copy(), count)  # refuses a change that a cfg could not hold
+    has_learned = old.has_learned or bool(learner.state.step)
+    known = [old.names.index(n) if old.names and n in old.names else -1 for n in names or ()]
+    with learner.unchanged_if_refused():
+        graph = resized(old.graph, count)
+        carry_over(old.graph, graph, known if has_learned else None)
+        graph.learning = old.graph.learning
+        pairs = zip(old.graph.parameters().values(), graph.parameters().values(), strict=True)
+        learner.thaws = {new: learner.thaws[was] for was, new in pairs if was in learner.thaws}
+        model = learner.model = learner.model_of(graph, old.preprocess, old.runner.backend)
+        model.names, model.names_are_given, model.has_learned = (
+            names,
+            old.names_are_given,
+            has_learned,
+        )
+        learner.choose_task()
+    learner.state.optimizer, learner.state.average = Optimizer(learner.recipe.rule), None
+    learner.restart()

@@ -1,0 +1,102 @@
+"""A learner as plain values and layers, so that a pickle names none of nnet's inner classes.
+
+It has the parts of a checkpoint. The layers stay objects, so that an optimizer which is pickled
+with the network still refers to its parameters, and so that a layer need not be registered.
+"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from nnet._support.arrays import assign, on_host
+from nnet._support.errors import Error, Place
+from nnet._support.settings import Entry, Section, Settings
+from nnet._support.threads import REQUESTED
+from nnet.backends import backend_for
+from nnet.formats.cfg.data_keys import read_preprocess
+from nnet.formats.cfg.recipe import read_recipe
+from nnet.formats.checkpoint import Checkpoint
+from nnet.learner.learner import Learner
+from nnet.learner.saving import changed_keys, optimizer_arrays, restore, updates_by_name, with_keys
+from nnet.models.graph import Graph, Node
+from nnet.recipes.progress import RunRecord
+from nnet.tasks import choose_task
+
+VERSION = 2  # old_pickles reads the first, which had no number
+
+
+def pickled(learner: Learner) -> dict[str, Any]:
+    model, state, settings = learner.model, learner.state, learner.settings
+    graph, backend = model.graph, model.runner.backend
+    arrays = optimizer_arrays(learner) if state.step else {}
+    return {
+        "version": VERSION,
+        "input_shape": graph.input_shape[1:],
+        "nodes": [vars(node) for node in graph.nodes],
+        "returned": graph.returned,
+        "settings": asdict(settings),
+        "changed_keys": changed_keys(learner),
+        "classes_in_settings": learner.classes_in_settings,
+        "task": learner.task.name,
+        "chosen_by_targets": learner.task.chosen_by_targets,
+        "record": asdict(state.record()),
+        "optimizer": {name: on_host(array) for name, array in arrays.items()},
+        "updates": updates_by_name(learner),
+        # In the middle of a run, the layers hold the trained weights and not their average.
+        "average": on_host(state.average.second)
+        if state.average and state.average.is_training
+        else None,
+        "names": model.names,
+        "names_are_given": model.names_are_given,
+        "has_learned": model.has_learned,
+        "file": learner.file,
+        "fits_classes": learner.fits_classes,
+        "forwards": model.runner.forwards,
+        "backend": (
+            backend.device,
+            backend.threads if backend.budget.reason == REQUESTED else None,
+        ),
+    }
+
+
+def unpickled(saved: dict[str, Any]) -> Learner:
+    if saved["version"] != VERSION:
+        raise Error(f"this network was pickled in format {saved['version']}; upgrade nnet")
+    graph = Graph(saved["input_shape"], saved["record"]["seed"])
+    for node in saved["nodes"]:
+        graph.append(Node(**node))
+    graph.returned = saved["returned"]
+    record = RunRecord(**saved["record"])
+    checkpoint = Checkpoint(graph, record, saved["optimizer"], saved["updates"], saved["names"])
+
+    settings = _settings(saved["settings"])
+    learner = Learner(graph, settings, backend_for(*saved["backend"]), saved["task"])
+    model, changed = learner.model, with_keys(settings, saved["changed_keys"])
+    stretched = tuple(key for key in ("burn_in", "steps") if key in saved["changed_keys"])
+    learner.recipe = replace(
+        read_recipe(changed), written=learner.recipe.written, stretched=stretched
+    )
+    model.preprocess = read_preprocess(changed, graph.input_shape)
+    learner.task = choose_task(graph, model.preprocess, settings, known=saved["task"])
+    learner.task.chosen_by_targets = saved["chosen_by_targets"]
+
+    restore(learner, checkpoint)
+    if saved["average"] is not None and learner.state.average:
+        assign(model.runner.weights.values, saved["average"])
+    model.names_are_given, model.has_learned = saved["names_are_given"], saved["has_learned"]
+    learner.file, learner.fits_classes = saved["file"], saved["fits_classes"]
+    learner.classes_in_settings = saved["classes_in_settings"] or graph.classes
+    model.runner.forwards = saved["forwards"]
+    return learner
+
+
+def _settings(saved: dict[str, Any]) -> Settings:
+    def entries(plain: dict[str, Any]) -> dict[str, Entry]:
+        return {k: Entry(e["value"], Place(**e["place"]), e["line"]) for k, e in plain.items()}
+
+    sections = [
+        Section(
+            s["kind"], Place(**s["place"]), s["line"], entries(s["entries"]), entries(s["replaced"])
+        )
+        for s in saved["sections"]
+    ]
+    return Settings(saved["name"], sections, saved["text"], saved["path"])

@@ -1,0 +1,48 @@
+"""The part of a recipe that says where the data is, and how it is split, ordered and loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nnet._support.arrays import Shape
+from nnet._support.errors import Report, refuse
+from nnet._support.files import PathLike
+from nnet.data.augment import Augmentation
+from nnet.data.dataset import Dataset, open_data
+
+
+@dataclass(frozen=True)
+class DataRecipe:
+    location: str | None
+    boxes: bool
+    first_label: int
+    valid_fraction: float | None
+    valid_group: str | None
+    sampler: str  # a name, or a file of indices
+    sample_weights: str | None
+    augment: Augmentation
+    size_factor: float  # the most that a training image's sides are scaled by; 1 for not at all
+    damaged: str
+    max_damaged: int | None
+    cache_mb: float
+    workers: int | None
+
+    def open(
+        self,
+        location: PathLike,
+        names: Sequence[str] | None,
+        shape: Shape,
+        report: Report = refuse,
+        **options: Any,
+    ) -> Dataset:
+        return open_data(
+            location,
+            names,
+            valid_fraction=self.valid_fraction,
+            valid_group=self.valid_group,
+            first_label=self.first_label,
+            shape=shape,
+            boxes=self.boxes,
+            _report=report,
+            **options,
+        )
