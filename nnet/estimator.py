@@ -107,7 +107,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Only of a network that ends in a softmax."""
+        """Each class's probability. It exists only for a network that ends in a softmax."""
         return self._outputs(X)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -163,7 +163,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _small_network(shape: Shape) -> list[layers.Layer]:
-    """Its classes are fitted afterwards."""
+    """The default network. Its last layer is fitted to the classes afterwards."""
     stack: list[layers.Layer] = []
     side, filters = min(shape[:2]) if len(shape) == 3 else 0, 16
     while side >= 4:

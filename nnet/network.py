@@ -101,7 +101,7 @@ class Network(LearnerFace):
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        """By names such as "0.convolutional.weight", which start with Darknet's layer number."""
+        """The parameters, by names such as "0.convolutional.weight". The number is the layer's."""
         return self._model.graph.parameters()
 
     def predict(self, x: ArrayLike, layer: LayerName | None = None) -> Array:
@@ -152,7 +152,7 @@ class Network(LearnerFace):
         return (graph.returned, "tuple") if graph.returned else (graph.outputs[-1:], "array")
 
     def vjp(self, x: ArrayLike, training: bool = True) -> tuple[Any, Callable[[ArrayLike], Array]]:
-        """As a layer's: the output, and a function from its gradient to that of x."""
+        """Returns the output, and a function from its gradient to that of x, as a layer does."""
         run = self.forward(x, training, keep=["input"])
 
         def back(dy: ArrayLike) -> Array:
@@ -180,9 +180,12 @@ class Network(LearnerFace):
     def infer(
         self, images: Iterable[PathLike | ArrayLike], top: int = 5, threshold: float | None = None
     ) -> list[dict[str, Any]]:
-        """For files or arrays of any size, a record each: a classifier's `top` likeliest classes
-        or a detector's boxes, without those that score below `threshold`. A detector's defaults to
-        the cfg's. With damaged=skip, the record of an image that cannot be read has an `error`."""
+        """Returns a record of predictions for each file or array, which may have any size.
+
+        A record has a classifier's `top` likeliest classes or a detector's boxes, without those
+        that score below `threshold`. A detector's threshold defaults to its cfg's. With
+        damaged=skip, the record of an image that cannot be read has an `error`.
+        """
         items: list[Any] = [images] if is_one_image(images) else list(images)
         threshold = None if threshold is None else real_number("threshold", threshold)
         return predicting.infer(self._learner, items, Choice(whole_number("top", top), threshold))
@@ -202,7 +205,8 @@ class Network(LearnerFace):
         fit_classes(self._learner, classes)
 
     def save(self, path: PathLike) -> None:
-        """By the suffix: a checkpoint (.safetensors), .onnx, Darknet's .weights, or the .cfg."""
+        """Writes a checkpoint (.safetensors), .onnx, Darknet's .weights or the .cfg, by the
+        suffix."""
         check_path("path", path)
         saving.save(self._learner, path)
 

@@ -171,7 +171,7 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """`momentum` and `energy_momentum` are β1 and β2. `decay` is added to every gradient."""
+    """Adam, with β1 as `momentum` and β2 as `energy_momentum`. `decay` adds to every gradient."""
 
     _method: ClassVar[Literal["adam", "adamw"]] = "adam"
 

@@ -40,7 +40,7 @@ def synchronize(array: Any) -> None:
 
 
 def as_array(values: Any) -> Array:
-    """It stays where it is."""
+    """The values as an array. A CuPy array stays on its GPU."""
     try:
         return np.asarray(values) if module_of(values) is np else values
     except ValueError:

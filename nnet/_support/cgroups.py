@@ -9,14 +9,14 @@ MEMBERSHIP, ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 @cache
 def cpu_quotas(membership: Path = MEMBERSHIP, root: Path = ROOT) -> list[float]:
-    """In cores."""
+    """The limits that the process's control groups set on the processor, in cores."""
     files = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
     return [pair[0] / pair[1] for pair in _numbers("cpu", files, membership, root) if pair[1:]]
 
 
 @cache
 def memory_limits(membership: Path = MEMBERSHIP, root: Path = ROOT) -> list[int]:
-    """In bytes."""
+    """The limits that the process's control groups set on memory, in bytes."""
     files = "memory.max", "memory.limit_in_bytes"
     return [numbers[0] for numbers in _numbers("memory", files, membership, root)]
 

@@ -78,7 +78,7 @@ def find(name: str, folders: Iterable[str]) -> str | None:
 
 
 def cache_folder() -> Path:
-    """For downloads and indexes, which never go among a user's data."""
+    """The folder for downloads and indexes, which never go among a user's data."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("NNET_CACHE") or user_cache_path("nnet"))
@@ -126,7 +126,7 @@ def replacing_in_parts(path: PathLike) -> Iterator[Path]:
 
 
 def remove_partial_files(folder: Path, names: Iterable[str]) -> None:
-    """Those of a writer that was killed, whose files' names start like one of these."""
+    """Removes the unfinished files of a killed writer, if their names start like one of these."""
     for name in names:
         for scratch in folder.glob(f".{name}*.partial"):
             shutil.rmtree(scratch, ignore_errors=True)
@@ -137,7 +137,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def check_unchanged(path: PathLike, stamp: Stamp, status: os.stat_result) -> None:
-    """For a file that is read in pieces, at places that were found when it had this stamp."""
+    """Refuses a file that has changed since it had this stamp, when its index was made."""
     if stamp_of(status) != stamp:
         raise Error(
             f"{printable(path)}: it has changed since it was opened; leave it alone while it is "

@@ -27,7 +27,7 @@ def check_elements(shape: tuple[int, ...]) -> None:
 
 
 def check_weights(count: int) -> None:
-    """They are copied once as a network is made, into one tensor."""
+    """Refuses more weights than fit in one tensor, or in memory while they are copied into it."""
     if count > MOST_ELEMENTS:
         raise Error(f"{count:,} weights are more than the {MOST_ELEMENTS:,} that nnet allows")
     check_memory(2 * 4 * count, f"{count:,} weights", "use a smaller network")

@@ -205,7 +205,7 @@ def _announced(variables: tuple[str, ...], default: int) -> int:
 
 
 def local_rank() -> int:
-    """Its place among the ranks of this host, which is known before they meet."""
+    """This rank's number on its host, which is known before the ranks meet."""
     return _announced(PLACES, 0)
 
 

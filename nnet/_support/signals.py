@@ -14,7 +14,7 @@ WARNINGS = signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU
 
 
 class Signals:
-    """Those that have arrived. A second Ctrl-C interrupts at once."""
+    """Collects the signals that arrive. A second Ctrl-C interrupts at once."""
 
     def __init__(self) -> None:
         self.received: list[int] = []
@@ -25,7 +25,7 @@ class Signals:
         self.received.append(number)
 
     def check(self) -> None:
-        """At a place where the work can stop."""
+        """Raises Signalled if a signal has arrived. Call it where the work can stop."""
         if self.received:
             raise Signalled(self.received[0])
 

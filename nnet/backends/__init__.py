@@ -28,8 +28,8 @@ def device_for(device: str, place: int) -> str:
 
 
 def keep_to(device: str) -> None:
-    """For a process that is nnet's own, or a rank. CuPy would otherwise go back to GPU 0 after each
-    use of another, and take memory there for a context."""
+    """Makes this GPU the current one, in a process that is nnet's own or a rank. CuPy would
+    otherwise go back to GPU 0 after each use of another, and take memory there."""
     if device != "cpu":
         from nnet.backends.cuda.device import make_current
 

@@ -127,7 +127,8 @@ class Backend:
         return aligned_zeros(count, dtype)
 
     def check_room(self, size: int, what: str) -> None:
-        """For buffers that exist, but have not been written to. A GPU has refused them already."""
+        """Refuses buffers that were allocated but would not fit once they are written to. A GPU has
+        refused them already."""
         if self.device == "cpu":
             check_memory(size, what, SMALLER, is_mapped=True)
 

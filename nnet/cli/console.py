@@ -34,7 +34,7 @@ class Unfailing:
 
 
 def _discard(stream: TextIO) -> None:
-    """All that it holds or is given from now on."""
+    """Sends all that the stream holds, or is given from now on, nowhere."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
     os.close(nowhere)

@@ -131,7 +131,7 @@ def _line(task: Task, record: Record) -> str:
 
 
 def _files(name: str, drawn: str | None, skips_damaged: bool) -> Iterator[str]:
-    """Those in a folder, without what an earlier call drew there."""
+    """The files that an input names. A folder's leave out what an earlier call drew there."""
     path = Path(name)
     with file_errors(name, "read it"):
         path.stat()

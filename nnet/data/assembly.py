@@ -87,7 +87,7 @@ class Reader:
 
 @dataclass(frozen=True)
 class Assembler:
-    """`most_damaged` is 0 unless they are skipped."""
+    """Makes part of a batch. `most_damaged` is 0 unless damaged images are skipped."""
 
     read: Reader
     fit: Preprocess
@@ -127,7 +127,7 @@ class Assembler:
 
 @dataclass(frozen=True)
 class ClassAssembler(Assembler):
-    """`classes` is for mixed targets."""
+    """Assembles images whose targets do not move with them. Mixing two needs `classes`."""
 
     augment: Augment
     classes: int | None

@@ -62,7 +62,7 @@ class Augmentation:
 
     @property
     def antialiases(self) -> bool:
-        """By default: the recipes that crop by area were made with Pillow."""
+        """Whether to antialias by default. The recipes that crop by area were made with Pillow."""
         return bool(vars(self).get("crop_area"))
 
     @property
@@ -115,7 +115,7 @@ class Augment(Augmentation):
 
     @property
     def moving_keys(self) -> list[str]:
-        """Those of the active keys that move pixels about."""
+        """The active keys that move pixels about."""
         return [key for key in self.active if key in MOVING_KEYS]
 
     def cannot_move(self, targets: str) -> Error:

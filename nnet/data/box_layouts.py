@@ -55,7 +55,7 @@ def _has_label_files(folder: Path, most: int | None = PROBED) -> bool:
 
 @dataclass(frozen=True)
 class BoxOpener:
-    """`report` receives the faults after which reading can go on."""
+    """Opens data with boxes. `report` receives the faults after which reading can go on."""
 
     report: Report
     lists: Collection[str]  # those of a .data file that are wanted

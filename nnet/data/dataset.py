@@ -39,9 +39,12 @@ MISSING = re.compile(r"n/?a|nan|null|<na>|[?-]|#.*", re.I)
 
 @dataclass(frozen=True)
 class Dataset:
-    """`validation` says where `valid` came from. `location` opens the same data again.
-    `unsplit` is all of the images, where the data has no splits of its own. Where images were held
-    out, `train` and `valid` have their `indices` in `held_from`."""
+    """The splits of a data set, and its class names.
+
+    `validation` says where `valid` came from. `location` opens the same data again. `unsplit` is
+    all of the images, where the data has no splits of its own. Where images were held out, `train`
+    and `valid` have their `indices` in `held_from`.
+    """
 
     train: Source
     valid: Source | None = None

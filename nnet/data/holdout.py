@@ -38,7 +38,7 @@ def held_out(source: Source, fraction: float, groups: Groups) -> Array:
 
 
 def fingerprint(source: Source) -> str:
-    """Of a source's labels and files' names, in order. It survives a move of the whole data."""
+    """A hash of a source's labels and file names, in order. Moving the data does not change it."""
     labels = labels_of(source)
     digest = hashlib.sha256(b"" if labels is None else np.unique_inverse(labels)[1].tobytes())
     if boxes := boxes_of(source):

@@ -55,7 +55,7 @@ class _Pending:
 
 
 class BatchIterator(Iterator[Batch]):
-    """Its workers hold no reference to it, so dropping it ends them."""
+    """Yields the batches. Its workers hold no reference to it, so dropping it ends them."""
 
     def __init__(self, plan: BatchPlan, pacing: Pacing, recycler: Recycler) -> None:
         self._plan, self._pacing, self._recycler = plan, pacing, recycler

@@ -101,7 +101,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Opener:
-    """`report` receives the faults after which reading can go on. `shape` is a network's input."""
+    """Opens data without boxes. `report` receives the faults after which reading can go on. `shape`
+    is a network's input."""
 
     report: Report
     shape: Shape | None
@@ -284,7 +285,7 @@ def _warn_of_equal_subfolders(classes: list[Path]) -> None:
 
 
 def _at_one_depth(splits: dict[str, Stored]) -> dict[str, Stored]:
-    """Each table's whole numbers are in their smallest type, which would set their scale."""
+    """Gives all tables' pixels one type, since the type sets their scale."""
     pixels = {
         split: source
         for split, source in splits.items()

@@ -34,7 +34,7 @@ READ_AT_ONCE = 64  # images
 
 @dataclass
 class Packer:
-    """`size` is the most that a short side may keep. JPEGs that shrink are saved at `quality`."""
+    """Writes TFRecord shards. A short side over `size` is shrunk, and saved at `quality`."""
 
     threads: int
     size: int | None = None

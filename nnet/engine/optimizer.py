@@ -93,7 +93,7 @@ class BoundUpdate:
         updates.update(self._counted)
 
     def uncount(self) -> None:
-        """For a step whose loss was not finite, and which therefore changed nothing."""
+        """Takes back the count of a step that changed nothing, since its loss was not finite."""
         self._optimizer.updates.subtract(self._counted)
 
     def _bind(self) -> Program:

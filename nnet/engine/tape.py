@@ -22,7 +22,7 @@ TapeFunction = Callable[
 
 
 class Tape:
-    """It has memory of its own, so several can wait for their backward passes at once.
+    """A forward and a backward program. Each tape has its own memory, so several can wait at once.
 
     `seeded` numbers the outputs whose gradients the caller will give.
     """
@@ -59,7 +59,7 @@ class Tape:
         self._feed = backend.feed(x.array)
 
     def forward(self, x: Array, step: int) -> dict[int, Array]:
-        """Each step draws other random numbers."""
+        """Runs the forward program. `step` selects its random numbers."""
         self._clock.start_step(step, 0.0, False)
         self._feed(x)
         self._forward()

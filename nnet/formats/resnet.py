@@ -128,7 +128,7 @@ def _download(name: str) -> Path:
 
 
 def _stated_keys(config: Path) -> dict[str, str]:
-    """From timm's file beside the weights."""
+    """The preprocessing that timm's file beside the weights states, as keys of a cfg."""
     if not config.is_file():
         return {}
     try:

@@ -104,7 +104,7 @@ def _misfit(path: PathLike, header: Header, graph: Graph, last: int | None) -> E
 
 
 def write_weights(path: PathLike, graph: Graph, seen: int, sections: int | None = None) -> None:
-    """Of all sections, or the first so many."""
+    """Writes the weights of all layers, or of the first so many `sections`."""
     kept = [a for n, a in _sections(graph, True, False) if sections is None or n < sections]
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(struct.pack("<3iQ", *VERSION, seen))

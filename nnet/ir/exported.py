@@ -60,7 +60,7 @@ class Value:
         return self.apply("Clip", float(low), float(high))
 
     def reshape(self, *shape: int) -> Value:
-        """Of each image."""
+        """Reshapes each image, and keeps the number of images."""
         return self.apply("Reshape", [0, *shape])
 
     def as_image(self, shape: Shape) -> Value:

@@ -70,7 +70,7 @@ class Recorder:
         return Tensor.of(parameter.grad), (self.accumulate and not is_new) or earlier > 0
 
     def gradient_pair(self, first: Parameter, second: Parameter) -> tuple[Tensor, Tensor, bool]:
-        """`gradient`, for an operation that writes two and either adds to both or to neither."""
+        """Like `gradient`, for an operation that writes two, and adds to both or to neither."""
         pairs = self.gradient(first), self.gradient(second)
         accumulate = any(adds for _, adds in pairs)
         for gradient, adds in pairs:

@@ -110,7 +110,7 @@ def _record_array_code(
 
 @contextmanager
 def running(layer: LayerBase, counters: Array, stream: int, in_network: bool) -> Iterator[None]:
-    """Around a call of a user's code."""
+    """Surrounds a call of a user's code, and refuses a parameter that it makes too late."""
     seed, step, position = counters.tolist()
     known = dict(named_parameters(layer))
     with enclosing(seed, stream, step=step, position=position):

@@ -25,7 +25,7 @@ class Weighted(BuiltIn):
         return {"weight": weight, "bias": bias} if self.bias else {"weight": weight}
 
     def _inputs_summed(self, weight: Shape) -> int:
-        """By each output."""
+        """The number of inputs that each output sums."""
         return math.prod(weight[:-1])
 
     def build(self, rng: "np.random.Generator", shape: Shape) -> None:

@@ -51,7 +51,7 @@ class WeightsAtForward:
 
 @contextmanager
 def stepping(layer: LayerBase | None) -> Iterator[None]:
-    """Around a user's `forward` in a training step, which updates that layer's parameters."""
+    """Notes the user's layer whose `forward` is running in a training step."""
     token = _STEPPING.set(layer or _STEPPING.get())
     try:
         yield
@@ -74,7 +74,7 @@ def check_would_be_trained(parameters: Iterable[Parameter], owner: str) -> None:
 
 
 def warn_of_twin(layer: LayerBase) -> None:
-    """For a layer on its own, after its first call. All those without a seed draw from seed 0."""
+    """Warns if a layer on its own has drawn the same numbers as another, for lack of a seed."""
     if not draws_without_a_seed(layer):
         return
     shapes = tuple(parameter.shape for parameter in parameters_of(layer))

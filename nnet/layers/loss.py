@@ -26,8 +26,8 @@ class Loss(Layer):
     classifies: ClassVar[bool] = True
 
     def loss(self, ctx: Context, x: Array, targets: Array) -> tuple[Array, Array]:
-        """Each image's loss, (N,), and the gradient of their sum by x. That by any parameters of
-        its own, it adds into their `grad`."""
+        """Returns each image's loss, (N,), and the gradient of their sum by x. A loss with
+        parameters also adds into their `grad`."""
         raise NotImplementedError(f"{type(self).__name__} does not define loss")
 
     def predict(self, ctx: Context, x: Array) -> Array:

@@ -1,7 +1,7 @@
 """A moving average of the weights, which is what a run validates, saves and leaves behind."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from nnet._support.arrays import Array
 from nnet.backends.base import Program
@@ -31,7 +31,7 @@ class MovingAverage:
         return self._first if self.is_training else self.second
 
     def set_training(self, is_training: bool) -> None:
-        """At the start and at the end of a run, the two sets exchange their values."""
+        """Starts or ends a run, at which the two sets exchange their values."""
         if is_training != self.is_training:
             with self._runner.lock, self._runner.backend.active():
                 self._first[...], self.second[...] = self.second, self._first.copy()
@@ -41,10 +41,19 @@ class MovingAverage:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Inside, the model predicts with the average, and its parameters hold it."""
-        runner = self._runner
-        runner.backend.synchronize()
-        with runner.lock, runner.weights.using(self.second if self.is_training else self._first):
-            yield
+        weights, lock = self._runner.weights, self._runner.lock
+        self._runner.backend.synchronize()
+        # The lock is free in between, since a loader's threads may be using the model too.
+        with ExitStack() as switch:
+            with lock:
+                switch.enter_context(
+                    weights.using(self.second if self.is_training else self._first)
+                )
+            try:
+                yield
+            finally:
+                with lock:
+                    switch.close()
 
     def update(self, alpha: float, step: int) -> None:
         """Follows the weights after a step, as running statistics follow a batch's."""

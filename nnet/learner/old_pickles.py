@@ -57,7 +57,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_average_shown(graph: SimpleNamespace, optimizer: dict[str, Array]) -> dict[str, Array]:
-    """In the middle of a run, the average and the trained weights had changed places."""
+    """Puts the average into the layers of a network that was pickled in the middle of a run."""
     optimizer, seen = dict(optimizer), set()
     for node in graph.nodes:
         for name, parameter in named_parameters(node.layer):

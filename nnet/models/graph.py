@@ -171,7 +171,7 @@ class Graph:
             parameter.frozen, parameter.rate = learning[name]
 
     def members(self) -> list[LayerBase]:
-        """Its layers, and those that they hold."""
+        """All layers, including those that a user's layer holds."""
         return [member for node in self.nodes for _, member in members(node.layer)]
 
     def _owned(self) -> Iterator[tuple[str, Parameter]]:

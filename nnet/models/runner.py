@@ -35,7 +35,7 @@ class BorrowedTape(NamedTuple):
 
 
 class Runner:
-    """It owns the graph's weights. Its memory serves one caller at a time; others wait."""
+    """Owns a graph's weights and programs. It serves one caller at a time, and others wait."""
 
     def __init__(
         self, graph: Graph, backend: Backend, dtype: DTypeLike = np.float32, fused: bool = True

@@ -18,7 +18,7 @@ class Trace:
     def __init__(
         self, graph: Graph, recorder: Recorder, x: Tensor, ends: Collection[int] = ()
     ) -> None:
-        """With `ends`, it records only the nodes that those need."""
+        """Records all nodes or, with `ends`, only those that these need."""
         self.graph, self.recorder = graph, recorder
         self.outputs = {INPUT: x}
         self.gradients: dict[int, Tensor] = {}
@@ -44,7 +44,7 @@ class Trace:
             self._pass_back(number)
 
     def record_gradients(self, seeds: Mapping[int, Tensor]) -> None:
-        """All gradients, from those of some nodes' outputs instead of from losses."""
+        """Records all gradients, starting from those of some outputs instead of from the losses."""
         self.gradients |= seeds
         for number in reversed(self._backwards):
             self._enter(number, backward=True)
@@ -70,7 +70,7 @@ class Trace:
 
 
 def outputs_of(graph: Graph, ends: Sequence[int], recorder: Recorder, x: Tensor) -> list[Tensor]:
-    """Given its first two arguments, a ForwardFunction."""
+    """Records inference, and returns the outputs of these nodes."""
     outputs = Trace(graph, recorder, x).outputs
     return [outputs[number] for number in ends]
 
@@ -78,14 +78,14 @@ def outputs_of(graph: Graph, ends: Sequence[int], recorder: Recorder, x: Tensor)
 def losses_of(
     graph: Graph, recorder: Recorder, x: Tensor, targets: Tensor, scalars: Tensor, weight: float
 ) -> None:
-    """Given its first argument, a LossFunction."""
+    """Records a training pass, forward and backward."""
     Trace(graph, recorder, x).record_backward(targets, scalars, weight)
 
 
 def outputs_and_backward(
     graph: Graph, ends: Sequence[int], kept: Sequence[int], recorder: Recorder, x: Tensor
 ) -> tuple[Numbered, Callable[[Numbered], dict[int, Tensor | None]]]:
-    """Given its first three arguments, a TapeFunction. It wants the gradients of `kept`."""
+    """Records a pass to `ends`. The function that it returns records the way back to `kept`."""
     trace = Trace(graph, recorder, x, (*ends, *kept))
 
     def record_backward(seeds: Numbered) -> dict[int, Tensor | None]:

@@ -53,7 +53,8 @@ class Recipe:
         return _steps(self.epochs, self.max_batches, images, self.batch)
 
     def for_epoch(self, images: int) -> Self:
-        """With burn_in and steps stretched by as much as the user has changed the run's length."""
+        """The recipe with burn_in and steps stretched as the user has stretched the run's
+        length."""
         if not (written := self.written):
             return self
         before = _steps(written.epochs, written.max_batches, images, written.batch or self.batch)

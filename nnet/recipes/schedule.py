@@ -23,7 +23,7 @@ POLICIES = {
 
 @dataclass(frozen=True)
 class Schedule:
-    """Its fields are the cfg's keys."""
+    """The learning rate over a run. Its fields are the cfg's keys."""
 
     policy: str = "constant"
     learning_rate: float = 0.001

@@ -60,8 +60,8 @@ def _text(words: object) -> str:
 
 @dataclass(frozen=True)
 class Page:
-    """`ending` says how the run ended, once it has. `details` are of the images in `valid`, at
-    `details_step`."""
+    """A run's report. `ending` says how the run ended, once it has. `details` are those of the
+    validation at `details_step`."""
 
     learner: Learner
     history: History
@@ -130,7 +130,7 @@ class Page:
 
     @property
     def _when(self) -> str:
-        """Whose details these are."""
+        """Words that say which validation the details come from."""
         if self.details_step == self.history.best.get("step"):
             return "of the best checkpoint"
         return f"at step {self.details_step:,}"

@@ -79,7 +79,7 @@ def profile_training(learner: Learner, seconds: float = 2.0) -> Profile:
 
 
 def profile_inference(learner: Learner, seconds: float = 2.0) -> Profile:
-    """For one image."""
+    """Times the prediction of one image."""
     x, _ = random_batch(learner, 1)
     predict(learner, x)
     programs = [learner.model.runner.prediction(1).program]

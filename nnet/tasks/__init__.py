@@ -42,7 +42,7 @@ def choose_task(
 
 
 def _stated(graph: Graph, settings: Settings) -> str | None:
-    """After a [cost], regress=1 and regress=0 are other ways to say it."""
+    """The task that the settings name. After a [cost], `regress` is another way to name one."""
     net = settings.net
     stated = net.get("task", one_of(TASKS), None)
     regress = net.get("regress", flag, None) if isinstance(graph.last_output.layer, Cost) else None

@@ -105,7 +105,7 @@ class Task:
 
     @classmethod
     def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
-        """`source` is the training data, once that has been opened."""
+        """How well the task suits a network. `source` is the training data, once that is open."""
         raise NotImplementedError
 
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
@@ -161,7 +161,7 @@ class Task:
         return outputs[-1]
 
     def of_images(self, outputs: Array, frames: Array | None) -> Array:
-        """`joined`'s result in terms of the original images, and so alike for all networks."""
+        """Puts `joined`'s result in terms of the original images, whatever the input's size."""
         return outputs
 
     def check_choice(self, choice: Choice) -> None:

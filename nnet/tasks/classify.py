@@ -67,7 +67,7 @@ class ClassScores:
         self._among_top += other._among_top
 
     def _counts(self) -> Array:
-        """Of each class: its images, those found, and the images taken for it."""
+        """Counts for each class its images, those found, and the images taken for it."""
         counts = np.zeros((3, self._classes + 1), np.int64)
         for (true, predicted), count in self._pairs.items():
             counts[:2, true] += count, count * (true == predicted)

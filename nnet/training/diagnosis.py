@@ -13,7 +13,8 @@ MOST_NAMED = 3  # images
 
 
 class Diagnosis(NamedTuple):
-    """`clause` goes on from "the loss is nan". Ranks keep the one of the highest `certainty`."""
+    """Why a loss is not finite. `clause` continues "the loss is nan". Among ranks, the diagnosis
+    with the highest `certainty` is kept."""
 
     clause: str
     certainty: int

@@ -160,7 +160,7 @@ def _validation(learner: Learner, dataset: Dataset, held: Data) -> Source:
 
 
 def _check_validation_loader(learner: Learner, loader: Loader) -> None:
-    """Only its images are used, since validation must see them as prediction will."""
+    """Refuses a loader that would show validation other images than prediction will see."""
     present = learner.model.preprocess
     if keys := preprocess_keys(preprocess_with(loader, present), present):
         key, value = next(iter(keys.items()))

@@ -46,7 +46,7 @@ TIMED_SECONDS = 0.5  # for each part of the estimate
 
 @dataclass
 class Preflight:
-    """Each stage notes its faults, and leaves out what depends on a stage that failed."""
+    """Collects a run's faults. A stage that depends on one that failed is left out."""
 
     faults: list[Fault] = field(default_factory=list)
 
@@ -227,7 +227,7 @@ def _scoring_bytes(learner: Learner, images: int, workers: int) -> int:
 
 
 def _decoding_bytes(loader: Loader | None, dataset: Dataset | None, decoded_bytes: int) -> int:
-    """Each worker holds a few images, and the decoder's copies of one."""
+    """The memory for decoding. Each worker holds a few images, and the decoder's copies of one."""
     if not loader or not dataset:
         return 0
     each = decoded_bytes // sum(map(len, splits_of(dataset).values()))

@@ -26,7 +26,8 @@ class Diverged(TrainingError):
 
 
 class Saver:
-    """Every rank makes the same calls, but for `rescue`. Only the leader has `outputs`."""
+    """Saves a run. All ranks make the same calls, except `rescue`; only the leader has
+    `outputs`."""
 
     def __init__(
         self, learner: Learner, loader: Loader, ranks: Ranks, outputs: Outputs | None, last: Path
@@ -54,7 +55,8 @@ class Saver:
             pool_skipped(self._loader, ranks)
 
     def rescue(self, error: OutputError) -> None:
-        """Where the run's own folder has failed, tries the user's cache, and notes that."""
+        """Saves to the user's cache after the run's own folder has failed, and says so on the
+        error."""
         learner = self._learner
         if not (
             self._outputs and self.has_unsaved_steps and learner.model.runner.weights.are_finite()
@@ -78,8 +80,8 @@ class Saver:
         state.best, state.best_loss = best
 
     def diverged(self, what: str, batch: Batch | None = None) -> Diverged:
-        """Every rank comes here, since all have the same loss and weights. If the data is at
-        fault, the weights are sound, and are saved."""
+        """Makes the error for a run that has diverged; all ranks call this together. If the data is
+        at fault, the weights are sound, and are saved."""
         own = diagnose(self._learner, self._loader.source, batch) if batch else None
         found = max(self._ranks.gather(own), key=lambda found: found.certainty if found else -1)
         summary = what + (found.clause if found and not found.blames_data else "")

@@ -89,7 +89,7 @@ class Trainer:
             undo.pop_all()
 
     def _as_leader(self, action: Callable[[], Path]) -> Path:
-        """Every rank gets the leader's result, or its Error."""
+        """Runs an action on the leader, and gives every rank its result or its Error."""
         outcome: Path | Error | None = None
         try:
             outcome = action() if self.ranks.leads else None
@@ -264,8 +264,11 @@ class Trainer:
         return any(self.ranks.gather(stops))
 
     def _finished(self, updates: Updates, signals: Signals) -> Iterator[Update]:
-        """Each finished step. Where the weights are to be validated or saved, no later step has
-        started. The first may be an earlier process's, whose validation was cut short."""
+        """Makes the steps, and yields each when it has finished.
+
+        When the weights are to be validated or saved, no later step has started. The first step may
+        be an earlier process's, whose validation was cut short.
+        """
         learner, record = self.learner, self.learner.state
         if record.unvalidated_loss is not None:
             rate = self.recipe.schedule.rate(record.step, self.length, record.seed)

@@ -51,9 +51,10 @@ def loader_for(learner: Learner, source: Source, batch: int, **options: Any) -> 
 
 
 class Validation:
-    """It can be run again and again, on images that it decodes once if they fit `cache_mb`.
+    """Scores one or more networks on a source, as often as it is called.
 
-    `flips` and `crops` average each network over mirror images, and over five crops.
+    It decodes the images once if they fit `cache_mb`. `flips` and `crops` average each network over
+    mirror images, and over five crops.
     """
 
     def __init__(

@@ -16,7 +16,8 @@ from nnet.tuning.trial import Order
 
 
 class TrialProcess:
-    """It leads a session, so a terminal's signals pass it by, and all it starts can be ended."""
+    """A running trial. In a session of its own, it misses a terminal's signals, and all that it
+    starts can be ended."""
 
     def __init__(self, order: Order) -> None:
         self.born, self._unread = time.monotonic(), b""
@@ -51,7 +52,7 @@ class TrialProcess:
             self._answers.write(json.dumps(message).encode() + b"\n")
 
     def reports(self) -> list[dict[str, Any]]:
-        """Those that have arrived. It never waits."""
+        """The reports that have arrived. It never waits for one."""
         status = self._process.poll()
         *lines, self._unread = (self._unread + (self._reports.read() or b"")).split(b"\n")
         reports = list(map(json.loads, lines))

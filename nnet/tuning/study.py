@@ -57,7 +57,7 @@ def import_optuna() -> Any:
 
 
 class Study:
-    """`identity` holds what a tuner must repeat in order to join."""
+    """A study's folder and journal. A tuner can join it only with the same `identity`."""
 
     def __init__(
         self, folder: Path, design: Design, identity: Mapping[str, Any], resume: bool

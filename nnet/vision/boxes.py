@@ -69,7 +69,7 @@ def iou(first: Array, second: Array) -> Array:
 
 
 def centred_iou(first: Array, second: Array) -> Array:
-    """Of sizes alone, as if the boxes shared their centre."""
+    """The IoU of boxes by their sizes alone, as if they shared their centre."""
     return _over_union(np.minimum(first, second).prod(-1), first, second)
 
 

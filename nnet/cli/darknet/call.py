@@ -14,7 +14,7 @@ from nnet.learner.loading import Request
 
 
 class Call(Namespace):
-    """Its attributes are the command line's."""
+    """A parsed command line. Its attributes are the arguments and flags."""
 
     detects: bool
     data: str | None
@@ -24,11 +24,11 @@ class Call(Namespace):
         return read_settings(Path(self.data), refuse, lambda _: None) if self.data else {}
 
     def key(self, name: str, default: str) -> str:
-        """Of the .data file."""
+        """A value from the .data file."""
         return self._keys.get(name, (default,))[0]
 
     def _names(self, classes: int) -> list[str] | None:
-        """Without the lists of images, which a user who only predicts seldom has."""
+        """Reads the class names, without opening the lists of images, which a user may not have."""
         name = self.key("names", self.key("labels", ""))
         if not name or (path := written_in(Path(self.data or ""), name)).is_dir():
             warn("there are no class names, since there is no .data file with names=")

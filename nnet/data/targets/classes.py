@@ -137,7 +137,7 @@ def _check_one_label_each(names: Sequence[str], place: Place, report: Report) ->
 
 
 def warn_of_sparse_classes(source: Source, classes: int) -> None:
-    """Where the largest label sets the number of classes, most of them should have images."""
+    """Warns if most classes have no images, where the largest label has set their number."""
     labels = labels_of(source)
     if labels is not None and 2 * (used := len(np.unique(labels))) < classes:
         warn(

@@ -80,7 +80,8 @@ def _needed_width(settings: Settings, head: Section) -> int:
 
 
 def check_widths(settings: Settings) -> None:
-    """Where `classes` was set by hand, the layer before follows. Elsewhere it must fit already."""
+    """Checks that the layer before each detection head suits its classes. Where `classes` is
+    overridden, that layer follows."""
     faults = []
     for head in detector_sections(settings):
         if scorer := _scorer(settings, head):

@@ -92,7 +92,7 @@ def _input_shape(net: Section) -> Shape:
 
 
 def _parser_for(argument: inspect.Parameter) -> Callable[[str], object]:
-    """By an argument's annotation, or else its default."""
+    """The parser for a constructor's argument, by its annotation or else its default."""
     default, hint = argument.default, argument.annotation
     is_list = isinstance(default, tuple | list)
     example = default[0] if is_list and default else default
@@ -165,7 +165,7 @@ class _Builder:
         self.node(KINDS[section.kind](**arguments), *inputs)
 
     def users(self, section: Section) -> None:
-        """`from` gives a user's layer more inputs, as it does a shortcut."""
+        """Adds a user's layer. `from` gives it more inputs, as it does a shortcut."""
         others = self.sources(section, "from") if "from" in section.entries else []
         self.declared(section, self.last, *others)
 

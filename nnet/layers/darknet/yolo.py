@@ -85,15 +85,15 @@ class Yolo(AnchoredDetector):
         return self._all_anchors_in_cells()[list(self.mask)]
 
     def _squash(self, raw: Array) -> Array:
-        """With new_coords, the layer before has done it."""
+        """Applies the logistic, unless new_coords says that the layer before has."""
         return raw if self.new_coords else logistic(raw)
 
     def _offsets(self, squashed: Array) -> Array:
-        """Of centres within their cells."""
+        """The offsets of the centres within their cells."""
         return squashed * self.scale_x_y - (self.scale_x_y - 1) / 2
 
     def _growth(self, raw: Array) -> Array:
-        """Of sizes over their anchors'."""
+        """The ratios of the boxes' sizes to their anchors'."""
         return 4 * raw**2 if self.new_coords else exponential(raw)
 
     def _decode(self, grid: Grid, raw: Array, squashed: Array, boxes: Array) -> None:

@@ -63,7 +63,7 @@ class Detect(Task):
         return outputs
 
     def ensemble(self, outputs: list[Array]) -> Array:
-        """All their boxes compete."""
+        """Joins the boxes of all results, so that they compete."""
         return np.concatenate(outputs, 1)
 
     def scores(self, source: Source) -> CocoScores:

@@ -27,7 +27,7 @@ def box_sizes(source: Source, fit: Preprocess) -> Array:
 
 
 def mean_overlap(sizes: Array, anchors: Array) -> float:
-    """Of each box with its best anchor."""
+    """The mean IoU of each box with its best anchor."""
     return float(centred_iou(sizes[:, None], anchors).max(1).mean())
 
 

@@ -74,7 +74,7 @@ class BoxScores:
                 self._worst = sorted([*self._worst, (-errors, index, missed, sure)])[:MISTAKES]
 
     def _labelled(self, batch: Batch, number: int) -> tuple[Array, Array]:
-        """As labelled, where the source can tell; a batch's boxes are cut at the image's edge."""
+        """An image's true boxes, from the source if it has them. A batch's are cut at the edge."""
         if labelled := boxes_of(self._source):
             return labelled.of_image(whole(self._source, batch.indices)[1][number])
         assert isinstance(batch, FramedBatch)
@@ -126,8 +126,8 @@ class BoxScores:
 
 
 def average_precision(verdicts: Array, truths: int, points: int) -> float:
-    """Of the best precision at each recall or above: its mean at so many even recalls or, with 0,
-    the area under it."""
+    """The area under the curve of precision against recall, or its mean at so many `points`. The
+    precision at a recall is the best at that recall or above."""
     hits = np.cumsum(verdicts[(verdicts == HIT) | (verdicts == MISS)])
     precision, recall = hits / np.arange(1, len(hits) + 1), hits / max(truths, 1)
     envelope = np.maximum.accumulate(precision[::-1])[::-1]

@@ -38,7 +38,7 @@ def read_selection(net: Section, heads: Sequence[Section]) -> Selection:
 
 
 class Found(NamedTuple):
-    """By class, then best first. A box may stand under several classes."""
+    """Boxes, ordered by class and then best first. A box may stand under several classes."""
 
     boxes: Array
     classes: Array
