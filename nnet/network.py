@@ -24,7 +24,7 @@ from nnet.learner.loading import Request
 from nnet.models.model import LayerName, Model
 from nnet.models.passes import Form, Pass
 from nnet.models.summary import layer_table
-from nnet.tasks.base import Choice
+from nnet.tasks.base import PredictionFilter
 from nnet.vision.images import is_one_image
 
 old_pickles.install_old_names()
@@ -188,7 +188,9 @@ class Network(LearnerFace):
         """
         items: list[Any] = [images] if is_one_image(images) else list(images)
         threshold = None if threshold is None else real_number("threshold", threshold)
-        return predicting.infer(self._learner, items, Choice(whole_number("top", top), threshold))
+        return predicting.infer(
+            self._learner, items, PredictionFilter(whole_number("top", top), threshold)
+        )
 
     def train_step(self, x: ArrayLike, targets: ArrayLike) -> float:
         """One update with the cfg's optimizer and schedule. Returns the images' mean loss; if that

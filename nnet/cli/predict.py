@@ -20,7 +20,7 @@ from nnet.learner.learner import Learner
 from nnet.learner.predicting import records_or_faults
 from nnet.report import predictions
 from nnet.report.predictions import Record
-from nnet.tasks.base import Choice, Task
+from nnet.tasks.base import PredictionFilter, Task
 from nnet.training.run_folder import json_line
 from nnet.vision.video import Frame, is_video, read_frames
 
@@ -63,17 +63,17 @@ def predict(
     if (labels or coco) and not task.targets.has_boxes:
         raise Error(f"--labels and --coco write boxes, but {printable(model)} is no detector")
     if top and "top" not in task.options:
-        warn(f"--top has no effect, since {printable(model)} is no classifier")
+        warn(f"--top has no effect on the task {task.name}")
     if coco_ids and not coco:
         warn("--coco-ids has no effect without --coco")
-    task.check_choice(choice := Choice(top or TOP, threshold))
+    task.check_filter(wanted := PredictionFilter(top or TOP, threshold))
     keys = learner.recipe.data
     files = [file for name in inputs for file in _files(name, draw, keys.damaged == "skip")]
     given = {Path(path).resolve() for path in (model, weights, names, coco_ids, *inputs) if path}
     for path in filter(None, (csv, coco)):
         if Path(path).resolve() in given:
             raise Error(f"{printable(path)}: this would overwrite an input; choose another name")
-    wanted = [
+    outputs = [
         csv and predictions.csv_table(csv, task, any(map(is_video, files))),
         coco and predictions.coco_results(coco, files, coco_ids),
         labels and predictions.label_files(labels, files),
@@ -81,8 +81,8 @@ def predict(
     ]
     damage = Damage(keys.damaged, keys.max_damaged, len(files))
     with ExitStack() as stack:
-        writers = [stack.enter_context(context) for context in wanted if context]
-        for record, frame in _records(learner, files, choice, damage):
+        writers = [stack.enter_context(context) for context in outputs if context]
+        for record, frame in _records(learner, files, wanted, damage):
             try:
                 with uninterrupted():
                     for write in writers:
@@ -97,27 +97,29 @@ def predict(
 
 
 def _records(
-    learner: Learner, files: list[str], choice: Choice, damage: Damage
+    learner: Learner, files: list[str], wanted: PredictionFilter, damage: Damage
 ) -> Iterator[tuple[Record, Frame | None]]:
     for are_videos, group in itertools.groupby(files, is_video):
         while part := list(itertools.islice(group, 1 if are_videos else FILES_AT_ONCE)):
             if are_videos:
                 try:
-                    yield from _frame_records(learner, part[0], choice)
+                    yield from _frame_records(learner, part[0], wanted)
                 except DamagedImage as error:
                     damage.skip(error)
                 continue
-            for record in records_or_faults(learner, part, choice):
+            for record in records_or_faults(learner, part, wanted):
                 if isinstance(record, Error):
                     damage.skip(record)
                 else:
                     yield record, None
 
 
-def _frame_records(learner: Learner, file: str, choice: Choice) -> Iterator[tuple[Record, Frame]]:
+def _frame_records(
+    learner: Learner, file: str, wanted: PredictionFilter
+) -> Iterator[tuple[Record, Frame]]:
     with closing(read_frames(file)) as frames:
         while part := list(itertools.islice(frames, FRAMES_AT_ONCE)):
-            records = records_or_faults(learner, [frame.pixels for frame in part], choice)
+            records = records_or_faults(learner, [frame.pixels for frame in part], wanted)
             for record, frame in zip(records, part, strict=True):
                 if isinstance(record, Error):
                     raise Error(f"{printable(file)}: {record}")
@@ -127,7 +129,8 @@ def _frame_records(learner: Learner, file: str, choice: Choice) -> Iterator[tupl
 
 def _line(task: Task, record: Record) -> str:
     frame = f" frame {record['frame']}" if "frame" in record else ""
-    return f"{printable(record['file'])}{frame}: {', '.join(task.phrases(record)) or 'nothing'}"
+    found = ", ".join(task.format_predictions(record))
+    return f"{printable(record['file'])}{frame}: {found or 'nothing'}"
 
 
 def _files(name: str, drawn: str | None, skips_damaged: bool) -> Iterator[str]:

@@ -83,6 +83,8 @@ def valid(
     results = validation()
     for metrics, gathered in zip(results, validation.scores, strict=True) if per_class else ():
         metrics["per_class"] = gathered.details(learners[0].model.names).per_class
+    if per_class and not results[-1]["per_class"]:
+        warn(f"--per-class has no effect on the task {task.name}")
     if json:
         each = [
             {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)

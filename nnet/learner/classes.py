@@ -15,7 +15,10 @@ def fit_classes(learner: Learner, classes: int | Sequence[str]) -> None:
     old = learner.model
     names = [class_name(str(c)) for c in classes] if isinstance(classes, Iterable) else None
     count = checks.classes(classes if names is None else len(names))
-    if count == old.classes and not (old.names and names and names != old.names):
+    has_other_names = bool(old.names and names and names != old.names)
+    # A task may tell its classes apart with fewer outputs, which then belong to no one class.
+    needs_no_more_outputs = count == learner.task.classes != old.classes
+    if needs_no_more_outputs or (count == old.classes and not has_other_names):
         old.names = names or old.names
         return
     if learner.has_cfg:

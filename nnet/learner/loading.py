@@ -122,7 +122,7 @@ class Request:
             read_weights(path, learner.model.graph, self.any_backbone)
             if (beside := Path(path).with_suffix(".names")).is_file():  # as a run leaves them
                 names = read_names(beside)
-                numbers = list(map(str, range(learner.model.classes)))
+                numbers = list(map(str, range(learner.task.classes)))
                 is_named = len(names) == len(numbers) and names != numbers
                 learner.model.names = names if is_named else None
             if learner.model.awaits_moments:
@@ -161,12 +161,12 @@ class Request:
 
     def _load_names(self, learner: Learner, path: PathLike) -> None:
         names = read_names(path)
-        if self.fit_classes and len(names) != learner.model.classes:
+        if self.fit_classes and len(names) != learner.task.classes:
             fit_classes(learner, names)
-        if len(names) > learner.model.classes:
+        if len(names) > learner.task.classes:
             raise Error(
                 f"{printable(path)}: it has {len(names)} names, but the network has only "
-                f"{learner.model.classes} classes"
+                f"{learner.task.classes} classes"
             )
         learner.model.give_names(names)
 

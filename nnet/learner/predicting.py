@@ -10,15 +10,15 @@ from nnet._support.arrays import Array, device_context
 from nnet._support.errors import DamagedImage, Error, Fault
 from nnet.data.damage import Damage
 from nnet.learner.learner import Learner
-from nnet.tasks.base import Choice
+from nnet.tasks.base import PredictionFilter
 
 
-def infer(learner: Learner, items: Sequence[Any], choice: Choice) -> list[dict[str, Any]]:
+def infer(learner: Learner, items: Sequence[Any], wanted: PredictionFilter) -> list[dict[str, Any]]:
     """See Network.infer."""
-    learner.task.check_choice(choice)
+    learner.task.check_filter(wanted)
     data, records = learner.recipe.data, []
     damage = Damage(data.damaged, data.max_damaged, len(items))
-    for item, record in zip(items, records_or_faults(learner, items, choice), strict=True):
+    for item, record in zip(items, records_or_faults(learner, items, wanted), strict=True):
         if isinstance(record, Error):
             damage.skip(record)
             record = {"file": _file_of(item), "predictions": [], "error": str(record)}
@@ -29,11 +29,11 @@ def infer(learner: Learner, items: Sequence[Any], choice: Choice) -> list[dict[s
 def predict(learner: Learner, x: ArrayLike) -> Array:
     outputs = learner.model.outputs(x)
     with device_context(outputs[0]):
-        return learner.task.joined(outputs)
+        return learner.task.combine_outputs(outputs)
 
 
 def records_or_faults(
-    learner: Learner, items: Sequence[Any], choice: Choice
+    learner: Learner, items: Sequence[Any], wanted: PredictionFilter
 ) -> Iterator[dict[str, Any] | Error]:
     """Each item's record, or what is wrong with it."""
     model = learner.model
@@ -43,16 +43,18 @@ def records_or_faults(
     for start in range(0, len(items), size := model.predicted_at_once):
         part = items[start : start + size]
         batch, frames, faults = model.as_inputs_or_faults(part)
-        outputs = learner.task.of_images(predict(learner, batch), frames)
+        outputs = learner.task.to_image_coordinates(predict(learner, batch), frames)
         for place, (item, output) in enumerate(zip(part, outputs, strict=True)):
-            yield faults.get(place) or _record(learner, item, output, choice)
+            yield faults.get(place) or _record(learner, item, output, wanted)
 
 
-def _record(learner: Learner, item: Any, output: Array, choice: Choice) -> dict[str, Any] | Error:
+def _record(
+    learner: Learner, item: Any, output: Array, wanted: PredictionFilter
+) -> dict[str, Any] | Error:
     try:
         return {
             "file": _file_of(item),
-            **learner.task.record(output, item, learner.model.names, choice),
+            **learner.task.prediction_for(output, item, learner.model.names, wanted),
         }
     except DamagedImage as error:  # a detector reads its size again
         return error

@@ -47,7 +47,7 @@ def _stated(graph: Graph, settings: Settings) -> str | None:
     stated = net.get("task", one_of(TASKS), None)
     regress = net.get("regress", flag, None) if isinstance(graph.last_output.layer, Cost) else None
     implied = None if regress is None else "numbers" if regress else "classify"
-    if stated and implied and (stated == "classify") == regress:
+    if stated and implied and (stated == "numbers") != regress:
         text = f"task={stated} and regress={regress:d} disagree"
         raise Error(Fault(net.place_of("task"), text, "keep one of them"))
     return stated or implied

@@ -24,7 +24,7 @@ from nnet.vision.preprocess import Preprocess
 
 Prediction = dict[str, Any]
 
-MISTAKES = 12  # that scores remember
+MOST_MISTAKES = 12  # that a validation keeps for the report
 
 
 class Mistake(NamedTuple):
@@ -59,7 +59,7 @@ class Scores(Protocol):
     def details(self, names: Sequence[str] | None) -> Details: ...
 
 
-class Choice(NamedTuple):
+class PredictionFilter(NamedTuple):
     """Which predictions are wanted: a classifier's `top`, and none below `threshold`."""
 
     top: int
@@ -69,11 +69,11 @@ class Choice(NamedTuple):
 class Suits(IntEnum):
     """How surely a task is the one that is meant. Unless one is stated, the surest is chosen."""
 
-    NO = 0
-    IF_STATED = 1
+    NO = 0  # the network's head cannot do it
+    IF_STATED = 1  # only when task= names it
     BY_DEFAULT = 2
-    BY_HEAD = 3
-    BY_TARGETS = 4
+    BY_HEAD = 3  # the head is meant for it
+    BY_TARGETS = 4  # the data's targets are meant for it
 
 
 TASKS: dict[str, type["Task"]] = {}
@@ -82,8 +82,10 @@ TASKS: dict[str, type["Task"]] = {}
 class Task:
     """A subclass with a `name` is a task that `task=` can state.
 
-    It defines `suits`, `record`, and either `measure` or `scores`, and its constructor sets
-    `targets`. The other methods suit a network with one head.
+    It defines `suits` and `prediction_for`, and its constructor sets `targets` to one of the kinds
+    in nnet.data.targets. For metrics that are means over the images, it defines `measure`. For
+    others, or for figures by class and mistakes in the report, it defines `scores`. The remaining
+    methods suit a network with one head.
     """
 
     name: ClassVar[str]
@@ -110,6 +112,7 @@ class Task:
 
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         self.graph, last = graph, graph.last_output
+        self.classes = graph.classes  # that can have names; by default, one for each output
         self.metric = settings.net.get("metric", one_of(self.metric_titles), self.default_metric)
         self.head = head_of(last.layer) or Softmax()
         # The nodes whose outputs validation reads, if not the graph's own.
@@ -143,38 +146,45 @@ class Task:
         return MeanScores(self)
 
     def measure(self, outputs: Array, targets: Array) -> Mapping[str, Array]:
-        """Each image's value of each metric but the loss. Validation reports their means."""
+        """Each image's value of each metric but the loss. Validation reports their means.
+
+        `outputs` are the network's for a batch, and `targets` what `self.targets.encode` gives.
+        """
         return {}
 
     def scoring_bytes(self, images: int, outputs: int) -> int:
-        """The most that scoring so many images holds, if each has so many numbers as its output."""
+        """The peak memory for scoring so many images, each with so many output values."""
         return 0
 
     def ensemble(self, outputs: list[Array]) -> Array:
-        """One result from several of `of_images`, which are for the same images."""
+        """One result from several of `to_image_coordinates`, which are for the same images."""
         return np.mean([output.reshape(outputs[0].shape) for output in outputs], 0)
 
     # Prediction
 
-    def joined(self, outputs: list[Array]) -> Array:
+    def combine_outputs(self, outputs: list[Array]) -> Array:
         """What `Network.predict` returns, from all of the graph's outputs."""
         return outputs[-1]
 
-    def of_images(self, outputs: Array, frames: Array | None) -> Array:
-        """Puts `joined`'s result in terms of the original images, whatever the input's size."""
+    def to_image_coordinates(self, outputs: Array, frames: Array | None) -> Array:
+        """Undoes the resizing of the images, so that different networks' outputs can be
+        combined."""
         return outputs
 
-    def check_choice(self, choice: Choice) -> None:
-        if choice.threshold is not None and "threshold" not in self.options:
+    def check_filter(self, wanted: PredictionFilter) -> None:
+        if wanted.threshold is not None and "threshold" not in self.options:
             warn("this network predicts numbers and no scores, so the threshold has no effect")
 
-    def record(
-        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    def prediction_for(
+        self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
     ) -> dict[str, Any]:
-        """What `infer` says of one image: its "predictions", best first, and anything else."""
+        """What `infer` says of one image: its "predictions", best first, and anything else.
+
+        The default ways to show them expect each to be made by `prediction`, below.
+        """
         raise NotImplementedError
 
-    def phrases(self, record: Mapping[str, Any]) -> list[str]:
+    def format_predictions(self, record: Mapping[str, Any]) -> list[str]:
         """A record in a few words for each prediction, as `nnet predict` prints it."""
         return [f"{printable(p['name'])} {p['score']:.1%}" for p in record["predictions"]]
 

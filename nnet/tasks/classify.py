@@ -17,10 +17,10 @@ from nnet.layers.layer import Head
 from nnet.layers.loss import Loss, UserHead
 from nnet.models.graph import Graph
 from nnet.tasks.base import (
-    MISTAKES,
-    Choice,
+    MOST_MISTAKES,
     Details,
     Mistake,
+    PredictionFilter,
     Scores,
     Suits,
     Task,
@@ -58,7 +58,7 @@ class ClassScores:
         self._loss += float(losses.sum(dtype=np.float64))
         columns = -losses, batch.indices, labels, predicted, outputs.max(1)
         wrong = (column[(ranks >= 1) & (predicted >= 0)].tolist() for column in columns)
-        self._worst = sorted([*self._worst, *zip(*wrong, strict=True)])[:MISTAKES]
+        self._worst = sorted([*self._worst, *zip(*wrong, strict=True)])[:MOST_MISTAKES]
 
     def merge(self, other: Self) -> None:
         self._pairs += other._pairs
@@ -99,7 +99,7 @@ class ClassScores:
             Mistake(
                 index, f"{name_of(true, names)}, taken for {name_of(found, names)} ({score:.2f})"
             )
-            for _, index, true, found, score in sorted(self._worst)[:MISTAKES]
+            for _, index, true, found, score in sorted(self._worst)[:MOST_MISTAKES]
         ]
         return Details(
             table, {pair: n for pair, n in self._pairs.items() if pair[1] >= 0}, mistakes
@@ -136,11 +136,11 @@ class Classify(Task):
     def scores(self, source: Source) -> Scores:
         return ClassScores(self.graph.classes, self.head)
 
-    def record(
-        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    def prediction_for(
+        self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
     ) -> dict[str, Any]:
         output = output.ravel()
-        likeliest = np.argsort(-output, kind="stable")[: choice.top].tolist()
-        if choice.threshold is not None:
-            likeliest = [n for n in likeliest if not output[n] < choice.threshold]  # a NaN shows
+        likeliest = np.argsort(-output, kind="stable")[: wanted.top].tolist()
+        if wanted.threshold is not None:
+            likeliest = [n for n in likeliest if not output[n] < wanted.threshold]  # a NaN shows
         return {"predictions": [prediction(n, float(output[n]), names) for n in likeliest]}

@@ -17,7 +17,7 @@ from nnet.layers.darknet.crop import Crop
 from nnet.layers.heads import Cost
 from nnet.layers.loss import Loss
 from nnet.models.graph import Graph
-from nnet.tasks.base import Choice, Suits, Task
+from nnet.tasks.base import PredictionFilter, Suits, Task
 from nnet.vision.preprocess import Preprocess
 
 MOST_PRINTED = 10  # numbers of an output, in a line
@@ -71,12 +71,12 @@ class Numbers(Task):
                     "which are maps; remove it"
                 )
 
-    def record(
-        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    def prediction_for(
+        self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
     ) -> dict[str, Any]:
         return {"predictions": [], "output": output.tolist()}
 
-    def phrases(self, record: Mapping[str, Any]) -> list[str]:
+    def format_predictions(self, record: Mapping[str, Any]) -> list[str]:
         values = np.ravel(record["output"])
         shown = [f"{value:.6g}" for value in values[:MOST_PRINTED]]
         if len(values) > MOST_PRINTED:

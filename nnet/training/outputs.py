@@ -90,7 +90,7 @@ class Outputs:
     def _export(self) -> None:
         learner, folder = self._learner, self.folder.path
         names = learner.model.names or []
-        classes = learner.model.classes if learner.task.predicts_classes else 0
+        classes = learner.task.classes if learner.task.predicts_classes else 0
         names = [*names, *map(str, range(len(names), classes))]
         write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
         save(learner, folder / "final.cfg")

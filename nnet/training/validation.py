@@ -153,7 +153,7 @@ class Validation:
                 images = images[:, :, ::-1]
                 frames = None if frames is None else frames * (-1, 1, -1, 1) + (1, 0, 0, 0)
             found = learner.model.outputs(learner.model.from_loader(images), task.validated_nodes)
-            outputs.append(task.of_images(task.joined(found), frames))
+            outputs.append(task.to_image_coordinates(task.combine_outputs(found), frames))
         return task.ensemble(outputs) if len(outputs) > 1 else outputs[0]
 
 

@@ -1,6 +1,7 @@
 """The manual says what the code does."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,8 @@ from nnet._support import limits
 from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.layer import KINDS, is_nnets_own
 from nnet.recipes.schedule import POLICIES
-from tests.helpers import ROOT, sections_with_every_key
+from nnet.tasks.base import TASKS
+from tests.helpers import ROOT, make_classes, sections_with_every_key
 
 
 def run_snippets(page):
@@ -56,3 +58,19 @@ def test_the_limits_are_the_codes():
     page = (ROOT / "docs/limits.md").read_text().replace("1 GiB", f"{2**30:,}")
     stated = set(re.findall(r"\| ([0-9,]+) \|", page))
     assert stated == {f"{n:,}" for name, n in vars(limits).items() if name.startswith("MOST_")}
+
+
+def test_the_architecture_pages_layer_and_task_work(make_cfg, run, monkeypatch):
+    monkeypatch.setitem(KINDS, "gain", type("Placeholder", (), {}))  # restored afterwards
+    monkeypatch.setitem(TASKS, "binary", None)
+    for code in re.findall(
+        r"```python\n(from .*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
+    ):
+        exec(code, {"__name__": "page"})
+    make_classes("pets", cat=5, dog=5)
+    head = "[gain] factor=2 [connected] output=1 activation=logistic [cost]"
+    cfg = make_cfg(head, task="binary", data="pets", batch=4, max_batches=4)
+    assert "accuracy" in run("train", cfg, "--fit-classes", "--out", "run").out
+    assert "chosen by its accuracy" in Path("run/report.html").read_text()
+    arguments = "run/final.cfg", "pets/cat", "--weights", "run/final.weights", "--csv", "found.csv"
+    assert re.match(r".*: (cat|dog) \d", run("predict", *arguments).out)

@@ -14,7 +14,9 @@ from nnet._support.settings import ALIASES
 from nnet.cli import app
 from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
+from nnet.layers.layer import KINDS, is_nnets_own
 from nnet.recipes.schedule import POLICIES
+from nnet.tasks.base import TASKS
 from tests.helpers import ROOT, sections_with_every_key
 
 MADE_BY_NNET = (
@@ -76,6 +78,9 @@ def cfg_words():
     yield from (f"[{section.kind}] {key}" for section in sections for key in section.asked)
     yield from (f"[{kind}]" for kind in (*ALIASES, *(section.kind for section in sections)))
     yield from (f"activation={name}" for name in (*ACTIVATIONS, *ACROSS_CHANNELS))
+    yield from (f"task={name}" for name in TASKS)
+    own = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
+    yield from (f"[{kind}]" for kind in own - {"standardize"})  # which normalize= makes
     yield from (f"policy={name}" for name in POLICIES)
 
 

@@ -20,8 +20,8 @@ class Targets:
         """Reports class names that show the data to mean something else. With `are_given`, the
         user has listed them."""
 
-    def check_source(self, source: Source, sized_at: str, report: Report) -> None:
-        """Reports labels that do not fit. `sized_at` says where the head's size is set."""
+    def check_source(self, source: Source, head_location: str, report: Report) -> None:
+        """Reports labels that do not fit. `head_location` says where the head's size is set."""
 
     def check_loader(self, loader: Loader) -> None:
         """Refuses a loader whose batches would be misread."""

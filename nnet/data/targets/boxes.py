@@ -23,7 +23,7 @@ class BoxTargets(Targets):
 
     classes: int
 
-    def check_source(self, source: Source, sized_at: str, report: Report) -> None:
+    def check_source(self, source: Source, head_location: str, report: Report) -> None:
         if labelled := boxes_of(source):
             check_labels(labelled, self.classes, "boxes", "add --fit-classes", report)
 

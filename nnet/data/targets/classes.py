@@ -40,10 +40,10 @@ class ClassTargets(Targets):
         else:
             _check_one_label_each(names, place, report)
 
-    def check_source(self, source: Source, sized_at: str, report: Report) -> None:
+    def check_source(self, source: Source, head_location: str, report: Report) -> None:
         labels = labels_of(source)
         if labels is not None and labels.dtype.kind in "iu":
-            fix = f"add --fit-classes, or give {sized_at} {labels.max(initial=0) + 1} outputs"
+            fix = f"add --fit-classes, or give {head_location} {labels.max(initial=0) + 1} outputs"
             check_labels(source, self.classes, "images", fix, report)
 
     def check_loader(self, loader: Loader) -> None:
@@ -65,14 +65,16 @@ class ClassTargets(Targets):
         return rng.integers(self.classes, size=images)
 
 
-def check_labels(source: Source, classes: int, items: str, widening: str, report: Report) -> None:
-    """Reports each label outside the classes. `widening` says how to get more classes."""
+def check_labels(
+    source: Source, classes: int, items: str, how_to_add_classes: str, report: Report
+) -> None:
+    """Reports each label outside the classes. `how_to_add_classes` says how to get more classes."""
     labels = labels_of(source)
     assert labels is not None
     outside = np.flatnonzero((labels < 0) | (labels >= classes))
     _, firsts, _, counts = np.unique_all(labels[outside])
     for index, count in zip(outside[firsts].tolist(), counts, strict=True):
-        fix = "correct the label" + f", or {widening}" * bool(labels[index] > 0)
+        fix = "correct the label" + f", or {how_to_add_classes}" * bool(labels[index] > 0)
         if (labels.min(), labels.max()) == (1, classes):
             fix += "; if the labels count from 1, set first_label=1"
         others = f", as {count - 1:,} more {items} have" * bool(count > 1)

@@ -12,7 +12,7 @@ from nnet.data.sources import Source
 from nnet.data.targets.boxes import BoxTargets
 from nnet.models.graph import Graph
 from nnet.recipes.recipe import Recipe
-from nnet.tasks.base import Choice, Prediction, Suits, Task, name_of, prediction
+from nnet.tasks.base import Prediction, PredictionFilter, Suits, Task, name_of, prediction
 from nnet.tasks.detect.scores import CocoScores
 from nnet.tasks.detect.selection import read_selection, select
 from nnet.vision import boxes
@@ -40,11 +40,7 @@ class Detect(Task):
         if graph.detectors != graph.heads:
             text = "a detector cannot have [softmax] or [cost] too, since they need other targets"
             raise Error(Fault(Place(settings.name), text))
-        self.classes, self.targets, self.validated_nodes = (
-            graph.classes,
-            BoxTargets(graph.classes),
-            (),
-        )
+        self.targets, self.validated_nodes = BoxTargets(self.classes), ()
         heads = [settings.layers[graph.nodes[number].section] for number in graph.detectors]
         self.selection = read_selection(settings.net, heads)
         self._box_outputs = [graph.outputs.index(number) for number in graph.detectors]
@@ -52,11 +48,11 @@ class Detect(Task):
     def check_trainable(self, settings: Settings) -> None:
         """Its heads may differ in size, since each finds its own boxes."""
 
-    def joined(self, outputs: list[Array]) -> Array:
+    def combine_outputs(self, outputs: list[Array]) -> Array:
         parts = [outputs[number] for number in self._box_outputs]
         return np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
 
-    def of_images(self, outputs: Array, frames: Array | None) -> Array:
+    def to_image_coordinates(self, outputs: Array, frames: Array | None) -> Array:
         assert frames is not None
         for output, frame in zip(outputs, frames, strict=True):
             output[:, :4] = boxes.out_of_frame(output[:, :4], frame)
@@ -74,10 +70,10 @@ class Detect(Task):
         each_class = images * min(CocoScores.most, outputs // (5 + self.classes))
         return each_class * (KEPT_BYTES * self.classes + RANKING_BYTES) + outputs * SELECTING_BYTES
 
-    def record(
-        self, output: Array, image: Any, names: Sequence[str] | None, choice: Choice
+    def prediction_for(
+        self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
     ) -> dict[str, Any]:
-        threshold = self.selection.threshold if choice.threshold is None else choice.threshold
+        threshold = self.selection.threshold if wanted.threshold is None else wanted.threshold
         found, (height, width) = select(output, threshold, self.selection), size_of(image)
         corners, sizes = boxes.edges(found.boxes)[0], found.boxes[:, 2:]
         pixels = np.hstack([corners, sizes]) * (width, height, width, height)
@@ -88,10 +84,12 @@ class Detect(Task):
         ]
         return {"width": width, "height": height, "predictions": predictions}
 
-    def phrases(self, record: Mapping[str, Any]) -> list[str]:
+    def format_predictions(self, record: Mapping[str, Any]) -> list[str]:
         return [
             phrase + " [{:.0f} {:.0f} {:.0f} {:.0f}]".format(*found["box"])
-            for phrase, found in zip(super().phrases(record), record["predictions"], strict=True)
+            for phrase, found in zip(
+                super().format_predictions(record), record["predictions"], strict=True
+            )
         ]
 
     def csv_rows(self, record: Mapping[str, Any]) -> list[list[object]]:

@@ -12,7 +12,7 @@ from nnet.data import Batch
 from nnet.data.batch import FramedBatch
 from nnet.data.sources import Source, describe, whole
 from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
-from nnet.tasks.base import MISTAKES, Details, Mistake, name_of, prediction
+from nnet.tasks.base import MOST_MISTAKES, Details, Mistake, name_of, prediction
 from nnet.tasks.detect.selection import Found, Selection, select
 from nnet.vision import boxes
 
@@ -71,7 +71,7 @@ class BoxScores:
             missed = int((kinds == PLAIN).sum() - (verdicts[is_sure, 0] == HIT).sum())
             if errors := missed + int((verdicts[is_sure, 0] == MISS).sum()):
                 sure = Found(*(part[is_sure] for part in found))
-                self._worst = sorted([*self._worst, (-errors, index, missed, sure)])[:MISTAKES]
+                self._worst = sorted([*self._worst, (-errors, index, missed, sure)])[:MOST_MISTAKES]
 
     def _labelled(self, batch: Batch, number: int) -> tuple[Array, Array]:
         """An image's true boxes, from the source if it has them. A batch's are cut at the edge."""
@@ -85,7 +85,7 @@ class BoxScores:
     def merge(self, other: Self) -> None:
         self._truths += other._truths
         self._judged |= other._judged
-        self._worst = sorted(self._worst + other._worst)[:MISTAKES]
+        self._worst = sorted(self._worst + other._worst)[:MOST_MISTAKES]
 
     def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
         raise NotImplementedError
