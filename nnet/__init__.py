@@ -9,6 +9,7 @@ from nnet.layers.base import Context
 from nnet.layers.gradcheck import gradcheck
 from nnet.layers.layer import Layer, register
 from nnet.layers.loss import Loss
+from nnet.learner.old_pickles import install_old_names as _install_old_names
 from nnet.models.passes import Pass
 from nnet.network import Network, build, load
 from nnet.training.entry import train
@@ -40,6 +41,8 @@ __all__ = [
     "register",
     "train",
 ]
+
+_install_old_names(globals() | vars(data))
 
 
 def __getattr__(name: str) -> Any:

@@ -27,8 +27,6 @@ from nnet.models.summary import layer_table
 from nnet.tasks.base import PredictionFilter
 from nnet.vision.images import is_one_image
 
-old_pickles.install_old_names()
-
 
 def load(
     model: PathLike,

@@ -26,6 +26,7 @@ from nnet._support.parsers import path_text
 
 T = TypeVar("T")
 
+AS_BUILT_KEYS = re.compile(r"height|width|channels|inputs|[0-9]+\.(layer|inputs)")
 ALIASES = {
     "network": "net",
     "conv": "convolutional",
@@ -119,6 +120,8 @@ class Settings:
     sections: list[Section]
     text: str | None = None  # of the cfg; a network built in Python has none
     path: Path | None = None
+    # Without a cfg: the input's size and each layer as it was built. A resumed run must match.
+    as_built: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def for_layers(cls, name: str, kinds: Iterable[str]) -> Settings:
@@ -136,7 +139,7 @@ class Settings:
 
     def keys(self) -> dict[str, str]:
         """All values, by names as --set takes them: KEY for [net], and else LAYER.KEY."""
-        return {
+        return self.as_built | {
             f"{number}.{key}" if number >= 0 else key: entry.value
             for number, section in enumerate(self.sections, -1)
             for key, entry in section.entries.items()
@@ -144,6 +147,9 @@ class Settings:
 
     def store(self, name: str, value: str) -> None:
         """Sets one of `keys`, as a value that was saved with the network, and so is no override."""
+        if AS_BUILT_KEYS.fullmatch(name):
+            self.as_built[name] = value
+            return
         layer, _, key = name.rpartition(".")
         if layer and not (layer.isdecimal() and int(layer) < len(self.layers)):
             raise Error(Fault(self.net.place, f"its setting {printable(name)} is for no layer"))
@@ -151,7 +157,9 @@ class Settings:
         section.entries[key] = Entry(value, section.place, section.line)
 
     def copy(self) -> Settings:
-        return Settings(self.name, copy.deepcopy(self.sections), self.text, self.path)
+        return Settings(
+            self.name, copy.deepcopy(self.sections), self.text, self.path, self.as_built
+        )
 
     def override(self, name: str, value: str, option: str = "--set") -> None:
         """Sets a [net] key, or LAYER.KEY for a layer's number or all sections of a kind."""

@@ -73,7 +73,9 @@ def tune(
     show(_ranking(groups, tuner.metric, seeds))
     endings = Counter(trial.ending for group in groups for trial in group.trials)
     show(", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
-    if groups and groups[0].is_complete:
+    if groups and groups[0].is_complete and not (folder / "best.cfg").exists():
+        show(f"saved in {printable(folder)}")  # a network built in Python has no cfg
+    elif groups and groups[0].is_complete:
         given = [
             ("--weights", weights or (cfg if is_checkpoint(cfg) else None)),
             ("--names", names),

@@ -5,13 +5,11 @@ docs/formats.md gives the layout. A change to it needs a new VERSION, and a way 
 
 import json
 import os
-import re
 import warnings
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -37,8 +35,6 @@ from nnet.layers.layer import KINDS, Layer
 from nnet.models.graph import INPUT, Graph
 from nnet.recipes.progress import RunRecord
 
-T = TypeVar("T")
-
 VERSION = 3
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
 DAMAGE = (
@@ -47,8 +43,8 @@ DAMAGE = (
 )  # fmt: skip
 
 
-# Versions 1 and 2 gave a network built in Python a cfg, which only described it with these keys.
-OUTLINE_KEYS = re.compile(r"python|height|width|channels|inputs|[0-9]+\.(layer|inputs)")
+# Versions 1 and 2 gave a network built in Python a cfg, which only described it and had this key.
+OUTLINE_KEY = "python"
 
 
 @dataclass
@@ -90,21 +86,12 @@ def settings_in(checkpoint: Checkpoint, path: PathLike) -> Settings:
             raise Error(
                 f"{printable(path)}: this checkpoint is damaged (its cfg lacks some layers)"
             )
-        if not is_outline(keys := settings.keys()):
+        if (keys := settings.keys()).pop(OUTLINE_KEY, "") != "1":
             return settings
     settings = Settings.for_layers(printable(path), checkpoint.graph.kinds)
-    for key, value in without_outline(keys).items():
+    for key, value in keys.items():
         settings.store(key, value)
     return settings
-
-
-def is_outline(keys: Mapping[str, object]) -> bool:
-    return keys.get("python") == "1"
-
-
-def without_outline(keys: Mapping[str, T]) -> dict[str, T]:
-    """Stored keys, as today's version would have stored them."""
-    return {k: v for k, v in keys.items() if not (is_outline(keys) and OUTLINE_KEYS.fullmatch(k))}
 
 
 def implied_updates(optimizer: dict[str, Array], step: int) -> dict[str, int]:

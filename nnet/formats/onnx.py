@@ -67,7 +67,7 @@ def write_onnx(path: PathLike, graph: Graph, metadata: Mapping[str, Any]) -> Non
 
 def _exported(layer: Layer, shapes: list[Shape], inputs: list[Value]) -> Value:
     if isinstance(layer, Recorded):
-        return layer.export(shapes, *inputs)
+        return type(layer).export(layer, shapes, *inputs)
     if isinstance(layer, Loss) and UserHead(layer).passes_input_on:
         return inputs[0]
     raise Error(

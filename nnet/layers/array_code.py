@@ -58,7 +58,7 @@ def record_layer(
 ) -> tuple[Tensor, Backward]:
     """Records any layer: a built-in one by its own `record`, and a user's as calls of its code."""
     if isinstance(layer, Recorded):
-        return layer.record(recorder, *inputs)
+        return type(layer).record(layer, recorder, *inputs)  # a subclass may have its own .record
     return _record_array_code(layer, recorder, inputs)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -172,14 +172,15 @@ def checked_shape(layer: LayerBase, *shapes: Shape) -> Shape:
     for shape in shapes:
         if len(shape) < 2 or 0 in shape[1:]:
             raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
-    kind = type(layer)
-    try:
-        _signature(kind.output_shape).bind(layer, shapes[0], *shapes[1:])
-        _signature(kind.record if issubclass(kind, Recorded) else kind.forward).bind(
-            layer, None, *shapes
-        )
-    except (TypeError, IndexError):
-        raise Error(f"{kind.__name__} cannot take {len(shapes)} inputs") from None
+    computing = (
+        MethodType(type(layer).record, layer) if isinstance(layer, Recorded) else layer.forward
+    )
+    if not (
+        shapes
+        and _can_take(layer.output_shape, len(shapes))
+        and _can_take(computing, 1 + len(shapes))
+    ):
+        raise Error(f"{type(layer).__name__} cannot take {len(shapes)} inputs")
     output = tuple(layer.output_shape(*shapes))
     for shape in (*shapes, output):
         check_elements(shape)
@@ -286,3 +287,15 @@ def next_call(layer: LayerBase, training: bool) -> tuple[int, int, int]:
 @lru_cache(maxsize=1024)
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
+
+
+def _can_take(method: Callable[..., Any], arguments: int) -> bool:
+    is_bound = inspect.ismethod(method)
+    signature = (
+        _signature(method.__func__) if inspect.ismethod(method) else inspect.signature(method)
+    )
+    try:
+        signature.bind(*[None] * (is_bound + arguments))
+    except TypeError:
+        return False
+    return True

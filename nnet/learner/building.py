@@ -7,7 +7,7 @@ from typing import Any
 
 from nnet._support import random
 from nnet._support.arrays import Shape
-from nnet._support.errors import Error, whole_number
+from nnet._support.errors import Error, printable, whole_number
 from nnet._support.parsers import positive
 from nnet._support.settings import Section, Settings
 from nnet._support.undo import undone_on_error
@@ -53,7 +53,11 @@ def assemble(
         "network", (layer.kind or type(layer).__name__ for layer in layers)
     )
     apply_overrides(settings, keys)
-    _check_size_agrees(settings.net, x.shape[1:])
+    settings.as_built = _size_keys(settings.net, x.shape[1:])
+    sections = {symbol: number for number, symbol in enumerate([x, *symbols], INPUT)}
+    for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
+        settings.as_built[f"{section}.layer"] = printable(repr(layer))
+        settings.as_built[f"{section}.inputs"] = ",".join(str(sections[s]) for s in symbol.inputs)
     held = [member for layer in layers for _, member in members(layer)]
     with undone_on_error([*held, *(p for member in held for p in member.parameters.values())]):
         for draft in (True, False):
@@ -68,10 +72,13 @@ def assemble(
     return learner
 
 
-def _check_size_agrees(net: Section, shape: Shape) -> None:
+def _size_keys(net: Section, shape: Shape) -> dict[str, str]:
+    """The input's size as keys of a cfg. The settings may repeat it, but not change it."""
     keys = ("height", "width", "channels") if len(shape) == 3 else ("inputs",)
-    if any(net.get(key, positive, side) != side for key, side in zip(keys, shape, strict=True)):
+    sides = dict(zip(keys, shape, strict=True))
+    if any(net.get(key, positive, side) != side for key, side in sides.items()):
         raise Error("set the input size with input_shape, not with height or width in settings")
+    return {key: str(side) for key, side in sides.items()}
 
 
 def _called(x: Symbol, layer: Layer) -> Symbol:

@@ -26,7 +26,7 @@ def fit_classes(learner: Learner, classes: int | Sequence[str]) -> None:
     has_learned = old.has_learned or bool(learner.state.step)
     known = [old.names.index(n) if old.names and n in old.names else -1 for n in names or ()]
     with learner.unchanged_if_refused():
-        graph = resized(old.graph, count)
+        graph = resized(old.graph, count, keeps_layers=not learner.has_cfg)
         carry_over(old.graph, graph, known if has_learned else None)
         graph.learning = old.graph.learning
         pairs = zip(old.graph.parameters().values(), graph.parameters().values(), strict=True)
@@ -37,6 +37,7 @@ def fit_classes(learner: Learner, classes: int | Sequence[str]) -> None:
             old.names_are_given,
             has_learned,
         )
+        learner.fitted_classes = count
         learner.choose_task()
     learner.state.optimizer, learner.state.average = Optimizer(learner.recipe.rule), None
     learner.restart()

@@ -42,7 +42,7 @@ class Learner:
         self.state = TrainState(seed=graph.seed, optimizer=Optimizer(self.recipe.rule))
         self.file = Path("network")  # that it was loaded from
         self.fits_classes = False  # to the data, once that is opened
-        self.classes_in_settings = graph.classes
+        self.fitted_classes: int | None = None  # once they are no longer those of the settings
         preprocess = read_preprocess(settings, graph.input_shape)
         self.task = choose_task(graph, preprocess, settings, known=task)
 

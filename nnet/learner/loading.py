@@ -43,8 +43,8 @@ FOREIGN_FILES = {
 }
 
 
-# The keys that describe a network's input. A checkpoint's graph has settled them.
-INPUT_KEYS = "height", "width", "channels", "inputs", "normalize", "mean", "std"
+# A checkpoint's graph has settled these.
+NORMALIZATION_KEYS = "normalize", "mean", "std"
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Request:
             return learner
         if checkpoint and settings.text is None:
             net, graph = settings.net, checkpoint.graph
-            net.asked.update(key for key in INPUT_KEYS if not net.is_overridden(key))
+            net.asked.update(key for key in NORMALIZATION_KEYS if not net.is_overridden(key))
             if net.is_overridden("freeze"):
                 graph.learning = {name: (False, rate) for name, (_, rate) in graph.learning.items()}
         else:

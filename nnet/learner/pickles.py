@@ -35,7 +35,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "returned": graph.returned,
         "settings": asdict(settings),
         "changed_keys": changed_keys(learner),
-        "classes_in_settings": learner.classes_in_settings,
+        "fitted_classes": learner.fitted_classes,
         "task": learner.task.name,
         "chosen_by_targets": learner.task.chosen_by_targets,
         "record": asdict(state.record()),
@@ -84,7 +84,7 @@ def unpickled(saved: dict[str, Any]) -> Learner:
         assign(model.runner.weights.values, saved["average"])
     model.names_are_given, model.has_learned = saved["names_are_given"], saved["has_learned"]
     learner.file, learner.fits_classes = saved["file"], saved["fits_classes"]
-    learner.classes_in_settings = saved["classes_in_settings"] or graph.classes
+    learner.fitted_classes = saved["fitted_classes"]
     model.runner.forwards = saved["forwards"]
     return learner
 
@@ -99,4 +99,4 @@ def _settings(saved: dict[str, Any]) -> Settings:
         )
         for s in saved["sections"]
     ]
-    return Settings(saved["name"], sections, saved["text"], saved["path"])
+    return Settings(saved["name"], sections, saved["text"], saved["path"], saved["as_built"])

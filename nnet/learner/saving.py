@@ -79,8 +79,8 @@ def with_keys(settings: Settings, keys: Mapping[str, str | None]) -> Settings:
 def current_settings(learner: Learner) -> Settings:
     """Settings that would make the learner again as it is now, for writing out."""
     settings = with_keys(learner.settings, changed_keys(learner))
-    if learner.has_cfg and learner.model.classes != learner.classes_in_settings:
-        set_classes(settings, learner.model.classes)
+    if learner.has_cfg and learner.fitted_classes:
+        set_classes(settings, learner.fitted_classes)
     return settings
 
 

@@ -27,8 +27,11 @@ def scoring_parameters(graph: Graph) -> dict[Parameter, Array]:
     return found
 
 
-def resized(graph: Graph, classes: int) -> Graph:
-    """A graph like this one, for other classes. The layers from each scorer on are made anew."""
+def resized(graph: Graph, classes: int, keeps_layers: bool) -> Graph:
+    """A graph like this one, for other classes.
+
+    With `keeps_layers`, it has the same Layer objects up to each scorer, which a user may hold.
+    """
     changes: dict[int, dict[str, int]] = {}
     for head in graph.heads:
         layer, scorer = graph.nodes[head].layer, graph.scorer(head)
@@ -38,7 +41,7 @@ def resized(graph: Graph, classes: int) -> Graph:
         width = layer.input_channels(classes) if isinstance(layer, Detector) else classes
         changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
     new, remade = Graph(graph.input_shape[1:], graph.seed), dict[int, Layer]()
-    changed = set(changes)
+    changed = set(changes if keeps_layers else range(len(graph.nodes)))
     owners: dict[int, Layer] = {}  # the first new layer for each dict of parameters
     for number, node in enumerate(graph.nodes):
         layer = node.layer

@@ -41,6 +41,14 @@ def choose_task(
     return task
 
 
+def check_task_keys(settings: Settings) -> None:
+    """Checks the keys of all tasks, for a cfg whose faults leave the task unknown."""
+    settings.net.get("task", one_of(TASKS), None)
+    settings.net.get("metric", one_of({m for t in TASKS.values() for m in t.metric_titles}), None)
+    for kind in TASKS.values():
+        kind.read_keys(settings)
+
+
 def _stated(graph: Graph, settings: Settings) -> str | None:
     """The task that the settings name. After a [cost], `regress` is another way to name one."""
     net = settings.net

@@ -110,6 +110,10 @@ class Task:
         """How well the task suits a network. `source` is the training data, once that is open."""
         raise NotImplementedError
 
+    @classmethod
+    def read_keys(cls, settings: Settings) -> Any:
+        """Reads the keys that only this task has. `nnet check` calls it even without a graph."""
+
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         self.graph, last = graph, graph.last_output
         self.classes = graph.classes  # that can have names; by default, one for each output

@@ -124,12 +124,13 @@ class Classify(Task):
             return Suits.NO
         return Suits.BY_DEFAULT
 
+    @classmethod
+    def read_keys(cls, settings: Settings) -> float:
+        return settings.net.get("label_smooth_eps", within(number, 0, 1), 0.0)
+
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         super().__init__(graph, preprocess, settings)
-        smoothing, last = (
-            settings.net.get("label_smooth_eps", within(number, 0, 1), 0.0),
-            graph.nodes[-1].layer,
-        )
+        smoothing, last = self.read_keys(settings), graph.nodes[-1].layer
         picks_one = isinstance(last, Softmax) and last.groups == 1
         self.targets = ClassTargets(graph.classes, self.target_layout, smoothing, picks_one)
 

@@ -25,7 +25,6 @@ from nnet.formats.checkpoint import (
 from nnet.learner.average import MovingAverage
 from nnet.learner.learner import Learner
 from nnet.learner.saving import current_settings, restore, set_updates, updates_by_name
-from nnet.models.graph import Graph
 from nnet.recipes.progress import RunRecord
 from nnet.training.run_folder import RunFolder
 
@@ -46,10 +45,9 @@ def resume(learner: Learner, folder: RunFolder) -> None:
     settings = settings_in(checkpoint, path)
     with located(printable(path)):
         before = _identity(settings, saved, checkpoint.names, FREE_KEYS)
-        before |= _built_layers(settings, checkpoint.graph)
         after = _identity(current_settings(learner), now, learner.model.names, FREE_KEYS)
-        after |= _built_layers(learner.settings, learner.model.graph)
-        if difference := _difference(before, after):
+        default = {"batch": "1"}  # which earlier versions wrote out for a user's Loader
+        if difference := _difference(default | before, default | after):
             raise Error(
                 "that run had {} {}, and this one has {}; repeat its settings, or start a new run "
                 "from it with --weights and another --out".format(*difference)
@@ -62,14 +60,6 @@ def resume(learner: Learner, folder: RunFolder) -> None:
     with located(printable(path)):
         restore(learner, checkpoint)
     copy_parameters(checkpoint.graph, learner.model.graph)
-
-
-def _built_layers(settings: Settings, graph: Graph) -> dict[str, object]:
-    """What a cfg would say of a network that has none."""
-    if settings.text is not None:
-        return {}
-    layers = {f"layer {node.name}": f"{node.layer!r} on {node.inputs}" for node in graph.nodes}
-    return {"the input's shape": graph.input_shape[1:], **layers}
 
 
 def _has_other_validation(saved: RunRecord, now: RunRecord) -> bool:
@@ -118,11 +108,9 @@ def check_ranks_agree(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
     if ranks.size == 1:
         return
     device = learner.model.runner.backend.device.partition(":")[0]
-    identity = (
-        identity_of(learner, dataset)
-        | _built_layers(learner.settings, learner.model.graph)
-        | {"a fingerprint of the weights": weights_digest(learner)}
-    )
+    identity = identity_of(learner, dataset) | {
+        "a fingerprint of the weights": weights_digest(learner)
+    }
     first, *others = ranks.gather(identity | {"the device": device})
     for rank, other in enumerate(others, 1):
         if difference := _difference(first, other):

@@ -99,6 +99,8 @@ def adopted(learner: Learner, given: Loader) -> RunLoader:
 
 def preprocess_with(loader: Loader, fit: Preprocess) -> Preprocess:
     """The model's preprocessing, with what a loader asks for besides."""
+    if 0 < (loader.pixel_range or 0) < 1:
+        raise Error(f"the Loader's pixel_range must be at least 1, not {loader.pixel_range}")
     bicubic = fit.bicubic or loader.bicubic
     takes_crop = loader.crop_fraction != 1 and fit.resize == "cover"
     return replace(

@@ -34,7 +34,7 @@ from nnet.learner.learner import Learner
 from nnet.learner.loading import find_cfg
 from nnet.learner.predicting import predict
 from nnet.report.profile import random_batch
-from nnet.tasks import choose_task
+from nnet.tasks import check_task_keys, choose_task
 from nnet.training.checks import check_run
 from nnet.training.inputs import open_for_training
 from nnet.training.loaders import check_targets, training_loader, vary_size
@@ -66,19 +66,24 @@ class Preflight:
         path = find_cfg(model)
         if is_checkpoint(model) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
             return data
-        lines, named = read_text(path).split("\n"), ""
+        lines, named, has_graph = read_text(path).split("\n"), "", True
         while True:
             try:
                 settings = parse_cfg("\n".join(lines), str(path), path)
                 named = settings.net.get("data", path_text, "")
                 read_recipe(settings)
-                graph = build_graph(settings, 0)
-                choose_task(graph, read_preprocess(settings, graph.input_shape), settings)
+                preprocess = read_preprocess(settings, (1, 1))  # its size is not needed
+                if has_graph:
+                    choose_task(build_graph(settings, 0), preprocess, settings)
+                else:
+                    check_task_keys(settings)
                 break
             except Error as error:
                 self.note(fault := fault_of(error))
                 if not _take_out(lines, fault):
-                    break
+                    if not has_graph:
+                        break
+                    has_graph = False
         return data or (named and str(data_beside(named, path)))
 
     def open(self, learner: Learner | None, data: PathLike) -> Dataset | None:

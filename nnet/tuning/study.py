@@ -12,7 +12,7 @@ from typing import Any
 from nnet._support import random
 from nnet._support.errors import Error, OutputError, file_errors, import_extra, printable
 from nnet._support.locks import FileLock
-from nnet.formats.checkpoint import without_outline
+from nnet.formats.checkpoint import OUTLINE_KEY
 from nnet.training.run_folder import JOURNAL
 from nnet.tuning.space import Dimension, Settings
 
@@ -96,7 +96,8 @@ class Study:
     def _check_identity(self, ours: dict[str, Any]) -> None:
         if "identity" not in self._study.user_attrs:
             self._study.set_user_attr("identity", ours)
-        theirs = without_outline(self._study.user_attrs["identity"])
+        theirs = dict(self._study.user_attrs["identity"])
+        theirs.pop(OUTLINE_KEY, None)
         for key in theirs | ours:
             if ours.get(key) != theirs.get(key):
                 raise Error(

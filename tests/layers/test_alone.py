@@ -139,3 +139,20 @@ def test_a_users_layers_train_in_a_cfg_and_are_saved(make_cfg):
     loaded = nnet.load("run/last.safetensors")
     assert (loaded.predict(x) == network.predict(x)).all()
     assert repr(learner_of(loaded).model.graph.nodes[2].layer) == "Gain(start=2.0)"
+
+
+def test_a_layers_methods_may_be_static():
+    class Double(nnet.Layer):
+        output_shape = staticmethod(lambda shape: shape)
+        forward = staticmethod(lambda ctx, x: (2 * x, None))
+
+    assert (Double()(np.ones((2, 3))) == 2).all()
+
+
+def test_a_subclass_of_a_built_in_layer_may_keep_a_record_of_its_own():
+    class Noting(layers.Activation):
+        def __init__(self):
+            super().__init__("relu")
+            self.record = []
+
+    assert not Noting()(-np.ones((2, 3))).any()

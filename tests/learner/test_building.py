@@ -186,7 +186,7 @@ def test_a_run_does_not_resume_with_other_wiring(stripes_data):
         )
 
     train(True, callbacks=lambda progress: True)
-    with pytest.raises(nnet.Error, match=r"that run had layer 3\.shortcut .* on \(2, 0\)"):
+    with pytest.raises(nnet.Error, match=r"that run had 3\.inputs"):
         train(False, resume=True)
 
 

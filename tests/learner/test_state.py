@@ -73,7 +73,8 @@ def test_a_built_network_stores_its_settings_and_no_cfg():
     stack = [layers.Connected(4), layers.Connected(2), layers.Softmax()]
     nnet.build(stack, (3,), settings={"batch": 5, "1.learning_rate": 0.5}).save("a.safetensors")
     checkpoint = read_checkpoint("a.safetensors")
-    assert (checkpoint.cfg, checkpoint.settings) == (None, {"batch": "5", "1.learning_rate": "0.5"})
+    assert checkpoint.cfg is None
+    assert checkpoint.settings.items() >= {"batch": "5", "1.learning_rate": "0.5"}.items()
     changed = nnet.load("a.safetensors", settings={"batch": 6})
     assert changed.parameters["1.connected.weight"].rate == 0.5
 
@@ -89,7 +90,7 @@ def test_heads_that_share_their_weights_still_do_with_other_classes(make_cfg):
     network.save("six.cfg")
     assert list(network.parameters) == list(nnet.load("six.cfg").parameters) == names
     tied = nnet.load(make_cfg(f"[conv] filters=4 [conv] filters=4 {head.format('share_index=1')}"))
-    with pytest.raises(nnet.Error, match="must share no weights"):
+    with pytest.raises(nnet.Error, match=r"layer 2\.convolutional"):
         tied.fit_classes(6)
 
 
@@ -98,3 +99,36 @@ def test_a_fault_in_a_file_is_a_value(make_cfg):
         nnet.load(make_cfg(policy="stepz"))
     fault = fault_of(refusal.value)
     assert fault.place == Place("small.cfg", 11) and str(fault) == str(refusal.value)
+
+
+def test_a_built_network_resumes_though_a_callback_changed_a_layer():
+    def trained(last_step, **options):
+        def anneal(progress):
+            dropout.probability = 0.1
+            return progress.step == last_step
+
+        dropout, keys = layers.Dropout(0.5), {"batch": 4, "max_batches": 6, "height": 12}
+        network = nnet.build(
+            [dropout, layers.Connected(3), layers.Softmax()], (12, 12, 1), settings=keys
+        )
+        return nnet.train(network, stripes(24, 0), "run", callbacks=[anneal], **options)
+
+    assert (trained(3).step, trained(6, resume=True).step) == (3, 6)
+
+
+def test_the_saved_cfg_of_a_head_that_reads_a_map_has_the_fitted_filters(make_cfg):
+    network = nnet.load(make_cfg("[conv] filters=3 size=6 stride=6 [softmax]"))
+    network.fit_classes(5)
+    pickle.loads(pickle.dumps(network)).save("five.cfg")
+    assert nnet.load("five.cfg").parameters["0.convolutional.bias"].shape == (5,)
+
+
+def test_a_loaders_pixel_range_that_no_cfg_could_hold_is_refused(make_cfg):
+    with pytest.raises(nnet.Error, match="pixel_range must be at least 1"):
+        nnet.train(make_cfg(), Loader(stripes(24, 0), 8, pixel_range=0.5), "run")
+
+
+def test_check_lists_the_faults_of_keys_beside_a_layer_that_cannot_be_built(make_cfg, run):
+    keys = {"metric": "top3", "crop_fraction": 7, "label_smooth_eps": 2}
+    output = run("check", make_cfg("[route] [softmax]", **keys), status=2).out
+    assert all(f": {key}=" in output for key in keys) and "add layers=" in output

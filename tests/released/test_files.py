@@ -103,3 +103,19 @@ def test_an_estimator_saved_with_joblib():
     images, then = np.load(V1 / "classifier.npz")["images"], np.load(V1 / "pickles.npz")
     assert list(model.classes_) == ["a", "b", "c"]
     assert_close(model.predict_proba(images), then["estimator"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("module", "thing"),
+    [
+        ("nnet.loading", nnet.load),
+        ("nnet.building", nnet.build),
+        ("nnet.errors", nnet.TrainingError),
+        ("nnet.layers.base", nnet.Layer),
+        ("nnet.layers.array_code", nnet.Context),
+        ("nnet.layers.reorg", layers.Reorg3d),
+        ("nnet.data.loader", nnet.data.Batch),
+    ],
+)
+def test_a_pickle_finds_a_public_name_where_the_first_release_had_it(module, thing):
+    assert pickle.loads(f"c{module}\n{thing.__name__}\n.".encode()) is thing

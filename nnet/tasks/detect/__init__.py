@@ -10,11 +10,13 @@ from nnet._support.errors import Error, Fault, Place
 from nnet._support.settings import Settings
 from nnet.data.sources import Source
 from nnet.data.targets.boxes import BoxTargets
+from nnet.layers.darknet.detector import Detector
+from nnet.layers.layer import KINDS
 from nnet.models.graph import Graph
 from nnet.recipes.recipe import Recipe
 from nnet.tasks.base import Prediction, PredictionFilter, Suits, Task, name_of, prediction
 from nnet.tasks.detect.scores import CocoScores
-from nnet.tasks.detect.selection import read_selection, select
+from nnet.tasks.detect.selection import Selection, read_selection, select
 from nnet.vision import boxes
 from nnet.vision.images import size_of
 from nnet.vision.preprocess import Preprocess
@@ -35,14 +37,18 @@ class Detect(Task):
     def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
         return Suits.BY_HEAD if graph.detectors else Suits.NO
 
+    @classmethod
+    def read_keys(cls, settings: Settings) -> Selection:
+        heads = [s for s in settings.layers if issubclass(KINDS.get(s.kind, object), Detector)]
+        return read_selection(settings.net, heads)
+
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         super().__init__(graph, preprocess, settings)
         if graph.detectors != graph.heads:
             text = "a detector cannot have [softmax] or [cost] too, since they need other targets"
             raise Error(Fault(Place(settings.name), text))
         self.targets, self.validated_nodes = BoxTargets(self.classes), ()
-        heads = [settings.layers[graph.nodes[number].section] for number in graph.detectors]
-        self.selection = read_selection(settings.net, heads)
+        self.selection = self.read_keys(settings)
         self._box_outputs = [graph.outputs.index(number) for number in graph.detectors]
 
     def check_trainable(self, settings: Settings) -> None:

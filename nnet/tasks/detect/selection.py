@@ -26,6 +26,7 @@ class Selection:
 
 def read_selection(net: Section, heads: Sequence[Section]) -> Selection:
     """As in Darknet, the last head speaks for all."""
+    kind, beta = "default", GREEDY_BETA
     for head in heads:
         head.get("max", positive, 0)  # the size of Darknet's buffer; ours grows
         kind = head.get("nms_kind", one_of(("default", "greedynms", "diounms")), "default")

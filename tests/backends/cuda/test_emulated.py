@@ -9,6 +9,7 @@ from nnet import layers
 from nnet._support.arrays import on_host
 from nnet.backends import Cpu, Reference
 from nnet.backends.cuda import Cuda
+from nnet.backends.cuda.arguments import FUSED_ACTIVATIONS
 from nnet.backends.cuda.convolutions import RAGGED, tiles_for
 from nnet.ir import operations as op
 from nnet.layers.alone import differentiate
@@ -136,7 +137,7 @@ def test_large_windows_and_downsampling(cupy, order):
         layers.Softmax(temperature=2),
         layers.Crop(2, 1, flip=True),
         layers.Standardize(per_image=True),
-        *map(layers.Activation, (*op.FUSED_ACTIVATIONS, "selu", "plse", "stair", "hard_mish")),
+        *map(layers.Activation, (*FUSED_ACTIVATIONS, "selu", "plse", "stair", "hard_mish")),
     ],
     ids=repr,
 )
@@ -167,7 +168,7 @@ def test_joins(cupy, order, shape, first, second):
         compare(cupy, layer, [a, b])
 
 
-@pytest.mark.parametrize("name", op.FUSED_ACTIVATIONS)
+@pytest.mark.parametrize("name", FUSED_ACTIVATIONS)
 def test_activations_are_right_and_finite_far_out_and_pass_a_nan_on(cupy, name):
     far = np.array([200, 89, 88, 87, 30, 1e10, 1e30, 3e38], np.float32)
     x = np.concatenate([far, -far, np.linspace(-20, 20, 1000, dtype=np.float32)])[None]
