@@ -85,7 +85,8 @@ def _pack(slots: list[_Slot]) -> list[int]:
     offsets = []
     for slot in slots:
         inside, around = _nodes_of(leaves + slot.first, leaves + slot.last)
-        taken = [some_time[node] for node in inside] + [throughout[node] for node in around]
+        taken = [some_time[node] for node in inside if node in some_time]
+        taken += [throughout[node] for node in around if node in throughout]
         offset, earlier = 0, -1
         while offset != earlier:
             earlier = offset

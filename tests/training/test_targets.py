@@ -8,7 +8,10 @@ import pytest
 from PIL import Image
 
 import nnet
+from nnet._support.errors import refuse
 from nnet.data import Loader
+from nnet.data.dataset import Dataset
+from nnet.data.targets.classes import ClassTargets
 from tests.helpers import stripes
 
 IMAGES = stripes(32, 0)[0][..., None]
@@ -129,3 +132,10 @@ def test_whole_numbers_are_learnt_as_they_are_and_predict_shows_them(make_cfg, r
     assert (row["file"], row["output"]) == ("1.png", "0")
     assert float(row["value"]) == pytest.approx(12, abs=0.01)
     assert "no effect" in run("predict", cfg, "1.png", "--csv", "o.csv", "--threshold", 0.5).err
+
+
+@pytest.mark.parametrize("slip", ["CAT", "cat.", "\uff43\uff41\uff54"])
+def test_a_label_that_is_spelt_in_two_ways_is_pointed_out(slip):
+    dataset = Dataset((), names=["A", "a", "cat", slip], layout="CSV")
+    with pytest.warns(nnet.InputWarning, match=f"'cat' and '{slip}' are learnt as two classes"):
+        ClassTargets(4, (4,)).check_names(dataset, False, refuse)

@@ -1,6 +1,7 @@
 """A class for each image, given as its number or as a row of weights."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ class ClassTargets(Targets):
             )
         else:
             _check_one_label_each(names, place, report)
+            _warn_of_two_spellings(names, place)
 
     def check_source(self, source: Source, head_location: str, report: Report) -> None:
         labels = labels_of(source)
@@ -136,6 +138,17 @@ def _check_one_label_each(names: Sequence[str], place: Place, report: Report) ->
         warn(
             f"{place}: '{printable(listed)}' looks like several labels, but is learnt as one class"
         )
+
+
+def _warn_of_two_spellings(names: Sequence[str], place: Place) -> None:
+    """Single letters are left alone, since A and a may well be two classes."""
+    first: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(plain) > 1 and first.setdefault(plain, name) != name:
+            both = f"'{printable(first[plain])}' and '{printable(name)}'"
+            warn(f"{place}: {both} are learnt as two classes; if they are one, spell them alike")
+            return
 
 
 def warn_of_sparse_classes(source: Source, classes: int) -> None:
