@@ -196,7 +196,7 @@ class Network(LearnerFace):
         for a detector, N arrays of rows: class, x, y, w, h.
         """
         with self._model.runner.lock:
-            return self._learner.start_step(self._model.checked_images(x), targets)()
+            return self._learner.train_step(self._model.checked_images(x), targets)
 
     def fit_classes(self, classes: int | Sequence[str]) -> None:
         """Resizes the last layer, or every detection head, to a number of classes or to a list of

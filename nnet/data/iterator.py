@@ -4,8 +4,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Pacing:
     first_step: int = 0
     subdivisions: int = 1  # they decide where a rank's slice ends
     size_at: Callable[[int], tuple[int, int]] | None = None  # the images' size, by step
+    encode: Callable[[Any, int], Array] | None = None  # a kind of target's; see Targets.encode
 
 
 def batches_ahead(batch_bytes: int, workers: int) -> int:
@@ -81,7 +83,10 @@ class BatchIterator(Iterator[Batch]):
                 raise Stopped
             if not self._pending:
                 raise self._failure or Stopped
-            return self._gather(self._pending.popleft())
+            batch, encode = self._gather(self._pending.popleft()), self._pacing.encode
+            if encode:
+                return replace(batch, targets=encode(batch.targets, len(batch.images)))
+            return batch
         except BaseException as error:
             was_closed = self._workers.stopping.is_set()  # perhaps by another thread
             self.close()

@@ -118,16 +118,20 @@ class Learner:
             state.step + 1, recipe.max_batches or state.length, state.seed
         )
 
-    def start_step(self, images: Array, targets: ArrayLike, chained: bool = False) -> PendingLoss:
-        """Starts an update, and counts it. Read its loss once: one that is not finite takes the
-        count back."""
-        model, state = self.model, self.state
-        images = model.scaled(images)
-        if not (count := len(images)):
+    def train_step(self, images: Array, targets: ArrayLike) -> float:
+        """One update, from images and targets as a user gives them. Returns the loss."""
+        images = self.model.scaled(images)
+        if not len(images):
             raise Error("a training step needs at least one image")
         self.check_trainable()
-        with device_context(model.reachable(targets)):
-            encoded = self.task.targets.encode(targets, count)
+        with device_context(self.model.reachable(targets)):
+            encoded = self.task.targets.encode(targets, len(images))
+        return self.start_step(images, encoded)()
+
+    def start_step(self, images: Array, encoded: Array, chained: bool = False) -> PendingLoss:
+        """Starts an update from float images and encoded targets, and counts it. Read its loss
+        once: one that is not finite takes the count back."""
+        model, state = self.model, self.state
         rate = self.next_rate()
         if model.awaits_moments:
             model.set_moments(*channel_moments([on_host(images)]))
@@ -136,7 +140,7 @@ class Learner:
         pending = model.runner.start_step(
             images, encoded, state.optimizer, self.recipe.subdivisions, state.step, rate, chained
         )
-        count = model.runner.team.batch if model.runner.team else count
+        count = model.runner.team.batch if model.runner.team else len(images)
         state.step, state.seen = state.step + 1, state.seen + count
 
         def read() -> float:

@@ -72,9 +72,9 @@ def profile_training(learner: Learner, seconds: float = 2.0) -> Profile:
     """Trains the network on random images for about this long."""
     x, labels = random_batch(learner, learner.recipe.batch)
     learner.state.length = learner.state.length or 1000
-    learner.start_step(x, labels)()
+    learner.train_step(x, labels)
     return _profile(
-        learner, training_programs(learner), lambda: learner.start_step(x, labels)(), seconds
+        learner, training_programs(learner), lambda: learner.train_step(x, labels), seconds
     )
 
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -178,6 +178,7 @@ class Trainer:
             learner.state.average = learner.state.average or MovingAverage(learner.model.runner)
             learner.state.average.set_training(True)
         self.loader.skipped = dict.fromkeys(learner.state.skipped, "")
+        self.loader.pacing = replace(self.loader.pacing, encode=learner.task.targets.encode)
         self._saver = Saver(learner, self.loader, self.ranks, outputs, self.last)
         with (
             self.ranks.together(),
