@@ -18,15 +18,18 @@ from bench.scale.trials import trials
 from bench.speed.busy import busy
 from bench.speed.cores import cores
 from bench.speed.detectors import darknet, opencv
+from bench.speed.examples import examples
 from bench.speed.gpu import gpu
 from bench.speed.inference import inference, startup
 from bench.speed.layers import layers
 from bench.speed.library import conv, loop
+from bench.speed.modern import modern
 from bench.speed.training import training
 from nnet import Error
 
 COMMANDS = (
     training,
+    modern,
     layers,
     inference,
     startup,
@@ -34,6 +37,7 @@ COMMANDS = (
     opencv,
     conv,
     loop,
+    examples,
     pretrained,
     finetune,
     cores,

@@ -1,9 +1,10 @@
-"""nnet trains convolutional networks on a CPU, from Darknet-style cfg files."""
+"""nnet trains vision models on a CPU, from Darknet-style cfg files or from Python."""
 
 from typing import TYPE_CHECKING, Any
 
-from nnet import data, layers, optim
+from nnet import data, layers, losses, ops, optim
 from nnet._support.errors import Error, InputWarning, Interrupted, TrainingError
+from nnet.compiled import compile
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import Context
 from nnet.layers.gradcheck import gradcheck
@@ -33,10 +34,13 @@ __all__ = [
     "Progress",
     "TrainingError",
     "build",
+    "compile",
     "data",
     "gradcheck",
     "layers",
     "load",
+    "losses",
+    "ops",
     "optim",
     "register",
     "train",

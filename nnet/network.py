@@ -15,15 +15,23 @@ from nnet._support.errors import Error, real_number, whole_number
 from nnet._support.files import PathLike, check_path
 from nnet.backends import backend_for
 from nnet.data.survey import channel_moments
+from nnet.ir.operand import ACTIVE_TRACE
 from nnet.ir.parameter import Parameter
+from nnet.layers import state
+from nnet.layers.base import NetworkBase, set_network_maker
+from nnet.layers.tracing import apply_network
 from nnet.learner import old_pickles, pickles, predicting, saving
-from nnet.learner.building import Layers, assemble
+from nnet.learner.building import Layers, assemble, learner_around
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import LearnerFace
 from nnet.learner.loading import Request
+from nnet.learner.resizing import resized
+from nnet.models.graph import Graph
 from nnet.models.model import LayerName, Model
 from nnet.models.passes import Form, Pass
 from nnet.models.summary import layer_table
+from nnet.ops.dispatch import Placeholder
+from nnet.ops.value import Value
 from nnet.tasks.base import PredictionFilter
 from nnet.vision.images import is_one_image
 
@@ -66,7 +74,7 @@ def build(
     return Network(assemble(model, input_shape, backend_for(device, threads), seed, settings or {}))
 
 
-class Network(LearnerFace):
+class Network(LearnerFace, NetworkBase):
     """A network with its weights, class names and training recipe. `nnet.load` and `nnet.build`
     make one. It can be copied and pickled.
 
@@ -101,6 +109,38 @@ class Network(LearnerFace):
     def parameters(self) -> dict[str, Parameter]:
         """The parameters, by names such as "0.convolutional.weight". The number is the layer's."""
         return self._model.graph.parameters()
+
+    @property
+    def _graph(self) -> Graph:
+        return self._model.graph
+
+    def __call__(self, x: Any, training: bool | None = None) -> Any:
+        """The output short of a final softmax or loss, and so the logits; or a tuple, for several.
+
+        It works as a layer's call does, so the network can be a part of other models.
+        """
+        if isinstance(x, Placeholder):
+            return x.through(self, (x,), training, {})
+        if ACTIVE_TRACE.get() is not None:
+            return apply_network(self, x, training)
+        return self._model.logits(x, bool(training))
+
+    def _traced(self, x: Value) -> Any:
+        return self._model.traced(x)
+
+    def resized(self, height: int, width: int) -> Network:
+        """A network for another size of input. It shares this one's layers and weights."""
+        return Network(resized(self._learner, height, width))
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of its parameters and statistics, by the names of `parameters`."""
+        with self._model.runner.lock:
+            return state.copies_of(self.parameters) | self._model.moments()
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike], strict: bool = True) -> None:
+        """Sets its parameters. If `strict`, the names must be exactly its own."""
+        with self._model.runner.lock:
+            self._model.load_state(state.checked_arrays(arrays), bool(strict))
 
     def predict(self, x: ArrayLike, layer: LayerName | None = None) -> Array:
         """For (N, height, width, channels) images, a classifier's (N, classes) probabilities, or
@@ -235,3 +275,6 @@ def _listed(layers: LayerName | Iterable[LayerName]) -> list[LayerName]:
     if isinstance(layers, Iterable) and not isinstance(layers, str):
         return list(layers)
     return [layers]
+
+
+set_network_maker(lambda graph: Network(learner_around(graph, backend_for())))

@@ -1,37 +1,43 @@
 """Optimizers for a training loop of one's own. They make the same steps as a cfg's."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import fields
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnet._support.arrays import Array, device_context, device_of
-from nnet._support.errors import Error
+from nnet._support.arrays import Array, Shape, device_context, device_of, on_host
+from nnet._support.errors import Error, whole_number
 from nnet.backends import Backend, backend_for
 from nnet.backends.base import Clock
 from nnet.engine import optimizer as engine
 from nnet.engine.weights import Block
 from nnet.ir import operations as op
-from nnet.layers import Layer, Parameter
-from nnet.layers.base import parameters_of
+from nnet.ir.parameter import home_of
+from nnet.layers import Parameter
+from nnet.layers.base import Awaited
+from nnet.layers.state import check_fit, checked_arrays
+from nnet.layers.trainable import Trainable, is_incomplete, owners_in, parameters_in
 from nnet.learner.learner import learner_of
+from nnet.learner.saving import STORED_MOMENTS
 from nnet.network import Network
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
-Trainable = Network | Layer | Parameter | Iterable[Any]
+OWN_STATE: dict[str, Shape] = {"steps": (), "learning_rate": ()}
 
 
 class _Bound(NamedTuple):
-    """The updates of some parameters. `key` changes when they must be bound again."""
+    """The update of some parameters. `key` changes when it must be bound again."""
 
     key: object
     backend: Backend
     clock: Clock
-    updates: list[engine.BoundUpdate]
+    update: engine.BoundUpdate
 
 
 class Optimizer:
@@ -40,6 +46,8 @@ class Optimizer:
     `learning_rate` may be changed between steps. `decay` is weight decay, and `clip_norm` the most
     that the whole gradient's length may be. Each parameter's `frozen` and `rate` are obeyed.
     """
+
+    _awaited: Awaited | None = None
 
     def __init__(
         self, model: Trainable, learning_rate: float, rule: op.UpdateRule, clip_norm: float
@@ -50,7 +58,7 @@ class Optimizer:
         for name, value in (settings | shares).items():
             _check_setting(name, value, 1 if name in shares else math.inf)
         self.learning_rate, self.steps = learning_rate, 0
-        self._owners, self._clip_norm = list(_owners(model)), clip_norm
+        self._owners, self._clip_norm = owners_in(model), clip_norm
         self._optimizer = engine.Optimizer(rule)
         self._bound: _Bound | None = None
 
@@ -61,6 +69,8 @@ class Optimizer:
     def step(self) -> None:
         """Moves each parameter by its `grad`."""
         _check_setting("learning_rate", float(self.learning_rate), math.inf)
+        if self._awaited and self._parameters():
+            self._take_up(self._awaited)
         parameters = [p for p in self._parameters() if not p.frozen]
         if not parameters:
             why = "a layer has no parameters until its first call"
@@ -73,18 +83,73 @@ class Optimizer:
             if self._clip_norm:
                 _clip([parameter.grad for parameter in parameters], self._clip_norm)
             self._bound.clock.start_step(self.steps, float(self.learning_rate), False)
-            for update in self._bound.updates:
-                update(self.steps)
+            self._bound.update(self.steps)
         self.steps += 1
 
-    def _parameters(self) -> list[Parameter]:
-        found: list[Parameter] = []
-        for owner in self._owners:
-            if isinstance(owner, Network):
-                found += learner_of(owner).model.runner.weights.parameters.values()
-            else:
-                found += parameters_of(owner) if isinstance(owner, Layer) else [owner]
-        return [parameter for parameter in dict.fromkeys(found) if parameter.role != "statistic"]
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of `steps`, `learning_rate`, and each parameter's moments and count of updates."""
+        optimizer = self._optimizer
+        arrays = {
+            "steps": np.array(self.steps),
+            "learning_rate": np.array(self.learning_rate, float),
+        }
+        for parameter, name in self._parameters().items():
+            for suffix, moment in zip(
+                self._suffixes, optimizer.moments.get(parameter, ()), strict=False
+            ):
+                arrays[f"{name}.{suffix}"] = np.array(on_host(moment))[: parameter.size].reshape(
+                    parameter.shape
+                )
+            if parameter in optimizer.moments:
+                arrays[f"{name}.updates"] = np.array(optimizer.updates[parameter])
+        return arrays | {
+            name: array.copy()
+            for name, array in (self._awaited or Awaited({}, False)).arrays.items()
+        }
+
+    def load_state_dict(self, arrays: Mapping[str, ArrayLike], strict: bool = True) -> None:
+        """Goes on from a `state_dict`. If `strict`, it must have no other parameters' state.
+
+        The state of parameters that do not exist yet is checked and taken up at the next step.
+        """
+        given = checked_arrays(arrays)
+        own = {name: given.pop(name) for name in OWN_STATE if name in given}
+        check_fit(OWN_STATE, own, strict)
+        steps = whole_number("steps", own.get("steps", np.array(self.steps)).item(), least=0)
+        rate = own.get("learning_rate", np.array(self.learning_rate)).item()
+        _check_setting("learning_rate", rate, math.inf)
+        awaited = Awaited(given, bool(strict))
+        if any(map(is_incomplete, self._owners)):
+            self._awaited = awaited
+        else:
+            self._take_up(awaited)
+        self.steps, self.learning_rate = steps, rate
+
+    @property
+    def _suffixes(self) -> tuple[str, ...]:
+        return STORED_MOMENTS[: self._optimizer.moments_used]
+
+    def _take_up(self, awaited: Awaited) -> None:
+        arrays, optimizer = awaited.arrays, engine.Optimizer(self._optimizer.rule)
+        stored = {name.rpartition(".")[0] for name in arrays}
+        names = {p: name for p, name in self._parameters().items() if name in stored}
+        shapes: dict[str, Shape] = {f"{name}.updates": () for name in names.values()}
+        shapes |= {
+            f"{name}.{suffix}": p.shape for p, name in names.items() for suffix in self._suffixes
+        }
+        check_fit(shapes, arrays, awaited.strict)
+        for parameter, name in names.items():
+            moments = (
+                arrays.get(f"{name}.{suffix}", np.zeros(parameter.shape))
+                for suffix in STORED_MOMENTS
+            )
+            optimizer.moments[parameter] = engine.Moments(*(moment.ravel() for moment in moments))
+            optimizer.updates[parameter] = int(arrays.get(f"{name}.updates", 0))
+        self._optimizer, self._bound, self._awaited = optimizer, None, None
+
+    def _parameters(self) -> dict[Parameter, str]:
+        """Those that it trains, with their names."""
+        return {p: name for p, name in parameters_in(self._owners).items() if p.role != "statistic"}
 
     def _bind(self, key: object, parameters: list[Parameter]) -> _Bound:
         device, *others = {device_of(parameter.value) for parameter in parameters}
@@ -92,19 +157,17 @@ class Optimizer:
             raise Error(
                 f"these parameters lie on {device} and {others[0]}; use an optimizer for each"
             )
-        runners = [learner_of(o).model.runner for o in self._owners if isinstance(o, Network)]
-        backend = runners[0].backend if runners else backend_for(device)
-        homes = {p: runner.weights for runner in runners for p in runner.weights.ranges}
-        blocks: defaultdict[Block, dict[Parameter, int]] = defaultdict(dict)
-        for parameter in parameters:
-            blocks[homes.get(parameter) or Block.around(parameter)][parameter] = 1
+        networks = [owner for owner in self._owners if isinstance(owner, Network)]
+        backend = learner_of(networks[0]).model.runner.backend if networks else backend_for(device)
+        blocks = list(dict.fromkeys(home_of(p) or Block.around(p) for p in parameters))
         with backend.active():
-            clock = backend.clock(0)
-            updates = [
-                engine.BoundUpdate(self._optimizer, block, members, backend, clock)
-                for block, members in blocks.items()
-            ]
-        return _Bound(key, backend, clock, updates)
+            clock, counts = backend.clock(0), dict.fromkeys(parameters, 1)
+            return _Bound(
+                key,
+                backend,
+                clock,
+                engine.BoundUpdate(self._optimizer, blocks, counts, backend, clock),
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, under the names that the first release gave them."""
@@ -119,7 +182,8 @@ class Optimizer:
         vars(self).update(
             {k: v for k, v in state.items() if k not in ("_rule", "_moments", "_updates", "_plan")}
         )
-        self._optimizer, self._bound = engine.Optimizer(op.UpdateRule(**vars(state["_rule"]))), None
+        rule = {field.name: getattr(state["_rule"], field.name) for field in fields(op.UpdateRule)}
+        self._optimizer, self._bound = engine.Optimizer(op.UpdateRule(**rule)), None
         self._optimizer.moments = {
             p: engine.Moments(*both) for p, both in state["_moments"].items()
         }
@@ -132,16 +196,6 @@ class Optimizer:
 def _check_setting(name: str, value: object, limit: float) -> None:
     if not isinstance(value, int | float | np.number) or not 0 <= float(value) < limit:
         raise Error(f"{name} must be at least 0 and below {limit}, not {value!r}")
-
-
-def _owners(model: Trainable) -> Iterator[Network | Layer | Parameter]:
-    if isinstance(model, Network | Layer | Parameter):
-        yield model
-    elif isinstance(model, Iterable) and not isinstance(model, str | np.ndarray):
-        for item in model.values() if isinstance(model, Mapping) else model:
-            yield from _owners(item)
-    else:
-        raise Error(f"expected a network, layers or parameters, not a {type(model).__name__}")
 
 
 def _clip(gradients: list[Array], limit: float) -> None:

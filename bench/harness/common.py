@@ -18,6 +18,7 @@ Rounds = Annotated[int, Option(min=1, help="Turns that each side takes.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a cfg key.")
 ]
+Compiled = Annotated[bool, Option("--compile", help="Also try torch.compile, which takes minutes.")]
 Json = Annotated[Path | None, Option("--json", help="Write the JSON here, instead of printing it.")]
 
 

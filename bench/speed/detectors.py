@@ -22,7 +22,7 @@ from bench.harness.common import Json, Rounds, Threads, heading, publish, with_m
 from bench.harness.nnet_side import open_cfg
 from bench.harness.racing import Contestant, race
 from nnet.backends import Cpu
-from nnet.ir.operations import NORM_EPSILON
+from nnet.layers import BatchNorm
 from nnet.learner.learner import learner_of
 from nnet.report.profile import random_batch
 from nnet.training.trainer import Trainer
@@ -50,7 +50,7 @@ def opencv(
             network.save(Path(folder, "model.safetensors"))
             np.savez(Path(folder, "expected.npz"), x=x[:1], y=network.predict(x[:1]))
             for name, parameter in network.parameters.items():
-                parameter.value += (NORM_EPSILON - OPENCV_EPSILON) * name.endswith(".variance")
+                parameter.value += (BatchNorm.eps - OPENCV_EPSILON) * name.endswith(".variance")
             for suffix in ("weights", "cfg"):
                 network.save(Path(folder, f"model.{suffix}"))
             shared = {"folder": folder, "threads": backend.budget.threads}

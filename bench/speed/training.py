@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 from typer import Argument, Option
 
 from bench.harness.common import (
+    Compiled,
     Json,
     Rounds,
     Settings,
@@ -23,8 +24,9 @@ from bench.harness.nnet_side import SEVEN, describe, head_inputs, open_cfg
 from bench.harness.racing import TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
 from nnet.cli.console import say
+from nnet.ir.costs import flops_of
 from nnet.learner.learner import learner_of
-from nnet.report.profile import flops_of, random_batch, training_programs
+from nnet.report.profile import random_batch, training_programs
 
 COLUMNS = {
     "network": ("network", "{}"),
@@ -49,9 +51,7 @@ Cfgs = Annotated[
 
 def training(
     cfgs: Cfgs = None,
-    compiled: Annotated[
-        bool, Option("--compile", help="Also try torch.compile, which takes minutes.")
-    ] = False,
+    compiled: Compiled = False,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Also time PyTorch in bfloat16.")] = False,
     scaling: Annotated[bool, Option("--scaling", help="Also time nnet on one thread.")] = False,
     settings: Settings = None,
@@ -151,21 +151,25 @@ def check_step(
     return errors
 
 
-def _row(name: str, flops: int, results: dict[str, Any]) -> dict[str, Any]:
+def against_the_faster(results: dict[str, Any]) -> dict[str, Any]:
+    """nnet's time and memory, against the best of each among PyTorch's modes in float32."""
     ours, peers = results["nnet"], [mode for mode in ("eager", "compiled") if mode in results]
     mode = min(peers, key=lambda mode: results[mode].seconds)
     peer_bytes = min(results[mode].peak_bytes for mode in peers)
-    row = {
-        "network": name,
+    return {
         "nnet_ms": ours.seconds * 1e3,
         "torch_ms": results[mode].seconds * 1e3,
         "torch_mode": mode,
         "ratio": results[mode].seconds / ours.seconds,
-        "gflops": flops / ours.seconds / 1e9,
         "nnet_mb": ours.peak_bytes / 1e6,
         "torch_mb": peer_bytes / 1e6,
         "memory_ratio": ours.peak_bytes / peer_bytes,
     }
+
+
+def _row(name: str, flops: int, results: dict[str, Any]) -> dict[str, Any]:
+    ours = results["nnet"]
+    row = {"network": name, **against_the_faster(results), "gflops": flops / ours.seconds / 1e9}
     for key, other in (("bfloat16_ratio", "bfloat16"), ("speedup", "alone")):
         if other in results:
             row[key] = results[other].seconds / ours.seconds

@@ -32,6 +32,7 @@ cdef class Kernel:
     cdef Share *shares
 
     cdef void *address(self, tensor, dtype=*) except? NULL
+    cdef float *first_of(self, array) except? NULL
     cdef const index_t *table(self, values) except NULL
     cdef index_t reserve_shared(self, index_t floats) noexcept
     cdef index_t reserve_scratch(self, index_t floats) noexcept

@@ -98,6 +98,13 @@ cdef class Kernel:
         self.held.append(array)
         return <void *><size_t>array.ctypes.data
 
+    cdef float *first_of(self, array) except? NULL:
+        """The first element of an array with any strides, which is kept alive with the kernel."""
+        if array.dtype != np.float32:
+            raise ValueError("a kernel needs an array of float32")
+        self.held.append(array)
+        return <float *><size_t>array.ctypes.data
+
     cdef const index_t *table(self, values) except NULL:
         array = np.ascontiguousarray(values, np.intp)
         self.held.append(array)

@@ -56,6 +56,34 @@ cdef extern from "leaves.h" nogil:
         index_t sums_pitch
         bint starts_sums, source_is_far, result_is_far
 
+    ctypedef enum Opcode:
+        ACTIVATION, SLOPE
+    const char *OPCODE_NAMES[]
+
+    ctypedef struct Instruction:
+        pass
+
+    ctypedef struct Register:
+        float *data
+        bint is_uniform
+
+    ctypedef struct Tile:
+        float *data
+        index_t row_stride, column_stride, rows, columns
+
+    ctypedef struct Scores:
+        float *data
+        index_t pitch, keys, queries, lead
+        float *peaks
+
+    ctypedef struct Blend:
+        const float *source
+        float *result
+        index_t pitch, floats, count, first_source
+        const index_t *starts
+        const index_t *sources
+        const float *weights
+
     ctypedef struct Windows:
         const float *patch
         const index_t *patch_cells
@@ -105,6 +133,19 @@ cdef extern from "leaves.h" nogil:
         void copy(const Block *) noexcept nogil
         void transpose(const Block *) noexcept nogil
         void pointwise(const Pipeline *, const Span *) noexcept nogil
+        void interpret(const Instruction *, index_t, const Register *, index_t) noexcept nogil
+        void read_tile(const Tile *, float *) noexcept nogil
+        void write_tile(const Tile *, const float *) noexcept nogil
+        void fold_rows(const Tile *, bint, double *) noexcept nogil
+        void fold_columns(const Tile *, bint, double *) noexcept nogil
+        void scale_rows(const Block *, const float *, index_t) noexcept nogil
+        void add_row(const float *, float *, index_t) noexcept nogil
+        void standardize(const Block *, float, float *) noexcept nogil
+        void standardize_gradient(const Block *, const float *, const float *) noexcept nogil
+        void softmax(const Block *, float) noexcept nogil
+        void weigh_scores(const Scores *, float *, float *) noexcept nogil
+        void score_gradients(const Scores *, const float *, const float *, float *) noexcept nogil
+        void blend(const Blend *) noexcept nogil
         void weigh_windows(const Windows *, const float *, index_t) noexcept nogil
         void sum_windows(const Windows *) noexcept nogil
         void correlate_windows(const Windows *, float *, index_t) noexcept nogil
@@ -114,6 +155,7 @@ cdef extern from "leaves.h" nogil:
                        index_t) noexcept nogil
         void dropout(const float *, float *, index_t, uint32_t, uint64_t, uint32_t,
                      float) noexcept nogil
+        void uniform(float *, index_t, uint32_t, uint64_t) noexcept nogil
         void sgd(const Update *) noexcept nogil
         void adam(const Update *) noexcept nogil
         double sum_of_squares(const float *, index_t) noexcept nogil

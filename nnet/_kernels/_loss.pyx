@@ -5,30 +5,58 @@ import numpy as np
 from libc.math cimport expf, log
 
 from nnet._kernels._kernel cimport Kernel, Machine
-from nnet._kernels._leaves cimport index_t
+from nnet._kernels._leaves cimport Block, index_t, pieces
 
 from nnet.ir.operations import LOSS
 
+cdef enum:
+    TASK_FLOATS = 8192
+
 
 cdef class Softmax(Kernel):
+    """A task is some groups."""
+
+    cdef Block whole
+    cdef index_t task_rows
+    cdef float coldness
+
+    def __init__(self, Machine machine, operation):
+        Kernel.__init__(self, machine)
+        images, groups, classes = operation.x.shape
+        self.whole = Block(<float *>self.address(operation.x), classes,
+                           <float *>self.address(operation.result), classes, images * groups,
+                           classes)
+        self.coldness = 1 / operation.temperature
+        self.task_rows = pieces(TASK_FLOATS, classes)
+        self.tasks = pieces(self.whole.rows, self.task_rows)
+
+    cdef void perform(self, index_t task, index_t previous) noexcept nogil:
+        cdef Block part = self.whole
+        cdef index_t first = task * self.task_rows
+        part.source += first * part.columns
+        part.result += first * part.columns
+        part.rows = min(self.task_rows, part.rows - first)
+        self.leaves.softmax(&part, self.coldness)
+
+
+cdef class SoftmaxLoss(Kernel):
     """A task is an image."""
 
     cdef const float *x
+    cdef const float *targets
     cdef float *result
+    cdef float *losses
     cdef index_t groups, classes
-    cdef float temperature
+    cdef float temperature, weight
 
-    def __init__(self, Machine machine, x, result, float temperature):
+    def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
-        self.tasks, self.groups, self.classes = x.shape
-        self.x = <float *>self.address(x)
-        self.result = <float *>self.address(result)
-        self.temperature = temperature
-
-    cdef void perform(self, index_t image, index_t previous) noexcept nogil:
-        cdef index_t group
-        for group in range(self.groups):
-            self.normalize((image * self.groups + group) * self.classes)
+        self.tasks, self.groups, self.classes = operation.x.shape
+        self.x = <float *>self.address(operation.x)
+        self.targets = <float *>self.address(operation.targets)
+        self.result = <float *>self.address(operation.gradient)
+        self.losses = <float *>self.address(operation.losses)
+        self.temperature, self.weight = operation.temperature, operation.weight
 
     cdef double normalize(self, index_t start) noexcept nogil:
         """Writes one group's probabilities, and returns log Σ exp(x / temperature)."""
@@ -46,18 +74,6 @@ cdef class Softmax(Kernel):
         for i in range(self.classes):
             result[i] *= share
         return <double>largest / self.temperature + log(total)
-
-
-cdef class SoftmaxLoss(Softmax):
-    cdef const float *targets
-    cdef float *losses
-    cdef float weight
-
-    def __init__(self, Machine machine, operation):
-        Softmax.__init__(self, machine, operation.x, operation.gradient, operation.temperature)
-        self.targets = <float *>self.address(operation.targets)
-        self.losses = <float *>self.address(operation.losses)
-        self.weight = operation.weight
 
     cdef void perform(self, index_t image, index_t previous) noexcept nogil:
         cdef double loss = 0, log_total, mass

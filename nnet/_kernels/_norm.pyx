@@ -1,13 +1,11 @@
-"""The per-channel arithmetic of batch norm and biases. Stages do the per-pixel part."""
+"""The per-channel arithmetic of norms and biases. Stages do the per-pixel part."""
 
 import numpy as np
 
-from libc.math cimport sqrtf
+from libc.math cimport sqrt, sqrtf
 
 from nnet._kernels._kernel cimport Kernel, Machine
 from nnet._kernels._leaves cimport index_t
-
-from nnet.ir.operations import NORM_EPSILON
 
 
 cdef inline void put(float *place, double value, bint accumulate) noexcept nogil:
@@ -25,7 +23,7 @@ cdef class SumsKernel(Kernel):
     def __init__(self, Machine machine, operation):
         Kernel.__init__(self, machine)
         self.threads = 1
-        self.channels = operation.sums.shape[1]
+        self.channels = operation.sums.size // operation.sums.shape[0]
         self.sums = <double *>self.address(operation.sums, np.float64)
         self.products = self.sums + self.channels
         self.accumulate = operation.accumulate
@@ -86,7 +84,7 @@ cdef class Normalize(Kernel):
         Kernel.__init__(self, machine)
         self.threads = 1
         self.channels = operation.gain.size
-        self.epsilon = NORM_EPSILON
+        self.epsilon = operation.epsilon
         self.gain = <float *>self.address(operation.gain)
         self.bias = <float *>self.address(operation.bias)
         self.mean = <float *>self.address(operation.mean)
@@ -139,6 +137,86 @@ cdef class NormalizeGradient(SumsKernel):
             self.x_shift[i] = (
                 share * self.sums[i] + <double>self.x_scale[i] * self.normalizer.minus_mean[i]
             )
+
+
+cdef class GroupNormalize(Kernel):
+    cdef const double *sums
+    cdef const float *gain
+    cdef const float *bias
+    cdef Normalizer result
+    cdef index_t images, channels, members
+    cdef double count, epsilon
+
+    def __init__(self, Machine machine, operation):
+        Kernel.__init__(self, machine)
+        self.threads = 1
+        _, self.images, self.channels = operation.sums.shape
+        self.members = self.channels // operation.groups
+        self.count, self.epsilon = operation.count * self.members, operation.epsilon
+        self.sums = <double *>self.address(operation.sums, np.float64)
+        self.gain = <float *>self.address(operation.gain)
+        self.bias = <float *>self.address(operation.bias)
+        self.result = bind_normalizer(self, operation.result)
+
+    cdef void run(self) noexcept nogil:
+        cdef index_t size = self.images * self.channels, group, first, channel, i
+        cdef double mean, variance
+        cdef float inverse
+        for group in range(size // self.members):
+            first = group * self.members
+            mean = variance = 0
+            for i in range(first, first + self.members):
+                mean += self.sums[i]
+                variance += self.sums[size + i]
+            mean /= self.count
+            variance = variance / self.count - mean * mean
+            inverse = 1 / sqrt((0 if variance < 0 else variance) + self.epsilon)
+            channel = first % self.channels
+            for i in range(first, first + self.members):
+                self.result.inverse_deviation[i] = inverse
+                self.result.minus_mean[i] = -mean
+                self.result.scale[i] = self.gain[channel] * inverse
+                self.result.shift[i] = self.bias[channel] - mean * self.result.scale[i]
+                channel += 1
+
+
+cdef class GroupNormalizeGradient(NormalizeGradient):
+    """As for batch norm, with the means taken over a group, of dy times the gain."""
+
+    cdef const float *gain
+    cdef index_t images, members
+
+    def __init__(self, Machine machine, operation):
+        NormalizeGradient.__init__(self, machine, operation)
+        _, self.images, self.channels = operation.sums.shape
+        self.members = self.channels // operation.groups
+        self.gain = <float *>self.address(operation.gain)
+
+    cdef void run(self) noexcept nogil:
+        cdef const float *inverses = self.normalizer.inverse_deviation
+        cdef index_t group, first, channel, image, i
+        cdef double total, along, share
+        for group in range(self.images * self.channels // self.members):
+            first = group * self.members
+            channel = first % self.channels
+            total = along = 0
+            for i in range(self.members):
+                total += self.sums[first + i] * self.gain[channel + i]
+                along += self.products[first + i] * self.gain[channel + i]
+            share = -inverses[first] / (self.count * self.members)
+            for i in range(first, first + self.members):
+                self.x_scale[i] = share * along * inverses[i] * inverses[i]
+                self.x_shift[i] = (
+                    share * total + <double>self.x_scale[i] * self.normalizer.minus_mean[i]
+                )
+        for channel in range(self.channels):
+            total = along = 0
+            for image in range(self.images):
+                i = image * self.channels + channel
+                total += self.sums[i]
+                along += self.products[i] * inverses[i]
+            put(self.gain_gradient + channel, along, self.accumulate)
+            put(self.bias_gradient + channel, total, self.accumulate)
 
 
 cdef class BiasGradient(SumsKernel):

@@ -19,7 +19,7 @@ cdef class Optimizer(Kernel):
 
     cdef Update common
     cdef bint adaptive, decoupled
-    cdef double clip_norm, statistics_rate, momentum, energy_momentum
+    cdef double clip_norm, momentum, energy_momentum
     cdef const int64_t *step
     cdef const double *rate
     cdef const double *loss
@@ -45,7 +45,6 @@ cdef class Optimizer(Kernel):
         self.adaptive = rule.method != "sgd"
         self.decoupled = rule.method == "adamw"
         self.clip_norm = rule.clip_norm
-        self.statistics_rate = rule.statistics_rate
         self.step = <int64_t *>self.address(operation.counters, np.int64) + <int>STEP
         cdef const double *scalars = <double *>self.address(operation.scalars, np.float64)
         self.rate = scalars + <int>RATE
@@ -104,7 +103,7 @@ cdef class Optimizer(Kernel):
         if self.observations[task]:
             for i in range(update.count):
                 observed = update.gradient[i] / self.observations[task]
-                update.value[i] += <float>self.statistics_rate * (observed - update.value[i])
+                update.value[i] += <float>self.rates[task] * (observed - update.value[i])
             return
         update.velocity += start
         update.rate *= self.rates[task]

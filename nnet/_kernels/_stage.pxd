@@ -17,6 +17,11 @@ cdef struct Axis:
     index_t cell, origin, advance, span, skip
 
 
+# For a scale and a shift that differ between images: the floats from one image's to the next.
+cdef struct ImagePitches:
+    index_t scale, shift
+
+
 cdef class Bands:
     cdef Axis images, vertical, horizontal
     cdef index_t count
@@ -30,15 +35,19 @@ cdef class Bands:
 cdef class Port:
     cdef const Leaves *leaves
     cdef float *data
-    cdef index_t pitch, height, width, channels
+    cdef index_t pitch, height, width, channels, all_pixels
     cdef Pipeline pipeline
     cdef bint plain
     cdef bint from_tensor  # what it stores comes from another tensor, not from scratch
     cdef double *sums
+    cdef index_t image_pixels  # 0 unless the pipeline differs between images
+    cdef ImagePitches own_pitches, addend_pitches, gate_pitches, partner_pitches
     cdef list held
 
     cdef float *address(self, tensor, index_t *pitch) except? NULL
-    cdef int describe(self, affine, Operand *operand) except -1
+    cdef int describe(self, affine, Operand *operand, ImagePitches *pitches) except -1
+    cdef const float *factors(self, tensor, index_t *image_pitch) except? NULL
+    cdef void apply(self, const Span *span) noexcept nogil
     cdef void load(self, Box box, Range channels, float *scratch, index_t pitch,
                    float padding) noexcept nogil
     cdef void announce(self, Box box, Range channels, Lookahead *lookahead) noexcept nogil
@@ -52,6 +61,7 @@ cdef class BandKernel(Kernel):
     cdef Bands bands
     cdef Port source, result
     cdef index_t partial_sums, partial_pitch
+    cdef index_t summed_apart  # images that have sums of their own, or 1
 
     cdef void store(self, index_t band, Range channels, const float *scratch,
                     index_t pitch) noexcept nogil

@@ -83,23 +83,31 @@ cdef inline void fill(float *start, index_t count, float value) noexcept nogil:
             start[i] = value
 
 
+cdef inline void move_to(index_t image, const float **scale, const float **shift,
+                         ImagePitches pitches) noexcept nogil:
+    if pitches.scale:
+        scale[0] += image * pitches.scale
+    if pitches.shift:
+        shift[0] += image * pitches.shift
+
+
 cdef class Port:
     """A Load or a Store, seen as images of the given shape."""
 
     def __init__(self, Machine machine, access, shape):
-        cdef index_t unused
         stage = access.stage
         self.leaves = machine.leaves
         self.held = []
         _, self.height, self.width, self.channels = shape
         self.data = self.address(access.tensor, &self.pitch)
+        self.all_pixels = shape[0] * self.height * self.width
         self.plain = stage == Stage()
-        self.pipeline.scale = self.address(stage.scale, &unused)
-        self.pipeline.shift = self.address(stage.shift, &unused)
+        self.pipeline.scale = self.factors(stage.scale, &self.own_pitches.scale)
+        self.pipeline.shift = self.factors(stage.shift, &self.own_pitches.shift)
         self.pipeline.activation = <ActivationKind><int>FUSED_ACTIVATIONS.index(stage.activation)
-        self.describe(stage.addend, &self.pipeline.addend)
-        self.describe(stage.gate, &self.pipeline.gate)
-        self.describe(stage.partner, &self.pipeline.partner)
+        self.describe(stage.addend, &self.pipeline.addend, &self.addend_pitches)
+        self.describe(stage.gate, &self.pipeline.gate, &self.gate_pitches)
+        self.describe(stage.partner, &self.pipeline.partner, &self.partner_pitches)
         self.pipeline.for_variance = stage.for_variance
         if stage.sums is not None:
             self.held.append(stage.sums.array)
@@ -117,13 +125,45 @@ cdef class Port:
         pitch[0] = pixels.strides[0] // 4
         return <float *><size_t>array.ctypes.data
 
-    cdef int describe(self, affine, Operand *operand) except -1:
-        cdef index_t unused
+    cdef int describe(self, affine, Operand *operand, ImagePitches *pitches) except -1:
         if affine is not None:
             operand.data = self.address(affine.tensor, &operand.pitch)
-            operand.scale = self.address(affine.scale, &unused)
-            operand.shift = self.address(affine.shift, &unused)
+            operand.scale = self.factors(affine.scale, &pitches.scale)
+            operand.shift = self.factors(affine.shift, &pitches.shift)
         return 0
+
+    cdef const float *factors(self, tensor, index_t *image_pitch) except? NULL:
+        """A scale or a shift."""
+        cdef index_t pitch
+        cdef const float *first = self.address(tensor, &pitch)
+        if tensor is not None and tensor.size > self.channels:
+            image_pitch[0], self.image_pixels = pitch, self.all_pixels // tensor.shape[0]
+        return first
+
+    cdef void apply(self, const Span *span) noexcept nogil:
+        """Sends a span through the pipeline, an image at a time if that differs between them."""
+        if not self.image_pixels:
+            self.leaves.pointwise(&self.pipeline, span)
+            return
+        cdef Span part = span[0]
+        cdef Pipeline own
+        cdef index_t left = span.pixels, image, end
+        while left:
+            image = part.first_pixel // self.image_pixels
+            end = (image + 1) * self.image_pixels
+            part.pixels = min(left, pieces(end - part.first_pixel, part.pixel_step))
+            own = self.pipeline
+            move_to(image, &own.scale, &own.shift, self.own_pitches)
+            move_to(image, &own.addend.scale, &own.addend.shift, self.addend_pitches)
+            move_to(image, &own.gate.scale, &own.gate.shift, self.gate_pitches)
+            move_to(image, &own.partner.scale, &own.partner.shift, self.partner_pitches)
+            self.leaves.pointwise(&own, &part)
+            left -= part.pixels
+            part.first_pixel += part.pixels * part.pixel_step
+            part.source += part.pixels * part.source_pitch
+            if part.result:
+                part.result += part.pixels * part.result_pitch
+            part.starts_sums = False
 
     cdef void load(self, Box box, Range channels, float *scratch, index_t pitch,
                    float padding) noexcept nogil:
@@ -194,7 +234,7 @@ cdef class Port:
         if self.plain and span.source_pitch == span.result_pitch == span.channels:
             memcpy(span.result, span.source, span.pixels * span.channels * sizeof(float))
         else:
-            self.leaves.pointwise(&self.pipeline, span)
+            self.apply(span)
 
     cdef index_t store(self, Box box, Range channels, const float *scratch, index_t pitch,
                        float *sums) noexcept nogil:
@@ -224,7 +264,7 @@ cdef class Port:
                 span.source = scratch + (image * box.rows.count + row) * box.columns.count * pitch
                 if self.data:
                     span.result = self.data + span.first_pixel * self.pitch + channels.start
-                self.leaves.pointwise(&self.pipeline, &span)
+                self.apply(&span)
                 span.starts_sums = False
         return box.images.count * rows * columns
 
@@ -246,7 +286,10 @@ cdef class BandKernel(Kernel):
             # The leaf's three rows, then the band's pixel count.
             self.partial_pitch = round_up(3 * channels + 1, 16)
             self.partial_sums = self.reserve_shared(self.bands.count * self.partial_pitch)
-            self.sum_tasks = pieces(channels, SUM_CHANNELS)
+            self.summed_apart = result.stage.sums.size // (2 * channels)
+            if self.summed_apart > 1 and (grid.images, grid.band[0]) != (self.summed_apart, 1):
+                raise ValueError("sums for each image need bands that keep to one")
+            self.sum_tasks = self.summed_apart * pieces(channels, SUM_CHANNELS)
 
     cdef void store(self, index_t band, Range channels, const float *scratch,
                     index_t pitch) noexcept nogil:
@@ -261,14 +304,17 @@ cdef class BandKernel(Kernel):
     cdef void total(self, index_t task) noexcept nogil:
         """With v = pivot + d:  Σv = Σd + n pivot,  Σv² = Σd² + pivot (2 Σd + n pivot)."""
         cdef index_t width = self.result.channels, band, i
-        cdef Range channels = block(task, SUM_CHANNELS, width)
+        cdef index_t blocks = pieces(width, SUM_CHANNELS), image = task // blocks
+        cdef index_t bands = self.bands.count // self.summed_apart
+        cdef Range channels = block(task % blocks, SUM_CHANNELS, width)
+        cdef double *totals = self.result.sums + image * width + channels.start
         cdef double sums[SUM_CHANNELS]
         cdef double products[SUM_CHANNELS]
         cdef const float *partial
         cdef double pixels, pivot, about
         memset(sums, 0, sizeof(sums))
         memset(products, 0, sizeof(products))
-        for band in range(self.bands.count):
+        for band in range(image * bands, (image + 1) * bands):
             partial = self.shared + self.partial_sums + band * self.partial_pitch
             pixels = partial[3 * width]
             partial += channels.start
@@ -278,24 +324,25 @@ cdef class BandKernel(Kernel):
                 sums[i] += about + pixels * pivot
                 products[i] += partial[2 * width + i] + pivot * (2 * about + pixels * pivot)
         for i in range(channels.count):
-            self.result.sums[channels.start + i] = sums[i]
-            self.result.sums[width + channels.start + i] = products[i]
+            totals[i] = sums[i]
+            totals[self.summed_apart * width + i] = products[i]
 
 
 cdef class Pointwise(BandKernel):
-    """A store straight from another tensor. The grid is a single column of pixels."""
+    """A store straight from another tensor. The grid has a single column of pixels."""
 
     def __init__(self, Machine machine, grid, x, result):
         channels = x.shape[len(x.shape) - 1]
-        shape = (1, grid.vertical.length, 1, channels)
+        shape = (grid.images, grid.vertical.length, 1, channels)
         BandKernel.__init__(self, machine, grid, Load(x), result, shape, channels)
         self.tasks = self.bands.count
         self.result.from_tensor = True
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef index_t pitch = self.source.pitch
-        cdef const float *pixels = self.source.data + self.bands.band(task).rows.start * pitch
-        self.store(task, Range(0, self.result.channels), pixels, pitch)
+        cdef Box box = self.bands.band(task)
+        cdef index_t first = self.source.pixel_at(box, box.images.start, 0, 0)
+        self.store(task, Range(0, self.result.channels), self.source.data + first * pitch, pitch)
 
 
 cdef class GradientKernel(Kernel):

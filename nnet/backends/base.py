@@ -1,7 +1,7 @@
 """What the engine needs of a back end. The defaults suit those that compute on the host."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from nnet._support.limits import SMALLER, check_memory
 from nnet._support.ranks import Ranks
 from nnet._support.threads import Budget
 from nnet.ir import operations as op
-from nnet.ir.activations import ACTIVATIONS
+from nnet.ir.formulas import Formula
 
 Feed = Callable[[Array], None]
 PendingLoss = Callable[[], float]  # waits for its step to finish
@@ -99,7 +99,6 @@ class Backend:
     budget = Budget(1, "it has no threads")  # which loaders keep to as well
     lookahead = 0  # steps worth starting before an earlier one's loss is read
     plain_readers: tuple[type[op.Operation], ...] = ()  # whose loads can have no stage
-    fused_activations: Collection[str] = ACTIVATIONS  # those that its other operations can apply
 
     @property
     def threads(self) -> int:
@@ -108,6 +107,10 @@ class Backend:
     def describe(self) -> str:
         """What will run, for the first lines of a log."""
         raise NotImplementedError
+
+    def can_fuse(self, work: op.Stage | Formula) -> bool:
+        """Whether its other operations can do this work on their way."""
+        return True
 
     def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         """Binds operations whose tensors have their memory.

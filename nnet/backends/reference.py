@@ -3,17 +3,23 @@
 NumPy's functions hand CuPy's arrays on to CuPy, so only making an array needs its module.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from functools import partial, singledispatch
 
 import numpy as np
 
 from nnet._support import random
 from nnet._support.arrays import Array, Shape, module_of, on_host, placed_like
+from nnet._support.errors import Error
 from nnet.backends.base import Backend, Program, Step
 from nnet.ir import operations as op
 from nnet.ir.activations import ACTIVATIONS
+from nnet.ir.formulas import evaluate
+from nnet.ir.interpolation import blends
 from nnet.ir.tensor import Tensor
+
+QUERIES_AT_ONCE = 256
 
 
 class Reference(Backend):
@@ -50,9 +56,9 @@ def _staged(v: Array, stage: op.Stage) -> Array:
         v = v + _affine(stage.addend)
     v = v * activation.slope(_affine(stage.gate)) if stage.gate else activation.value(v)
     if stage.sums:
-        pixels = v.reshape(-1, v.shape[-1]).astype(np.float64)
+        pixels = v.reshape(*stage.sums.shape[1:-1], -1, v.shape[-1]).astype(np.float64)
         partner = _affine(stage.partner).reshape(pixels.shape) if stage.partner else pixels
-        stage.sums.array[...] = np.stack([pixels.sum(0), (pixels * partner).sum(0)])
+        stage.sums.array[...] = np.stack([pixels.sum(-2), (pixels * partner).sum(-2)])
     return v
 
 
@@ -112,6 +118,81 @@ _einsum = partial(np.einsum, optimize=True)
 @perform.register
 def _pointwise(o: op.Pointwise) -> None:
     _store(o.x.array, o.result)
+
+
+@perform.register
+def _map(o: op.Map) -> None:
+    v = evaluate(o.formula, [tensor.array for tensor in o.inputs])
+    if o.reduction:
+        axes = tuple(axis for axis, length in enumerate(o.result.shape) if length == 1)
+        v = getattr(np.broadcast_to(v, o.shape), o.reduction)(axes, keepdims=True)
+    o.result.array[...] = v
+
+
+@perform.register
+def _gather(o: op.Gather) -> None:
+    o.result.array[...] = np.take(o.x.array, o.indices.array.astype(np.intp), 1)
+
+
+@perform.register
+def _scatter(o: op.Scatter) -> None:
+    # On the host, since a GPU would add in any order.
+    x, indices = on_host(o.x.array), on_host(o.indices.array).astype(np.intp)
+    sums = np.zeros(o.result.shape, x.dtype)
+    np.add.at(sums.swapaxes(0, 1), indices, x.swapaxes(0, 1))
+    _put(o.result, placed_like(sums, o.x.array), o.accumulate)
+
+
+@perform.register
+def _refuse(o: op.Refuse) -> None:
+    if float(o.wrong.array):
+        raise Error(o.message)
+
+
+@perform.register
+def _multiply(o: op.Multiply) -> None:
+    o.result.array[...] = o.a.array @ o.b.array
+
+
+def _scores(inputs: op.Attending) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    """Some queries at a time, so that memory grows with the tokens, and not with their square."""
+    q, k, bias = inputs.q.array, inputs.k.array, inputs.bias
+    for first in range(0, q.shape[2], QUERIES_AT_ONCE):
+        queries = np.s_[:, :, first : first + QUERIES_AT_ONCE]
+        scores = q[queries] @ k.transpose(0, 1, 3, 2) / math.sqrt(q.shape[3])
+        if bias:
+            scores += bias.array[queries] if bias.shape[2] > 1 else bias.array
+        if inputs.causal:
+            visible = placed_like(np.tri(scores.shape[2], scores.shape[3], first, bool), scores)
+            scores = np.where(visible, scores, -np.inf)
+        yield queries, scores
+
+
+@perform.register
+def _attend(o: op.Attend) -> None:
+    for queries, scores in _scores(o.inputs):
+        peaks = np.maximum(scores.max(-1), float(np.finfo(scores.dtype).min))
+        weights = np.exp(scores - peaks[..., None])
+        inverses = np.where(weights.sum(-1) == 0, 0, 1 / weights.sum(-1))
+        o.result.array[queries] = weights @ o.inputs.v.array * inverses[..., None]
+        o.normalizers.array[..., queries[-1]] = np.stack([peaks, inverses], 2)
+
+
+@perform.register
+def _attend_gradient(o: op.AttendGradient) -> None:
+    q, k, v = o.inputs.q.array, o.inputs.k.array, o.inputs.v.array
+    dk, dv, scale = _zeros(k.shape, k), _zeros(v.shape, v), 1 / math.sqrt(q.shape[3])
+    for queries, scores in _scores(o.inputs):
+        peaks, inverses = (o.normalizers.array[:, :, row, queries[-1], None] for row in (0, 1))
+        weights, dy = np.exp(scores - peaks) * inverses, o.dy.array[queries]
+        by_mean = (dy * o.y.array[queries]).sum(-1, keepdims=True)
+        by_score = weights * (dy @ v.transpose(0, 1, 3, 2) - by_mean)
+        o.dq.array[queries] = by_score @ k * scale
+        dk += by_score.transpose(0, 1, 3, 2) @ q[queries] * scale
+        dv += weights.transpose(0, 1, 3, 2) @ dy
+        if o.by_score:
+            o.by_score.array[queries] = by_score
+    o.dk.array[...], o.dv.array[...] = dk, dv
 
 
 @perform.register
@@ -179,6 +260,34 @@ def _unpool(o: op.Unpool) -> None:
 
 
 @perform.register
+def _resize(o: op.Resize) -> None:
+    x = _load(o.source)
+    down, across = (
+        placed_like(blends(old, new, o.transposed).matrix(new, old).astype(x.dtype), x)
+        for old, new in zip(x.shape[1:3], o.result.shape[1:3], strict=True)
+    )
+    _store(_einsum("ih,nhwc,jw->nijc", down, x, across), o.result)
+
+
+def _mean(x: Array) -> Array:
+    return x.mean(-1, keepdims=True)
+
+
+@perform.register
+def _standardize(o: op.Standardize) -> None:
+    centred = (x := _load(o.source)) - _mean(x)
+    inverses = 1 / np.sqrt(_mean(centred * centred) + o.epsilon)
+    o.inverse_deviations.array[...] = inverses
+    _store(centred * inverses, o.result)
+
+
+@perform.register
+def _standardize_gradient(o: op.StandardizeGradient) -> None:
+    dy, y = _load(o.source), o.y.array
+    _store((dy - _mean(dy) - y * _mean(dy * y)) * o.inverse_deviations.array, o.result)
+
+
+@perform.register
 def _moments(o: op.Moments) -> None:
     mean, mean_square = o.sums.array / o.count
     o.mean.array[...] = mean
@@ -190,7 +299,7 @@ def _moments(o: op.Moments) -> None:
 @perform.register
 def _normalize(o: op.Normalize) -> None:
     scale, shift, minus_mean, inverse_deviation = (tensor.array for tensor in o.result)
-    inverse_deviation[...] = 1 / np.sqrt(o.variance.array + op.NORM_EPSILON)
+    inverse_deviation[...] = 1 / np.sqrt(o.variance.array + o.epsilon)
     minus_mean[...] = -o.mean.array
     scale[...] = o.gain.array * inverse_deviation
     shift[...] = o.bias.array + minus_mean * scale
@@ -206,9 +315,40 @@ def _normalize_gradient(o: op.NormalizeGradient) -> None:
     o.x_shift.array[...] = -scale * sums / o.count + o.x_scale.array * minus_mean
 
 
+def _group_means(sums: Array, groups: int, pixels: int) -> Array:
+    """From sums for each image and channel, the mean of its group for each."""
+    grouped = sums.reshape(len(sums), groups, -1)
+    return np.broadcast_to(_mean(grouped) / pixels, grouped.shape).reshape(sums.shape)
+
+
+def _by_image(tensors: Iterable[Tensor]) -> list[Array]:
+    return [tensor.array.reshape(tensor.shape[0], -1) for tensor in tensors]
+
+
+@perform.register
+def _group_normalize(o: op.GroupNormalize) -> None:
+    mean, mean_square = (_group_means(sums, o.groups, o.count) for sums in o.sums.array)
+    scale, shift, minus_mean, inverse_deviation = _by_image(o.result)
+    inverse_deviation[...] = 1 / np.sqrt(np.maximum(mean_square - mean**2, 0) + o.epsilon)
+    minus_mean[...] = -mean
+    scale[...] = o.gain.array * inverse_deviation
+    shift[...] = o.bias.array + minus_mean * scale
+
+
+@perform.register
+def _group_normalize_gradient(o: op.GroupNormalizeGradient) -> None:
+    _, _, minus_mean, inverse, x_scale, x_shift = _by_image((*o.normalizer, o.x_scale, o.x_shift))
+    sums, products = o.sums.array
+    _put(o.gain_gradient, (products * inverse).sum(0), o.accumulate)
+    _put(o.bias_gradient, sums.sum(0), o.accumulate)
+    x_scale[...] = -_group_means(products * o.gain.array, o.groups, o.count) * inverse**3
+    through_mean = -_group_means(sums * o.gain.array, o.groups, o.count) * inverse
+    x_shift[...] = through_mean + x_scale * minus_mean
+
+
 @perform.register
 def _bias_gradient(o: op.BiasGradient) -> None:
-    _put(o.result, o.sums.array[0], o.accumulate)
+    _put(o.result, o.sums.array[0].reshape(o.result.shape), o.accumulate)
 
 
 def image_keys(counters: Array, stream: int, images: int) -> Array:
@@ -224,6 +364,13 @@ def _dropout(o: op.Dropout) -> None:
     bits = random.element_bits(image_keys(o.counters.array, o.stream, len(x)), x[0].size)
     kept = bits.reshape(x.shape) >= int(o.probability * 2**32)
     o.result.array[...] = x * placed_like(kept, x) / (1 - o.probability)
+
+
+@perform.register
+def _uniform(o: op.Uniform) -> None:
+    y = o.result.array
+    bits = random.element_bits(image_keys(o.counters.array, o.stream, len(y)), y.size // len(y))
+    y[...] = placed_like((bits >> 8).reshape(y.shape) / 2**24, y)
 
 
 def _log_softmax(x: Array, temperature: float) -> Array:
@@ -263,7 +410,7 @@ def _update(o: op.Update) -> None:
             for tensor in (o.values, o.gradients, o.velocity, o.second_moment)
         )
         if observations:
-            value += rule.statistics_rate * (gradient / observations - value)
+            value += factor * (gradient / observations - value)
             continue
         gradient = gradient * clipping
         if rule.method == "adamw":

@@ -38,39 +38,49 @@ class Compiler:
     def recorder(self, clock: Clock, training: bool, **mode: Any) -> Recorder:
         return Recorder(Tensor.of(clock.counters), self.dtype, training, **mode)
 
-    def plan(
-        self, recorders: Sequence[Recorder], keep: Collection[Tensor]
-    ) -> tuple[list[list[op.Operation]], int]:
-        """Each recorder's operations, ready to bind, and the size of the arena that holds their
-        tensors. The lists share that arena, and so must run one at a time."""
-        lists = [prune(recorder.operations, keep) for recorder in recorders]
-        if self.fused:
-            lists = [fuse(operations, keep, self.backend) for operations in lists]
+    def simplify(self, recorder: Recorder, keep: Collection[Tensor]) -> list[op.Operation]:
+        """The operations that are needed, fused. The tensors of `keep` will exist."""
+        recorder.end_pass()
+        operations = prune(recorder.operations, keep)
+        return fuse(operations, keep, self.backend) if self.fused else operations
+
+    def place(self, lists: Sequence[list[op.Operation]], keep: Collection[Tensor]) -> int:
+        """Gives the operations' tensors memory in one arena, and returns its size. The lists share
+        that arena, and so must run one at a time."""
         layouts = [Layout(operations, keep) for operations in lists]
         arena = self.backend.empty(max(layout.nbytes for layout in layouts), np.uint8)
         for layout in layouts:
             layout.place(arena)
-        return lists, arena.nbytes
+        return arena.nbytes
+
+    @property
+    def performer(self) -> Backend:
+        """Kernels take float32 only. Other floats run as the reference, where they lie."""
+        return self.backend if self.dtype == np.float32 else Reference()
 
     def compile(
         self, recorder: Recorder, keep: Collection[Tensor], keep_packed_filters: bool = False
     ) -> Program:
-        (operations,), arena_bytes = self.plan([recorder], keep)
-        program = self.backend.bind(operations, keep_packed_filters)
+        operations = self.simplify(recorder, keep)
+        arena_bytes = self.place([operations], keep)
+        program = self.performer.bind(operations, keep_packed_filters)
         program.nbytes += arena_bytes
         return program
 
-    def run_once(self, recorder: Recorder) -> list[Tensor]:
+    def run_once(self, recorder: Recorder, keep: Collection[Tensor] | None = None) -> list[Tensor]:
         """Runs and forgets the operations recorded so far, and returns the tensors that they made.
 
-        Each gets memory of its own, so a caller can keep its array without a copy.
+        Each gets memory of its own, so a caller can keep its array without a copy. With `keep`,
+        only what those tensors and the parameters need is run.
         """
+        recorder.end_pass()
         operations, recorder.operations = recorder.operations, []
+        operations = operations if keep is None else prune(operations, keep)
         written = [tensor.root for operation in operations for tensor in operation.writes]
         for tensor in written:
             if tensor.memory is None:
                 tensor.memory = self._own_memory(tensor)
-        (self.backend if self.dtype == np.float32 else Reference()).bind(operations)()
+        self.performer.bind(operations)()
         return written
 
     def _own_memory(self, tensor: Tensor) -> Array:

@@ -2,32 +2,35 @@
 
 Two rules do it all, forward and backward. Work joins the *store* of the operation that makes its
 input, or else the *loads* of all that read its result, which is then never kept. A third rule
-spares routes their copies.
+spares joins their copies. What no stage can hold is merged into formulas.
 """
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 from nnet.backends.base import Backend
+from nnet.engine.indexed import IndexedProgram
+from nnet.engine.merge import merge_formulas, widen_narrow_stages
 from nnet.ir import operations as op
 from nnet.ir.activations import ACTIVATIONS
 from nnet.ir.tensor import Tensor
 
 PLAIN = op.Stage()
-# Operations that accept some of a wider tensor's channels.
-STRIDED = (op.Pointwise, op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool)
+# Their loads and stores accept some of a wider tensor's channels.
+WINDOWED = (op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool, op.Resize)
 
 
 def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
     """Drops operations that lead neither to `keep` nor to memory outside the program."""
     needed, kept = {tensor.root for tensor in keep}, []
     for operation in reversed(operations):
-        if isinstance(operation, op.Pool) and operation.winners not in needed:
-            operation = replace(operation, winners=None)
+        if unread := [
+            name for name in operation.optional if getattr(operation, name) not in needed
+        ]:
+            operation = replace(operation, **dict.fromkeys(unread))
         roots = [tensor.root for tensor in operation.writes]
-        if any(root in needed or root.memory is not None for root in roots):
+        if not roots or any(root in needed or root.memory is not None for root in roots):
             needed.update(tensor.root for tensor in operation.reads)
             kept.append(operation)
     return kept[::-1]
@@ -37,61 +40,38 @@ def fuse(
     operations: list[op.Operation], keep: Collection[Tensor], backend: Backend
 ) -> list[op.Operation]:
     """Equivalent operations that the back end can run, in which the tensors of `keep` exist."""
-    program = _Program(operations, keep, backend)
-    for rule in (_join_store, _join_loads, _make_in_place):
-        for position in range(len(operations)):
-            work = program.operations[position]
-            if isinstance(work, op.Pointwise) and program.can_fuse(work.result.stage):
-                rule(program, position, work)
+    program = IndexedProgram(operations, keep, backend)
+    _apply(_join_store, program)
+    _apply(_join_loads, program)
+    merge_formulas(program)
+    _apply(_make_in_place, program)
+    widen_narrow_stages(program)
     return [operation for operation in program.operations if operation]
 
 
-class _Program:
-    """Operations at fixed positions, indexed by the memory that they read and write."""
-
-    def __init__(
-        self, operations: list[op.Operation], keep: Collection[Tensor], backend: Backend
-    ) -> None:
-        self.backend = backend
-        self.keep = {tensor.root for tensor in keep}
-        self.readers: defaultdict[Tensor, set[int]] = defaultdict(set)
-        self.writers: defaultdict[Tensor, set[int]] = defaultdict(set)
-        self.operations: list[Any] = [None] * len(operations)
-        for position, operation in enumerate(operations):
-            self.put(position, operation)
-
-    def put(self, position: int, operation: op.Operation | None) -> None:
-        for which, change in ((self.operations[position], set.discard), (operation, set.add)):
-            for tensor in which.reads if which else ():
-                change(self.readers[tensor.root], position)
-            for tensor in which.writes if which else ():
-                change(self.writers[tensor.root], position)
-        self.operations[position] = operation
-
-    def is_temporary(self, tensor: Tensor) -> bool:
-        """Whether it is a whole tensor, made by one operation and seen only by the program."""
-        whole = tensor.base is None and tensor.memory is None and tensor not in self.keep
-        return whole and len(self.writers[tensor]) == 1
-
-    def can_fuse(self, stage: op.Stage) -> bool:
-        return stage.activation in self.backend.fused_activations
+def _apply(
+    rule: Callable[[IndexedProgram, int, op.Pointwise], None], program: IndexedProgram
+) -> None:
+    for position, work in enumerate(program.operations):
+        if isinstance(work, op.Pointwise) and program.can_fuse(work.result.stage):
+            rule(program, position, work)
 
 
 def _parts_used(stage: op.Stage) -> list[int]:
-    used = (stage.scale or stage.shift, stage.addend, stage.activation != "linear", stage.sums)
+    used = (stage.scale, stage.shift, stage.addend, stage.activation != "linear", stage.sums)
     return [number for number, part in enumerate(used) if part]
 
 
-def _compose(program: _Program, first: op.Stage, second: op.Stage) -> op.Stage | None:
+def _compose(program: IndexedProgram, first: op.Stage, second: op.Stage) -> op.Stage | None:
     """One stage that does both, if their parts come in a stage's order."""
-    in_order = max(_parts_used(first), default=-1) < min(_parts_used(second), default=4)
+    in_order = max(_parts_used(first), default=-1) < min(_parts_used(second), default=5)
     if not (program.can_fuse(first) and in_order):
         return None
     parts = {name: part for name, part in vars(second).items() if part != getattr(PLAIN, name)}
     return replace(first, **parts)
 
 
-def _join_store(program: _Program, position: int, work: op.Pointwise) -> None:
+def _join_store(program: IndexedProgram, position: int, work: op.Pointwise) -> None:
     stage = work.result.stage
     if _join_producer(program, position, work) or not stage.addend:
         return
@@ -101,15 +81,17 @@ def _join_store(program: _Program, position: int, work: op.Pointwise) -> None:
         _join_producer(program, position, op.Pointwise(stage.addend.tensor, swapped))
 
 
-def _join_producer(program: _Program, position: int, work: op.Pointwise) -> bool:
+def _join_producer(program: IndexedProgram, position: int, work: op.Pointwise) -> bool:
     x, only_sums = work.x, work.result.tensor is None
-    if not program.is_temporary(x) or work.reads.count(x) > 1:
+    if not program.is_temporary(x) or [tensor.root for tensor in work.reads].count(x) > 1:
         return False
     (origin,) = program.writers[x]
     producer = program.operations[origin]
     store = getattr(producer, "result", None)
     if not isinstance(store, op.Store) or store.tensor is not x:
         return False
+    if work.result.stage.sums_by_image and not isinstance(producer, op.Pointwise):
+        return False  # its bands may span images
     stage = _compose(program, store.stage, work.result.stage)
     if stage is None or not (only_sums or program.readers[x] == {position}):
         return False
@@ -128,7 +110,7 @@ def _join_producer(program: _Program, position: int, work: op.Pointwise) -> bool
     return True
 
 
-def _join_loads(program: _Program, position: int, work: op.Pointwise) -> None:
+def _join_loads(program: IndexedProgram, position: int, work: op.Pointwise) -> None:
     y, stage = work.result.tensor, work.result.stage
     if y is None or stage.sums or not program.is_temporary(y):
         return
@@ -149,7 +131,7 @@ def _join_loads(program: _Program, position: int, work: op.Pointwise) -> None:
             program.put(reader, operation)
 
 
-def _substitute(program: _Program, reader: Any, y: Tensor, work: op.Pointwise) -> Any:
+def _substitute(program: IndexedProgram, reader: Any, y: Tensor, work: op.Pointwise) -> Any:
     """The reader, with `work` in place of its result y wherever it can take that."""
     x, stage = work.x, work.result.stage
     rescaling = op.Stage(stage.scale, stage.shift)
@@ -187,7 +169,7 @@ def _substitute(program: _Program, reader: Any, y: Tensor, work: op.Pointwise) -
     return reader
 
 
-def _make_in_place(program: _Program, position: int, work: op.Pointwise) -> None:
+def _make_in_place(program: IndexedProgram, position: int, work: op.Pointwise) -> None:
     """Has a tensor made in the place that a plain copy would put it."""
     x, place = work.x, work.result.tensor
     if work.result.stage != PLAIN or place is None or place.base is None:
@@ -196,8 +178,17 @@ def _make_in_place(program: _Program, position: int, work: op.Pointwise) -> None
         return
     users = [program.operations[user] for user in program.readers[x] | program.writers[x]]
     views = [t for user in users for t in (*user.reads, *user.writes) if t.root is x]
-    if all(isinstance(user, STRIDED) for user in users) and not any(v.is_reshaped for v in views):
+    if all(_takes_strides(user, x) for user in users) and not any(v.is_reshaped for v in views):
         program.put(position, None)
         for index in (program.readers, program.writers):
             index[place.root] |= index.pop(x)
         x.base = place
+
+
+def _takes_strides(operation: op.Operation, x: Tensor) -> bool:
+    if isinstance(operation, op.Pointwise):
+        return True
+    is_filters = any(
+        isinstance(part, Tensor) and part.root is x for part in vars(operation).values()
+    )
+    return isinstance(operation, WINDOWED) and not is_filters

@@ -61,11 +61,13 @@ def _overwritable(operation: op.Operation, result: Tensor) -> list[Tensor]:
     """The operands whose memory the result may take. Each element of one is read just before the
     result's is written, and lies at the same place."""
     store = getattr(operation, "result", None)
-    if not isinstance(store, op.Store) or store.tensor is not result:
+    if isinstance(operation, op.Map) and store is result and not operation.reduction:
+        operands = list(operation.inputs)
+    elif isinstance(store, op.Store) and store.tensor is result:
+        operands = [part.tensor for part in (store.stage.addend, store.stage.gate) if part]
+        operands += [operation.x] if isinstance(operation, op.Pointwise) else []
+    else:
         return []
-    operands = [part.tensor for part in (store.stage.addend, store.stage.gate) if part]
-    if isinstance(operation, op.Pointwise):
-        operands.append(operation.x)
     roots = [tensor.root for tensor in operation.reads]
     return [
         tensor

@@ -8,14 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from nnet._support.arrays import Array, assign
 from nnet.backends.base import Backend, Clock, Program
-from nnet.backends.reference import Reference
-from nnet.engine.weights import ALIGNMENT, Block
+from nnet.engine.weights import Block
 from nnet.ir import operations as op
-from nnet.ir.parameter import Parameter
+from nnet.ir.parameter import Parameter, momentum_of
 from nnet.ir.tensor import Tensor
 
 
@@ -60,7 +57,7 @@ class Optimizer:
 
 
 class BoundUpdate:
-    """An optimizer's step for some parameters of a block.
+    """An optimizer's step for some parameters of some blocks, as one program.
 
     `contributions` names them. For a running statistic, it also counts the observations whose total
     is in the gradient.
@@ -69,12 +66,12 @@ class BoundUpdate:
     def __init__(
         self,
         optimizer: Optimizer,
-        block: Block,
+        blocks: Sequence[Block],
         contributions: Mapping[Parameter, int],
         backend: Backend,
         clock: Clock,
     ) -> None:
-        self._optimizer, self._block, self._contributions = optimizer, block, contributions
+        self._optimizer, self._blocks, self._contributions = optimizer, blocks, contributions
         self._backend, self._clock = backend, clock
         is_adam = optimizer.rule.method != "sgd"
         self._counted = [p for p in contributions if is_adam and p.role != "statistic"]
@@ -97,12 +94,14 @@ class BoundUpdate:
         self._optimizer.updates.subtract(self._counted)
 
     def _bind(self) -> Program:
-        block, rule = self._block, self._optimizer.rule
-        moments = self._optimizer.moments_of(block, self._backend)
-        segments = _segments(block, self._contributions, rule, self._missed)
-        operation = _update(block.values, block.gradients, moments, segments, rule, self._clock)
-        fits_kernel = block.values.dtype == np.float32 and not block.values.size % ALIGNMENT
-        return (self._backend if fits_kernel else Reference()).bind([operation])
+        rule, updates = self._optimizer.rule, list[op.Operation]()
+        for block in self._blocks:
+            moments = self._optimizer.moments_of(block, self._backend)
+            segments = _segments(block, self._contributions, rule, self._missed)
+            updates.append(
+                _update(block.values, block.gradients, moments, segments, rule, self._clock)
+            )
+        return self._backend.bind(updates)
 
 
 def statistics_update(
@@ -116,7 +115,7 @@ def statistics_update(
 
 def average_update(average: Array, values: Array, rate: float, clock: Clock) -> op.Update:
     """The operation that moves an average this share of the way toward the values."""
-    whole, rule = op.Segment(0, average.size, observations=1), op.UpdateRule(statistics_rate=rate)
+    whole, rule = op.Segment(0, average.size, observations=1, rate=rate), op.UpdateRule()
     return _update(average, values, Moments(average, average), [whole], rule, clock)
 
 
@@ -146,7 +145,8 @@ def _segments(
         if parameter not in contributions:
             continue
         if parameter.role == "statistic":
-            segment = op.Segment(start, stop, observations=contributions[parameter])
+            count, rate = contributions[parameter], momentum_of(parameter)
+            segment = op.Segment(start, stop, observations=count, rate=rate)
         else:
             # Darknet's Adam, like PyTorch's, decays biases and scales too.
             decay = rule.decay if parameter.role == "weight" or rule.method == "adam" else 0.0

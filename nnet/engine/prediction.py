@@ -19,7 +19,10 @@ class CompiledPrediction:
     def __init__(
         self, compiler: Compiler, clock: Clock, function: ForwardFunction, shape: Shape
     ) -> None:
-        x, recorder = compiler.input(shape), compiler.recorder(clock, training=False)
+        x, recorder = (
+            compiler.input(shape),
+            compiler.recorder(clock, training=False, in_network=True),
+        )
         self._outputs = function(recorder, x)
         keep_packed_filters = shape[0] <= MOST_IMAGES_FOR_KEPT_FILTERS
         self.program = compiler.compile(recorder, self._outputs, keep_packed_filters)

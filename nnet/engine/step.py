@@ -80,15 +80,19 @@ class CompiledStep:
         for variant in dict.fromkeys(variants):
             x = compiler.input((variant.images, *shape.images[1:]))
             targets = compiler.input((variant.images, *shape.targets))
-            recorder = recorders[variant] = compiler.recorder(clock, training=True, is_step=True)
+            recorder = compiler.recorder(clock, training=True, in_network=True, is_step=True)
+            recorders[variant] = recorder
             recorder.accumulate = recorder.continues_step = variant.accumulates
             if team and variant.shared:
-                recorder.sharing = Sharing(variant.shared, team.ranks.sums("statistics"))
+                recorder.sharing = Sharing(
+                    variant.shared, variant.images, team.ranks.sums("statistics")
+                )
             function(recorder, x, targets, Tensor.of(clock.scalars), 1 / batch)
             feeds[variant] = backend.feed(x.array), backend.feed(targets.array)
             self.nbytes += x.nbytes
 
-        lists, arena_bytes = compiler.plan(list(recorders.values()), ())
+        lists = [compiler.simplify(recorder, ()) for recorder in recorders.values()]
+        arena_bytes = compiler.place(lists, ())
         programs = {}
         for variant, operations in zip(recorders, lists, strict=True):
             if team and variant.reduces:
@@ -109,7 +113,7 @@ class CompiledStep:
         contributions: Counter[Parameter] = Counter()
         for variant in variants * (team.ranks.size if team else 1):
             contributions.update(recorders[variant].contributions)
-        self.update = BoundUpdate(optimizer, weights, contributions, backend, clock)
+        self.update = BoundUpdate(optimizer, [weights], contributions, backend, clock)
 
     def start(self, x: Array, targets: Array, step: int, rate: float, chained: bool) -> PendingLoss:
         """Starts the step, without waiting for a GPU. The caller may change its arrays at once.

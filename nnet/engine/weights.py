@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from numpy.typing import DTypeLike
 
 from nnet._support.arrays import Array, assign, device_context
 from nnet.backends.base import Backend
-from nnet.ir.parameter import Parameter, note_loans_in, point_at, value_of
+from nnet.ir.parameter import Parameter, home_of, point_at, set_home, value_of
 
 ALIGNMENT = 16  # elements; whole vectors on every instruction set
 
@@ -35,7 +36,12 @@ class Block:
 
 
 class Weights(Block):
-    """The block of a model. Making it moves the parameters in."""
+    """The block of a model. Making it moves the parameters in.
+
+    Several models may share a parameter. It then lies in the block that last had to `gather` it.
+    """
+
+    moves = 0  # counts the times that any block has gathered shared parameters
 
     def __init__(
         self, parameters: Mapping[str, Parameter], dtype: DTypeLike, backend: Backend
@@ -47,10 +53,39 @@ class Weights(Block):
             padded = -(-math.prod(parameter.shape) // ALIGNMENT) * ALIGNMENT
             ranges[parameter], size = (size, size + padded), size + padded
         super().__init__(backend.zeros(size, dtype), backend.zeros(size, dtype), ranges)
-        for parameter in ranges:
-            assign(value := self.part(self.values, parameter), value_of(parameter))
-            point_at(parameter, value, self.part(self.gradients, parameter))
-            note_loans_in(parameter, self.lent)
+        self._elsewhere = {parameter for parameter in ranges if home_of(parameter)}
+        self._sharers: WeakSet[Weights] = WeakSet()
+        for home in {home_of(parameter) for parameter in self._elsewhere}:
+            home.note_sharer(self)
+            self.note_sharer(home)
+        for parameter in ranges.keys() - self._elsewhere:
+            self._move_in(parameter)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another model may move or change some of its parameters."""
+        return bool(self._sharers or self._elsewhere)
+
+    def note_sharer(self, other: "Weights") -> None:
+        self._sharers.add(other)
+
+    def gather(self) -> None:
+        """Moves in the parameters that lie in other blocks, with their gradients."""
+        while self._elsewhere:
+            parameter = self._elsewhere.pop()
+            self.note_sharer(home := home_of(parameter))
+            home.note_departure(parameter)
+            assign(self.part(self.gradients, parameter), parameter.grad)
+            self._move_in(parameter)
+            Weights.moves += 1
+
+    def note_departure(self, parameter: Parameter) -> None:
+        self._elsewhere.add(parameter)
+
+    def _move_in(self, parameter: Parameter) -> None:
+        assign(value := self.part(self.values, parameter), value_of(parameter))
+        point_at(parameter, value, self.part(self.gradients, parameter))
+        set_home(parameter, self)
 
     @contextmanager
     def using(self, values: Array) -> Iterator[None]:

@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -29,13 +28,12 @@ from nnet._support.files import PathLike, replacing
 from nnet._support.limits import check_memory
 from nnet._support.settings import Settings
 from nnet.formats.cfg.text import parse_cfg
-from nnet.ir.parameter import Parameter, value_of
-from nnet.layers.base import members, named_parameters, seed_of, set_seed, settings_of, weight_count
-from nnet.layers.layer import KINDS, Layer
-from nnet.models.graph import INPUT, Graph
+from nnet.formats.stored_graph import GraphReader, GraphWriter
+from nnet.ir.parameter import value_of
+from nnet.models.graph import Graph
 from nnet.recipes.progress import RunRecord
 
-VERSION = 3
+VERSION = 4
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
 DAMAGE = (
     SafetensorError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError,
@@ -115,34 +113,14 @@ def is_nnets(path: PathLike) -> bool:
 
 
 def check_savable(graph: Graph) -> None:
-    for layer in (node.layer for node in graph.nodes):
-        if KINDS.get(layer.kind or "") is not type(layer):
-            raise Error(f"cannot save {type(layer).__name__}; name it with nnet.register")
-        json.dumps(settings_of(layer), default=_plain)
+    GraphWriter().graph(graph)
 
 
 def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     parameters = checkpoint.graph.parameters()
     arrays = {name: value_of(parameter) for name, parameter in parameters.items()}
     arrays |= {f"optimizer.{name}": array for name, array in checkpoint.optimizer.items()}
-    names = {parameter: name for name, parameter in parameters.items()}
-    check_savable(checkpoint.graph)
-    nodes = []
-    for node in checkpoint.graph.nodes:
-        nodes.append(
-            {
-                "kind": node.layer.kind,
-                "settings": settings_of(node.layer),
-                "seed": seed_of(node.layer),
-                "inputs": node.inputs,
-                "section": node.section,
-                "parameters": {name: names[p] for name, p in named_parameters(node.layer)},
-            }
-        )
-    graph: dict[str, object] = {"input": checkpoint.graph.input_shape[1:], "nodes": nodes}
-    graph |= {"returned": checkpoint.graph.returned}
-    graph |= {"frozen": [name for name, parameter in parameters.items() if parameter.frozen]}
-    graph |= {"rates": {name: p.rate for name, p in parameters.items() if p.rate != 1}}
+    graph = GraphWriter().graph(checkpoint.graph)
     metadata = {"version": VERSION, "graph": graph, "updates": checkpoint.updates}
     metadata |= {key: getattr(checkpoint, key) for key in DESCRIPTION} | asdict(checkpoint.record)
     with replacing(path) as temporary:
@@ -152,17 +130,11 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
             save_file(
                 {name: on_host(array) for name, array in arrays.items()},
                 temporary,
-                {METADATA_KEY: json.dumps(metadata, default=_plain)},
+                {METADATA_KEY: json.dumps(metadata, default=lambda number: number.item())},
             )
         except SafetensorError as error:
             raise OutputError(f"{printable(path)}: cannot write it: {error}") from error
         temporary.chmod(mode)
-
-
-def _plain(setting: object) -> object:
-    if isinstance(setting, np.generic):
-        return setting.item()
-    raise Error(f"cannot save a layer made with a {type(setting).__name__}; use numbers or text")
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
@@ -192,30 +164,9 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     described = {key: metadata.pop(key) for key in DESCRIPTION if key in metadata}
     record = RunRecord(**metadata)
     record.check()
-    shape = tuple(whole_number("the input's size", side) for side in description["input"])
-    if len(shape) not in (1, 3) or not description["nodes"]:
-        raise ValueError("it has no input or no layers")
-    draft, graph = Graph(shape, draft=True), Graph(shape, record.seed)
-    layers = _layers(description["nodes"])
-    for layer, node in zip(layers, description["nodes"], strict=True):
-        draft.add(layer, node["inputs"], whole_number("a section", node["section"], INPUT))
-        if 4 * weight_count(layer, *map(draft.shape, node["inputs"])) > size:
-            raise ValueError("a layer is larger than the file")
-    loaded: dict[str, Parameter] = {}
-    for layer, node in zip(layers, description["nodes"], strict=True):
-        graph.add(layer, node["inputs"], node["section"])
-        for prefix, member in members(layer):
-            for local_name, parameter in member.parameters.items():
-                name = node["parameters"][prefix + local_name]
-                member.parameters[local_name] = loaded.setdefault(name, parameter)
-                if loaded[name].shape != parameter.shape:
-                    raise ValueError("layers of two shapes share a parameter")
-    frozen = set(description.get("frozen", ()))
-    for name, parameter in loaded.items():
+    graph, parameters = GraphReader(size // 4).graph(description, record.seed)
+    for name, parameter in parameters.items():
         parameter.value = file.get_tensor(name)
-        parameter.frozen = name in frozen
-        parameter.rate = float(description.get("rates", {}).get(name, 1))
-    graph.returned = [range(len(graph.nodes))[n] for n in description.get("returned", ())]
     optimizer = {
         name.removeprefix("optimizer."): file.get_tensor(name)
         for name in file.keys()  # noqa: SIM118 (it is not a mapping)
@@ -226,20 +177,6 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     for name, count in updates.items():
         whole_number(f"the updates of {printable(name)}", count, 0, record.step)
     return Checkpoint(graph, record, optimizer, updates, **described)
-
-
-def _layers(nodes: list[dict[str, Any]]) -> list[Layer]:
-    """A layer with parameters that was called twice is one again."""
-    layers, weighted = list[Layer](), dict[str, Layer]()
-    for node in nodes:
-        if node["kind"] not in KINDS:
-            kind = printable(node["kind"])
-            raise Error(f"it has a [{kind}] layer; first --import the module that registers it")
-        layer = KINDS[node["kind"]](**node["settings"])
-        set_seed(layer, node.get("seed", seed_of(layer)))
-        identity = json.dumps([node[key] for key in ("kind", "settings", "parameters")])
-        layers.append(weighted.setdefault(identity, layer) if node["parameters"] else layer)
-    return layers
 
 
 def check_same_parameters(source: Graph, target: Graph) -> None:

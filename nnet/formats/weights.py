@@ -15,6 +15,7 @@ from nnet._support.errors import Error, file_errors, printable, warn
 from nnet._support.files import PathLike, replacing
 from nnet.ir.parameter import value_of
 from nnet.layers.base import named_parameters
+from nnet.layers.layer import RESERVED_KINDS
 from nnet.models.graph import Graph, Node
 from nnet.models.refit import scoring_parameters
 
@@ -101,6 +102,18 @@ def _misfit(path: PathLike, header: Header, graph: Graph, last: int | None) -> E
         f"{printable(path)}: this network needs a file of {header.size + 4 * needed:,} bytes, but "
         f"it has {header.size + 4 * found:,.0f}; {fix}"
     )
+
+
+def is_in_darknet(layer: layers.Layer) -> bool:
+    """Whether Darknet would compute the same from a cfg that has this layer."""
+    match layer:
+        case layers.Activation(activation=name):
+            return name not in ("gelu_exact", "hardsigmoid", "hardswish")
+        case layers.BatchNorm(eps=eps):
+            return eps == layers.BatchNorm.eps
+        case layers.Upsample(mode=mode):
+            return mode == "nearest"
+    return layer.kind in RESERVED_KINDS
 
 
 def write_weights(path: PathLike, graph: Graph, seen: int, sections: int | None = None) -> None:

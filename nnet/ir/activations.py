@@ -4,13 +4,14 @@ A row of ACTIVATIONS is all that a new one needs. It then runs as array code on 
 unless that back end has a kernel of the same name.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet.ir.exported import Value
+from nnet.ir.exported import OnnxValue
 
 
 class Elementwise(NamedTuple):
@@ -18,7 +19,7 @@ class Elementwise(NamedTuple):
 
     value: Callable[[Array], Array]
     slope: Callable[[Array], Array]
-    onnx: Callable[[Value], Value]
+    onnx: Callable[[OnnxValue], OnnxValue]
     # slope(value(x)) equals slope(x), so the backward pass need not keep x.
     slope_from_output: bool = False
 
@@ -52,12 +53,28 @@ def _gelu_slope(x: Array) -> Array:
     return _logistic(u) + x * _logistic_slope(u) * 2 * (0.797885 + 3 * 0.035677 * x**2)
 
 
-def _gelu_onnx(x: Value) -> Value:
+def _gelu_onnx(x: OnnxValue) -> OnnxValue:
     u = x.clip(-20, 20)
     return x * (u * (u * u * (2 * 0.035677) + 2 * 0.797885)).apply("Sigmoid")
 
 
-def _stair_onnx(x: Value) -> Value:
+def _normal_share(x: Array) -> Array:
+    """The share of a standard normal distribution that lies below x."""
+    from scipy.special import ndtr  # on use, since SciPy is slow to import
+
+    return ndtr(x)
+
+
+def _exact_gelu_slope(x: Array) -> Array:
+    x = np.clip(x, -40, 40)
+    return _normal_share(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return np.clip(x + 3, 0, 6) / 6
+
+
+def _stair_onnx(x: OnnxValue) -> OnnxValue:
     whole, half = x.apply("Floor"), (x / 2).apply("Floor")
     return half + (whole - half * 2) * (x - whole)
 
@@ -85,7 +102,7 @@ def _clipped(low: float, high: float) -> Elementwise:
     return Elementwise(line.value, line.slope, lambda x: x.clip(low, high), slope_from_output=True)
 
 
-def _elu(scale: float, depth: float, onnx: Callable[[Value], Value]) -> Elementwise:
+def _elu(scale: float, depth: float, onnx: Callable[[OnnxValue], OnnxValue]) -> Elementwise:
     return Elementwise(
         lambda x: scale * np.where(x < 0, depth * np.expm1(np.minimum(x, 0)), x),
         lambda x: scale * np.where(x < 0, depth * np.exp(np.minimum(x, 0)), 1),
@@ -141,5 +158,20 @@ ACTIVATIONS = {
         lambda x: x * np.clip(1 + x / 2, 0, 1),
         lambda x: np.where(x > -2, np.minimum(x + 1, 1), 0),
         lambda x: x * (x / 2 + 1).clip(0, 1),
+    ),
+    "gelu_exact": Elementwise(
+        lambda x: x * _normal_share(x),
+        _exact_gelu_slope,
+        lambda x: x * (((x / math.sqrt(2)).apply("Erf") + 1) * 0.5),
+    ),
+    "hardsigmoid": Elementwise(
+        _hard_sigmoid,
+        lambda x: np.where((x > -3) & (x < 3), 1 / 6, 0),
+        lambda x: x.apply("HardSigmoid", alpha=1 / 6, beta=0.5),
+    ),
+    "hardswish": Elementwise(
+        lambda x: x * _hard_sigmoid(x),
+        lambda x: np.where(x > -3, np.where(x < 3, x / 3 + 0.5, 1), 0),
+        lambda x: x.apply("HardSwish"),
     ),
 }

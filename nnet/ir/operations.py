@@ -6,17 +6,17 @@ where it says `accumulate`; that is what lets the engine fuse operations and pla
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from nnet._support.arrays import Shape
+from nnet.ir.formulas import Formula
 from nnet.ir.tensor import Tensor
 
 Pair = tuple[int, int]
-
-NORM_EPSILON = 1e-5
 
 # Places in the arrays through which a running program learns of each step.
 SEED, STEP, FIRST_POSITION = range(3)  # counters
@@ -24,13 +24,13 @@ RATE, LOSS = range(2)  # scalars
 
 
 def image_shape(shape: Shape) -> Shape:
-    """To a sliding window, a flat (images, channels) tensor is a pixel for each image."""
-    return shape if len(shape) == 4 else (shape[0], 1, 1, shape[1])
+    """To a sliding window, any other tensor has a single column of pixels for each image."""
+    return shape if len(shape) == 4 else (shape[0], math.prod(shape[1:-1]), 1, shape[-1])
 
 
 @dataclass(frozen=True)
 class Affine:
-    """tensor * scale + shift, with a scale and a shift for each channel."""
+    """tensor * scale + shift, with a scale and a shift as a Stage has them."""
 
     tensor: Tensor
     scale: Tensor | None = None
@@ -45,6 +45,9 @@ class Stage:
     v = v + addend
     v = activation(v) or, with a gate, v * slope of the activation at gate
     sums = (Σ v, Σ v * partner) for each channel, in float64; the partner defaults to v
+
+    A scale or a shift is (channels,) or, to differ between images, (images, 1, ..., channels).
+    Likewise the sums are (2, channels) or (2, images, channels).
     """
 
     scale: Tensor | None = None
@@ -55,6 +58,16 @@ class Stage:
     sums: Tensor | None = None
     partner: Affine | None = None
     for_variance: bool = False  # the squares must stay accurate beside a large mean
+
+    @property
+    def sums_by_image(self) -> bool:
+        return self.sums is not None and len(self.sums.shape) > 2
+
+    @property
+    def differs_by_image(self) -> bool:
+        affines = [part for part in (self, self.addend, self.gate, self.partner) if part]
+        factors = (tensor for part in affines for tensor in (part.scale, part.shift) if tensor)
+        return self.sums_by_image or any(len(tensor.shape) > 1 for tensor in factors)
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,7 @@ class Window:
 @dataclass(frozen=True)
 class Operation:
     outputs: ClassVar[tuple[str, ...]] = ("result",)
+    optional: ClassVar[tuple[str, ...]] = ()  # outputs that become None if nothing reads them
     # For profiles: the node that asked for it, and whether in its backward pass.
     origin: tuple[int, bool] | None = field(default=None, kw_only=True)
 
@@ -104,6 +118,11 @@ class Operation:
     def reads(self) -> list[Tensor]:
         written = self.writes
         return [tensor for tensor in _tensors(vars(self).values()) if tensor not in written]
+
+    @property
+    def changes_other_floats(self) -> bool:
+        """Whether it changes a parameter that is not float32, which no kernel can."""
+        return isinstance(self, Map | Update) and self.writes[0].dtype != "float32"
 
 
 def _tensors(parts: Iterable[object]) -> list[Tensor]:
@@ -127,6 +146,91 @@ class Pointwise(Operation):
 
     x: Tensor
     result: Store
+
+
+@dataclass(frozen=True)
+class Map(Operation):
+    """A formula of each element of inputs that broadcast to `shape`. Any strides will do.
+
+    With a reduction, the result has length 1 on the axes that it runs over.
+    """
+
+    formula: Formula
+    inputs: tuple[Tensor, ...]
+    shape: Shape
+    result: Tensor
+    reduction: Literal["sum", "max"] | None = None
+
+
+@dataclass(frozen=True)
+class Gather(Operation):
+    """result[i, n] = x[i, indices[n]], for tensors of three axes. Indices are whole floats."""
+
+    x: Tensor
+    indices: Tensor
+    result: Tensor
+
+
+@dataclass(frozen=True)
+class Scatter(Operation):
+    """The transpose of Gather. It adds in the order of the indices."""
+
+    x: Tensor
+    indices: Tensor
+    result: Tensor
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class Refuse(Operation):
+    """Stops the program with an Error if the one number in `wrong` is not 0."""
+
+    outputs = ()
+    wrong: Tensor
+    message: str
+
+
+@dataclass(frozen=True)
+class Multiply(Operation):
+    """Matrix products, whose leading axes broadcast. b's rows or columns are contiguous."""
+
+    a: Tensor
+    b: Tensor
+    result: Tensor
+
+
+class Attending(NamedTuple):
+    """softmax(q kᵀ / sqrt(width) + bias) v, on (images, heads, tokens, width)."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    bias: Tensor | None  # it broadcasts to (images, heads, queries, keys), and has every key
+    causal: bool  # query i sees only the keys up to i
+
+
+@dataclass(frozen=True)
+class Attend(Operation):
+    """`normalizers` is (images, heads, 2, queries): each query's largest score, and the inverse of
+    the sum of its weights. A query that can see no key gives zeros."""
+
+    outputs = ("result", "normalizers")
+    inputs: Attending
+    result: Tensor
+    normalizers: Tensor
+
+
+@dataclass(frozen=True)
+class AttendGradient(Operation):
+    outputs, optional = ("dq", "dk", "dv", "by_score"), ("by_score",)
+    inputs: Attending
+    y: Tensor
+    normalizers: Tensor
+    dy: Tensor
+    dq: Tensor
+    dk: Tensor
+    dv: Tensor
+    by_score: Tensor | None
 
 
 @dataclass(frozen=True)
@@ -165,7 +269,7 @@ class FilterGradient(Operation):
 class Pool(Operation):
     """Reduces the part of each window that lies inside the map. The first maximum wins."""
 
-    outputs = ("result", "winners")
+    outputs, optional = ("result", "winners"), ("winners",)
     source: Load
     result: Store
     window: Window
@@ -184,8 +288,38 @@ class Unpool(Operation):
     winners: Tensor | None = None
 
 
+@dataclass(frozen=True)
+class Resize(Operation):
+    """Bilinear resizing to the result's size or, if `transposed`, its gradient."""
+
+    source: Load
+    result: Store
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class Standardize(Operation):
+    """Gives each pixel's channels a mean of 0 and a variance of 1."""
+
+    outputs = ("result", "inverse_deviations")
+    source: Load
+    result: Store
+    inverse_deviations: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class StandardizeGradient(Operation):
+    """From the gradient of Standardize's result, y, to that of its source."""
+
+    source: Load
+    y: Tensor
+    inverse_deviations: Tensor
+    result: Store
+
+
 class Normalizer(NamedTuple):
-    """Batch norm for each channel: y = x * scale + shift."""
+    """A norm as a stage: y = x * scale + shift."""
 
     scale: Tensor
     shift: Tensor
@@ -214,6 +348,20 @@ class Normalize(Operation):
     mean: Tensor
     variance: Tensor
     result: Normalizer
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class GroupNormalize(Operation):
+    """Group norm for each image and channel, from a stage's sums over `count` pixels each."""
+
+    sums: Tensor
+    count: int
+    groups: int
+    gain: Tensor
+    bias: Tensor
+    result: Normalizer
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -227,6 +375,23 @@ class NormalizeGradient(Operation):
     sums: Tensor
     count: int
     normalizer: Normalizer
+    x_scale: Tensor
+    x_shift: Tensor
+    gain_gradient: Tensor
+    bias_gradient: Tensor
+    accumulate: bool
+
+
+@dataclass(frozen=True)
+class GroupNormalizeGradient(Operation):
+    """Like NormalizeGradient, with sums and factors for each image."""
+
+    outputs = ("gain_gradient", "bias_gradient", "x_scale", "x_shift")
+    sums: Tensor
+    count: int
+    groups: int
+    normalizer: Normalizer
+    gain: Tensor
     x_scale: Tensor
     x_shift: Tensor
     gain_gradient: Tensor
@@ -250,6 +415,15 @@ class Dropout(Operation):
     x: Tensor
     result: Tensor
     probability: float
+    counters: Tensor
+    stream: int
+
+
+@dataclass(frozen=True)
+class Uniform(Operation):
+    """Multiples of 2⁻²⁴ from 0 up to 1, keyed as Dropout's mask is."""
+
+    result: Tensor
     counters: Tensor
     stream: int
 
@@ -289,7 +463,8 @@ class AddLoss(Operation):
 class Segment(NamedTuple):
     """A range of the flat buffers that is updated alike.
 
-    Running statistics have a count of `observations`, whose total is in the gradient buffer.
+    Running statistics have a count of `observations`, whose total is in the gradient buffer. They
+    move `rate` of the way toward the mean of those.
     """
 
     start: int
@@ -309,7 +484,6 @@ class UpdateRule:
     energy_momentum: float = 0.999
     epsilon: float = 1e-8
     clip_norm: float = 0.0
-    statistics_rate: float = 0.1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A layer's learned arrays."""
 
-from typing import Literal, get_args
+from numbers import Number
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,20 +17,33 @@ from nnet._support.arrays import (
     synchronize,
 )
 from nnet._support.errors import Error
+from nnet.ir.operand import Operand, refuse_while_tracing
 
 Role = Literal["weight", "bias", "statistic"]
 
 
-class Parameter:
+class Home(Protocol):
+    """A network's block of weights, as the parameters in it see it."""
+
+    lent: set["Parameter"]  # those whose values may change without the network's knowing
+
+
+class Parameter(Operand):
     """An array and its gradient. `value` and `grad` are live: changing them changes the layer.
     They are CuPy arrays if it runs on a GPU.
 
     Weight decay applies to the role "weight" and not to "bias". A "statistic" is not trained but
     follows what its layer observes. A network leaves a `frozen` parameter as it is, and spends
     no time on its gradient. `rate` multiplies the learning rate.
+
+    In a layer's `call` or a compiled function, the parameter itself stands in expressions.
     """
 
+    _momentum = 0.1  # of a statistic: the share of the way that it moves toward an observation
+    _home: Home | None = None
+
     def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
+        refuse_while_tracing("Parameter")
         if role not in get_args(Role):
             raise Error(f"role must be 'weight', 'bias' or 'statistic', not {role!r}")
         array = as_array(value)
@@ -37,8 +51,6 @@ class Parameter:
             self._value = array.astype(array.dtype if array.dtype.kind == "f" else "f4", order="C")
             self._grad = module_of(array).zeros(array.shape, self._value.dtype)
         self.role, self.frozen, self.rate = role, False, 1.0
-        # Its network's set of the parameters whose `value` a user has taken, and may write to.
-        self._lent: set[Parameter] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -46,8 +58,8 @@ class Parameter:
 
     @property
     def value(self) -> Array:
-        if self._lent is not None:
-            self._lent.add(self)
+        if self._home is not None:
+            self._home.lent.add(self)
         return self._value
 
     @value.setter
@@ -67,7 +79,16 @@ class Parameter:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy belongs to no network."""
-        return vars(self) | {"_lent": None}
+        return vars(self) | {"_home": None}
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        """Compares its elements with numbers, and itself with anything else."""
+        return super().__eq__(other) if isinstance(other, Number | np.ndarray) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return super().__ne__(other) if isinstance(other, Number | np.ndarray) else NotImplemented
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self._value.dtype}, role={self.role!r})"
@@ -90,18 +111,34 @@ def value_of(parameter: Parameter) -> Array:
     return parameter._value
 
 
-def is_in_a_network(parameter: Parameter) -> bool:
-    return parameter._lent is not None
+def blank_parameter(shape: Shape) -> Parameter:
+    """One whose zeros cost nothing, for finding out shapes."""
+    parameter = Parameter.__new__(Parameter)
+    parameter.role, parameter.frozen, parameter.rate = "weight", False, 1.0
+    point_at(parameter, np.zeros(shape, np.float32), np.zeros(shape, np.float32))
+    return parameter
+
+
+def home_of(parameter: Parameter) -> Any:
+    """The block of the network in whose memory it lies, or None."""
+    return parameter._home
+
+
+def set_home(parameter: Parameter, home: Home) -> None:
+    parameter._home = home
+
+
+def momentum_of(statistic: Parameter) -> float:
+    return statistic._momentum
+
+
+def set_momentum(statistic: Parameter, momentum: float) -> None:
+    statistic._momentum = momentum
 
 
 def point_at(parameter: Parameter, value: Array, grad: Array) -> None:
     """Makes the parameter use these arrays from now on. Nothing is copied."""
     parameter._value, parameter._grad = value, grad
-
-
-def note_loans_in(parameter: Parameter, lent: set[Parameter]) -> None:
-    """From now on, taking the parameter's `value` adds the parameter to `lent`."""
-    parameter._lent = lent
 
 
 def convert(parameter: Parameter, dtype: DTypeLike) -> None:

@@ -5,8 +5,7 @@ import pkgutil
 
 from nnet.ir.parameter import Parameter
 from nnet.layers.activation import Activation
-from nnet.layers.batchnorm import BatchNorm
-from nnet.layers.convolution import Connected, Conv, Deconv
+from nnet.layers.convolution import Connected, Conv, Deconv, Linear
 from nnet.layers.darknet.crop import Crop
 from nnet.layers.darknet.detection import Detection
 from nnet.layers.darknet.local import Local
@@ -14,13 +13,16 @@ from nnet.layers.darknet.normalization import Normalization
 from nnet.layers.darknet.region import Region
 from nnet.layers.darknet.reorg import Reorg, Reorg3d
 from nnet.layers.darknet.yolo import Yolo
-from nnet.layers.dropout import Dropout
+from nnet.layers.dropout import Dropout, DropPath
 from nnet.layers.gates import Sam, ScaleChannels
 from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
 from nnet.layers.layer import Layer
+from nnet.layers.norms import BatchNorm, GroupNorm, LayerNorm
 from nnet.layers.pooling import AvgPool, LocalAvgPool, MaxPool, Upsample
+from nnet.layers.sequential import Sequential
 from nnet.layers.standardize import Standardize
+from nnet.layers.tokens import Attention, Embedding
 
 # A new file here registers its layers as cfg sections; __all__ makes one public in Python.
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
@@ -28,6 +30,7 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
 
 __all__ = [
     "Activation",
+    "Attention",
     "AvgPool",
     "BatchNorm",
     "Connected",
@@ -36,8 +39,13 @@ __all__ = [
     "Crop",
     "Deconv",
     "Detection",
+    "DropPath",
     "Dropout",
+    "Embedding",
+    "GroupNorm",
     "Layer",
+    "LayerNorm",
+    "Linear",
     "Local",
     "LocalAvgPool",
     "MaxPool",
@@ -49,6 +57,7 @@ __all__ = [
     "Route",
     "Sam",
     "ScaleChannels",
+    "Sequential",
     "Shortcut",
     "Softmax",
     "Standardize",

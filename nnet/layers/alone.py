@@ -1,108 +1,151 @@
-"""Runs one layer outside any network, on the caller's arrays."""
+"""Runs one layer outside any network, on the caller's arrays.
+
+A layer that is made of others keeps its programs, as a compiled function does. A single built-in or
+hand-written one is traced at each call, so that its kernels work on the caller's arrays directly.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from nnet._support.arrays import Array, as_array, device_of, module_of, placed_like
+from nnet._support.arrays import Array, device_of, module_of, placed_like
 from nnet._support.errors import Error
 from nnet.backends import Backend, backend_for
 from nnet.engine.compiler import Compiler
-from nnet.ir import operations as op
-from nnet.ir.parameter import move_beside, value_of
+from nnet.ir.parameter import value_of
 from nnet.ir.recorder import Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.array_code import record_layer
 from nnet.layers.base import (
+    BuiltInBase,
     LayerBase,
-    Recorded,
-    build_once,
     checked_shape,
     is_built,
+    is_composite,
     is_enclosed,
+    kept_programs,
     next_call,
+    parameters_of,
     seed_of,
 )
+from nnet.layers.building import Seeds
 from nnet.layers.guards import WeightsAtForward, check_would_be_trained, warn_of_twin
+from nnet.layers.programs import Arguments, Counters, Mode, Programs
+from nnet.layers.tracing import LayerTrace, apply_layer, blaming
+from nnet.ops.gradients import record_gradients
+from nnet.ops.value import Value, numbers_in
+
+Back = Callable[[Any], Any]
 
 
 def differentiate(
-    layer: LayerBase, inputs: Sequence[ArrayLike], training: bool, backend: Backend | None = None
-) -> tuple[Array, Callable[[ArrayLike], Any]]:
+    layer: LayerBase,
+    inputs: Sequence[Any],
+    training: bool,
+    backend: Backend | None = None,
+    options: Mapping[str, Any] = {},
+    needs_back: bool = True,
+) -> tuple[Any, Back]:
     """Layer.vjp, on a back end of choice."""
-    arrays = [_numeric(x) for x in inputs]
-    checked_shape(layer, *(x.shape for x in arrays))
-    backend, is_new = backend or backend_for(device_of(arrays[0])), not is_built(layer)
-    with backend.active():
-        y, back = _differentiate(layer, arrays, training, backend)
-        weights = WeightsAtForward(layer.parameters.values())
-    if training:
-        check_would_be_trained(weights.parameters, type(layer).__name__)
+    if keeps_programs := is_composite(layer, len(inputs)):
+        arguments = Arguments.of(inputs, options, fixes_numbers=True)
+        arrays = list(arguments.arrays.values())
+    else:
+        arrays = [numbers_in(x) for x in inputs]
+        with blaming(layer, shapes := [x.shape for x in arrays]):
+            checked_shape(layer, *shapes)
+    _check_together(layer, "inputs", *arrays)
+    backend = backend or backend_for(device_of(arrays[0]) if arrays else "cpu")
+    compiler, is_new = Compiler(backend, _float_type(layer, arrays)), not is_built(layer)
+    seed, step, position = next_call(layer, training and all(x.size for x in arrays))
+    seeds, counters = (
+        Seeds((seed_of(layer) or seed,), layer),
+        (seed_of(layer) ^ seed, step, position),
+    )
+    if not keeps_programs:
+        found = _run_once(layer, arrays, options, training, compiler, seeds, counters)
+    else:
+        function, name = partial(_traced, layer), type(layer).__name__
+        programs = kept_programs(layer, lambda: Programs(function, name, seeds, alone=True))
+        if needs_back:
+            found = programs.vjp(compiler, arguments, training, counters)
+        else:
+            found = programs.run(compiler, arguments, Mode(training), counters), NotImplemented
     if is_new and not is_enclosed():
         warn_of_twin(layer)
+    return found
 
-    def back_on_device(dy: ArrayLike) -> Any:
-        with backend.active():
+
+def _traced(layer: LayerBase, /, *inputs: Any, **options: Any) -> Any:
+    return apply_layer(layer, inputs, None, options)
+
+
+def _float_type(layer: LayerBase, arrays: list[Array]) -> np.dtype:
+    """That of the inputs or, if all of those are integers, that of the parameters."""
+    floats = [x for x in arrays if x.dtype.kind == "f"] or map(value_of, parameters_of(layer))
+    return np.dtype(np.float64 if any(x.dtype == np.float64 for x in floats) else np.float32)
+
+
+def _run_once(
+    layer: LayerBase,
+    arrays: list[Array],
+    options: Mapping[str, Any],
+    training: bool,
+    compiler: Compiler,
+    seeds: Seeds,
+    counters: Counters,
+) -> tuple[Array, Back]:
+    xp, dtype, shapes = module_of(arrays[0]), compiler.dtype, [x.shape for x in arrays]
+    with compiler.backend.active():
+        placed = Tensor.of(placed_like(np.array(counters, np.int64), arrays[0]))
+        trace = LayerTrace(Recorder(placed, dtype, training, accumulate=True, alone=True), seeds)
+        if not arrays[0].size:
+            if not is_built(layer):
+                trace.build(layer, shapes, seeds.key)
+            nothing = _one_or_all([xp.zeros(shape, dtype) for shape in shapes])
+            return xp.zeros(layer.output_shape(*shapes), dtype), lambda _: nothing
+        with trace.active():
+            xs = [Value(_tensor(x, dtype)) for x in arrays]
+            output = (y := apply_layer(layer, xs, None, options)).dense
+        written = compiler.run_once(trace.recorder)
+        weights = WeightsAtForward(layer.parameters.values())
+        # Backward may read the output, which the caller is free to change.
+        is_shared = isinstance(layer, BuiltInBase) and layer.backward_reads_output
+        result = output.array.copy() if is_shared or output.root not in written else output.array
+    if training:
+        check_would_be_trained(weights.parameters, type(layer).__name__)
+
+    def back(gradient: Any) -> Any:
+        if (dy := numbers_in(gradient)).shape != y.shape:
+            raise Error(f"expected a gradient of the output's shape {y.shape}, not {dy.shape}")
+        _check_together(layer, "output and its gradient", result, dy)
+        with compiler.backend.active():
             weights.check_unchanged()
-            return back(_numeric(dy))
+            with trace.active():
+                found = record_gradients([(y, Value(_tensor(dy, dtype)))], xs)
+                dxs = [None if dx is None else dx.dense for dx in found]
+            unclaimed = set(compiler.run_once(trace.recorder, [dx for dx in dxs if dx]))
+            return _one_or_all(
+                [_own_array(dx, x, dtype, unclaimed) for dx, x in zip(dxs, arrays, strict=True)]
+            )
 
-    return y, back_on_device
-
-
-def _differentiate(
-    layer: LayerBase, arrays: list[Array], training: bool, backend: Backend
-) -> tuple[Array, Callable[[Array], Any]]:
-    dtype = np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32
-    shapes, xp, is_new = [x.shape for x in arrays], module_of(arrays[0]), not is_built(layer)
-    shape = tuple(layer.output_shape(*shapes))
-    seed, step, position = next_call(layer, training and shape[0] > 0)
-    build_once(layer, shapes, dtype, seed_of(layer) or seed)
-    if is_new:
-        for parameter in layer.parameters.values():
-            move_beside(parameter, arrays[0])
-    values = [value_of(parameter) for parameter in layer.parameters.values()]
-    _check_together(layer, "inputs and parameters", *arrays, *values)
-    if shape[0] == 0:
-        return xp.zeros(shape, dtype), lambda dy: _one_or_all([xp.zeros(s, dtype) for s in shapes])
-
-    is_single = dtype == np.float32 and all(value.dtype == np.float32 for value in values)
-    compiler = Compiler(backend, np.dtype(np.float32 if is_single else np.float64))
-    counters = placed_like(np.array([seed_of(layer) ^ seed, step, position], np.int64), arrays[0])
-    recorder = Recorder(
-        Tensor.of(counters), np.dtype(dtype), training, accumulate=True, in_network=False
-    )
-    xs = [_tensor(x, dtype) for x in arrays]
-    y, backward = record_layer(layer, recorder, xs)
-    compiler.run_once(recorder)
-    for parameter in layer.parameters.values():
-        if parameter.role == "statistic" and training:
-            value = value_of(parameter)
-            value += op.UpdateRule.statistics_rate * (parameter.grad - value)
-            parameter.zero_grad()
-
-    def back(dy: Array) -> Any:
-        if dy.shape != shape:
-            raise Error(f"expected a gradient of the output's shape {shape}, not {dy.shape}")
-        _check_together(layer, "output and its gradient", y.array, dy)
-        dxs = backward(_tensor(dy, dtype))
-        written = compiler.run_once(recorder)
-        # A gradient that only passes through the layer is still the caller's dy.
-        return _one_or_all([dx.array if dx.root in written else dx.array.copy() for dx in dxs])
-
-    # Backward may read the output, which the caller is free to change.
-    shared = y.root in xs or (isinstance(layer, Recorded) and layer.backward_reads_output)
-    return (y.array.copy() if shared else y.array), back
+    return result, back
 
 
-def _numeric(x: ArrayLike) -> Array:
-    array = as_array(x)
-    if array.dtype.kind not in "fiub":
-        raise Error(f"expected an array of real numbers, not of {array.dtype}")
-    return array
+def _own_array(
+    gradient: Tensor | None, x: Array, dtype: DTypeLike, unclaimed: set[Tensor]
+) -> Array | None:
+    """A gradient that only passes through a layer is still the caller's dy, and needs a copy."""
+    if gradient is None:
+        return module_of(x).zeros(x.shape, dtype) if x.dtype.kind == "f" else None
+    if gradient.root not in unclaimed:
+        return gradient.array.copy()
+    unclaimed.remove(gradient.root)
+    return gradient.array
 
 
 def _tensor(array: Array, dtype: DTypeLike) -> Tensor:
@@ -119,5 +162,5 @@ def _check_together(layer: LayerBase, what: str, *arrays: Array) -> None:
         )
 
 
-def _one_or_all(gradients: list[Array]) -> Any:
+def _one_or_all(gradients: list[Any]) -> Any:
     return gradients[0] if len(gradients) == 1 else tuple(gradients)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,18 +13,18 @@ from nnet._support import random
 from nnet._support.arrays import Array, Shape, assign, module_of, on_host, placed_like
 from nnet._support.errors import Error
 from nnet.ir import operations as op
-from nnet.ir.parameter import Parameter, value_of
-from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.parameter import Parameter, momentum_of, value_of
 from nnet.ir.tensor import Tensor
 from nnet.layers.base import (
     Context,
     LayerBase,
-    Recorded,
     enclosing,
     named_parameters,
     parameters_of,
+    passes_input_on,
 )
 from nnet.layers.guards import stepping
+from nnet.ops.value import Value, current_trace
 
 
 def context_at(counters: Array, stream: int, training: bool) -> Context:
@@ -53,29 +53,25 @@ class _Draws:
         return draw
 
 
-def record_layer(
-    layer: LayerBase, recorder: Recorder, inputs: Sequence[Tensor]
-) -> tuple[Tensor, Backward]:
-    """Records any layer: a built-in one by its own `record`, and a user's as calls of its code."""
-    if isinstance(layer, Recorded):
-        return type(layer).record(layer, recorder, *inputs)  # a subclass may have its own .record
-    return _record_array_code(layer, recorder, inputs)
-
-
-def _record_array_code(
-    layer: LayerBase, recorder: Recorder, inputs: Sequence[Tensor]
-) -> tuple[Tensor, Backward]:
-    training, stream, name = recorder.training, recorder.stream, type(layer).__name__
-    state, in_network, is_step = list[Any](), recorder.in_network, recorder.is_step
-    statistics = [p for p in parameters_of(layer) if p.role == "statistic" and in_network]
+def call_array_code(layer: LayerBase, values: Sequence[Value]) -> Value:
+    """Records a user's `forward`, and a way back through their `backward`."""
+    if passes_input_on(layer):
+        return values[0]
+    trace, name, inputs = current_trace(), type(layer).__name__, [x.dense for x in values]
+    recorder, stream, state = trace.recorder, trace.next_stream(), list[Any]()
+    training, parameters = recorder.training, list(dict.fromkeys(parameters_of(layer)))
+    for parameter in parameters:
+        trace.parameter(parameter)
+    statistics = [p for p in parameters if p.role == "statistic" and not recorder.alone]
+    momenta = {parameter: momentum_of(parameter) for parameter in statistics}
     totals = [recorder.gradient(parameter) for parameter in statistics] if training else []
 
     def forward(counters: Array, *arrays: Array) -> None:
         context = context_at(counters, stream, training)
         with (
-            _observed(statistics, totals),
-            running(layer, counters, stream, in_network),
-            stepping(layer if is_step else None),
+            _observed(momenta, totals),
+            running(layer, counters, stream, recorder.in_network),
+            stepping(layer if recorder.is_step else None),
         ):
             found = layer.forward(context, *map(read_only, arrays[: len(inputs)]))
         if not isinstance(found, tuple) or len(found) != 2:
@@ -86,26 +82,34 @@ def _record_array_code(
     y = recorder.tensor(tuple(layer.output_shape(*(x.shape for x in inputs))))
     recorder.emit(op.Call(forward, (recorder.counters, *inputs), (y, *(t for t, _ in totals))))
 
-    def record_backward(dy: Tensor) -> tuple[Tensor, ...]:
-        gradients = [recorder.gradient(p) for p in parameters_of(layer) if p.role != "statistic"]
-        dxs = tuple(recorder.tensor(x.shape) for x in inputs)
+    def record_backward(gradient: Value) -> list[Value]:
+        trained = [parameter for parameter in parameters if parameter.role != "statistic"]
+        held = [parameter for parameter in trained if not recorder.changes(parameter)]
+        gradients = [recorder.gradient(parameter) for parameter in trained]
+        dy, dxs = gradient.dense, tuple(recorder.tensor(x.shape) for x in inputs)
 
         def backward(*_: Array) -> None:
-            for gradient, accumulate in gradients:
+            for total, accumulate in gradients:
                 if not accumulate:
-                    gradient.array[...] = 0
+                    total.array[...] = 0
+            before = [parameter.grad.copy() for parameter in held]
             found = layer.backward(state[0], state[1], read_only(dy.array))
+            for parameter, grad in zip(held, before, strict=True):
+                parameter.grad[...] = grad
             if len(dxs) > 1 and (not isinstance(found, tuple | list) or len(found) != len(dxs)):
                 raise Error(f"{name}.backward must return a gradient for each of its inputs")
             for dx, array in zip(dxs, found if len(dxs) > 1 else [found], strict=True):
                 assign(dx.array, returned_array(array, dx.shape, f"{name}.backward"))
 
         # What forward saved may be a view of an input, which must therefore still be there.
-        results = (*dxs, *(gradient for gradient, _ in gradients))
+        results = (*dxs, *(total for total, _ in gradients))
         recorder.emit(op.Call(backward, (dy, y, *inputs), results))
-        return dxs
+        return [Value(dx) for dx in dxs]
 
-    return y, record_backward
+    def refuse_export(*_: object) -> NoReturn:
+        raise Error(f"{layer!r} is Python code, which ONNX cannot hold; keep it as .safetensors")
+
+    return Value(y, values, record_backward, refuse_export)
 
 
 @contextmanager
@@ -123,15 +127,18 @@ def running(layer: LayerBase, counters: Array, stream: int, in_network: bool) ->
 
 
 @contextmanager
-def _observed(statistics: list[Parameter], totals: list[tuple[Tensor, bool]]) -> Iterator[None]:
+def _observed(
+    statistics: dict[Parameter, float], totals: list[tuple[Tensor, bool]]
+) -> Iterator[None]:
     """A network moves running statistics once a step, alike on all ranks. So a change that array
-    code makes to one is taken back, and handed in as the observation that would cause it."""
+    code makes to one is taken back, and handed in as the observation that would cause it.
+    `statistics` has the momentum of each."""
     before = [(value_of(parameter).copy(), parameter.grad.copy()) for parameter in statistics]
     for parameter in statistics:
         parameter.zero_grad()
     yield
     for number, (parameter, (value, total)) in enumerate(zip(statistics, before, strict=True)):
-        observation = value + (value_of(parameter) - value) / op.UpdateRule.statistics_rate
+        observation = value + (value_of(parameter) - value) / (statistics[parameter] or 1)
         value_of(parameter)[...], parameter.grad[...] = value, total
         if totals:  # in training
             tensor, accumulate = totals[number]

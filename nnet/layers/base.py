@@ -8,27 +8,34 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
-from types import MethodType, ModuleType
-from typing import Any, ClassVar, Self, TypeVar
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nnet._support import random
-from nnet._support.arrays import Array, Shape, on_host
+from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error
-from nnet._support.limits import check_elements, check_weights
-from nnet.ir.exported import Value
-from nnet.ir.parameter import Parameter, convert, value_of
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
+from nnet._support.limits import check_elements
+from nnet.ir.operand import refuse_while_tracing
+from nnet.ir.parameter import Parameter
+from nnet.ops.value import Value, as_value, mixed_stream
 
 T = TypeVar("T")
+# What nnet keeps in a layer that no traced program depends on.
+BOOKKEEPING = frozenset({"_arguments", "_calls", "_programs", "_frozen", "_awaited", "_is_random"})
+
+
+class Awaited(NamedTuple):
+    """Arrays that were loaded before their layer had parameters."""
+
+    arrays: dict[str, Array]
+    strict: bool
 
 
 class LayerBase:
@@ -36,9 +43,13 @@ class LayerBase:
 
     kind: ClassVar[str | None] = None
     _is_random = False  # whether its seed decides its first weights or its masks
+    _frozen = False  # so that parameters which it makes later are, too
+    _awaited: Awaited | None = None
+    _programs: Any = None  # those that it keeps for calls on its own
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        refuse_while_tracing(cls.__name__)
         layer = super().__new__(cls)
         layer._arguments = arguments, keywords
         LayerBase.__init__(layer)  # in case a user's constructor does not call it
@@ -50,6 +61,9 @@ class LayerBase:
         self._built = False
         self._calls = 0  # made alone in training mode; each draws new random numbers
 
+    def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        raise NotImplementedError
+
     # The open signatures let each subclass name as many inputs as it takes.
 
     def output_shape(self, *shapes: Any, **_: Any) -> Shape:
@@ -57,11 +71,15 @@ class LayerBase:
         return tuple(shapes[0])
 
     def build(self, rng: np.random.Generator, *shapes: Any, **_: Any) -> None:
-        """Creates the parameters. It is called once."""
+        """Creates the parameters, before the first call."""
+
+    def call(self, *inputs: Any, **_: Any) -> Any:
+        """Computes the output with nnet.ops and other layers. It may take `training: bool`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define call")
 
     def forward(self, ctx: Context, *inputs: Any, **_: Any) -> tuple[Array, Any]:
-        """Returns the output, and whatever `backward` needs."""
-        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+        """In place of `call`: returns the output for arrays, and whatever `backward` needs."""
+        raise NotImplementedError(f"{type(self).__name__} defines neither call nor forward")
 
     def backward(self, ctx: Context, saved: Any, dy: Array, /) -> Array | tuple[Array, ...]:
         """Adds to the parameters' gradients, and returns that of each input."""
@@ -71,6 +89,16 @@ class LayerBase:
         for parameter in parameters_of(self):
             parameter.zero_grad()
 
+    def _uses_call(self, inputs: int | None = None) -> bool:
+        return defines(self, "call") and not defines(self, "forward")
+
+    @property
+    def _passes_input_on(self) -> bool:
+        return False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_programs"}
+
     def __repr__(self) -> str:
         arguments = inspect.signature(type(self).__init__).parameters
         defaults = {f"{name}={argument.default!r}" for name, argument in arguments.items()}
@@ -78,13 +106,15 @@ class LayerBase:
         return f"{type(self).__name__}({', '.join(s for s in settings if s not in defaults)})"
 
 
-class Recorded(LayerBase):
-    """The contract of nnet's own layers, which record operations instead of running array code.
+class BuiltInBase(LayerBase):
+    """The contract of nnet's own layers, which know their shapes without being traced.
 
     Each keeps its constructor's arguments as attributes of the same names.
     """
 
     backward_reads_output: ClassVar[bool] = False
+    holds_layers: ClassVar[bool] = False
+    least_axes: ClassVar[int] = 2  # of an input
 
     def __init_subclass__(cls) -> None:
         if vars(cls).keys() & {"forward", "backward"}:
@@ -93,21 +123,40 @@ class Recorded(LayerBase):
                 "as kernels; derive from nnet.Layer, and hold the built-in one as an attribute"
             )
 
-    def record(self, recorder: Recorder, *inputs: Any, **_: Any) -> tuple[Tensor, Backward]:
-        """Records the forward operations, and returns a function that records the backward ones."""
-        raise NotImplementedError
-
-    def export(self, shapes: list[Shape], *inputs: Any, **_: Any) -> Value:
-        """The layer's inference, in ONNX's operators."""
-        raise NotImplementedError
-
     def parameter_shapes(self, *shapes: Any, **_: Any) -> dict[str, Shape]:
         """The parameters that `build` makes for inputs of these shapes."""
         return {}
 
-    def host_values(self, *names: str) -> list[Array]:
-        """The values of those of these parameters that it has, as NumPy's arrays."""
-        return [on_host(value_of(self.parameters[n])) for n in names if n in self.parameters]
+
+class NetworkBase:
+    """A Network, as a layer that holds one sees it."""
+
+    _around: ClassVar[Callable[[Any], NetworkBase]]
+
+    @property
+    def _graph(self) -> Any:
+        raise NotImplementedError
+
+    def _traced(self, x: Value) -> Any:
+        raise NotImplementedError
+
+
+def graph_of(network: NetworkBase) -> Any:
+    return network._graph
+
+
+def trace_network(network: NetworkBase, x: Value) -> Any:
+    return network._traced(x)
+
+
+def network_around(graph: Any) -> NetworkBase:
+    """A Network with this graph, and default settings."""
+    return NetworkBase._around(graph)
+
+
+def set_network_maker(make: Callable[[Any], NetworkBase]) -> None:
+    """Network comes later in the order of imports, and so announces itself."""
+    NetworkBase._around = make
 
 
 @dataclass(frozen=True)
@@ -119,11 +168,41 @@ class Context:
     rng: np.random.Generator
 
 
+def defines(layer: LayerBase, method: str) -> bool:
+    return getattr(type(layer), method) is not getattr(LayerBase, method)
+
+
+def uses_call(layer: LayerBase, inputs: int | None = None) -> bool:
+    """Whether it is traced, and not array code: for so many inputs, or else for some."""
+    return layer._uses_call(inputs)
+
+
+def passes_input_on(layer: LayerBase) -> bool:
+    """Whether its array code would do nothing."""
+    return layer._passes_input_on
+
+
+def is_leaf(layer: LayerBase) -> bool:
+    """Whether it is one of nnet's own, with a few operations and no layers inside."""
+    is_own = getattr(type(layer).call, "__module__", "").partition(".")[0] == "nnet"
+    return isinstance(layer, BuiltInBase) and is_own and not layer.holds_layers
+
+
+def is_composite(layer: LayerBase, inputs: int | None = None) -> bool:
+    """Whether only tracing it tells its shape and its parameters."""
+    return uses_call(layer, inputs) and not is_leaf(layer)
+
+
+def parameter_value(layer: LayerBase, name: str) -> Value | None:
+    """One of the layer's parameters in the current trace, if it has that."""
+    return as_value(layer.parameters[name]) if name in layer.parameters else None
+
+
 def settings_of(layer: LayerBase) -> dict[str, Any]:
     """The arguments that would make this layer again, apart from its seed."""
-    signature = _signature(type(layer).__init__)
-    if isinstance(layer, Recorded):
-        return {k: vars(layer)[k] for k in signature.parameters if k not in ("self", "seed")}
+    signature = signature_of(type(layer).__init__)
+    if isinstance(layer, BuiltInBase):
+        return {k: getattr(layer, k) for k in signature.parameters if k not in ("self", "seed")}
     arguments, keywords = layer._arguments
     given = signature.bind(layer, *arguments, **keywords)
     given.apply_defaults()
@@ -134,10 +213,41 @@ def settings_of(layer: LayerBase) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k != "seed"}
 
 
+def made_from(kind: type[T], settings: Mapping[str, Any]) -> T:
+    """The reverse of `settings_of`."""
+    arguments = list(signature_of(kind.__init__).parameters.values())[1:]
+    keywords, by_place = dict(settings), []
+    if any(
+        a.kind in (a.VAR_POSITIONAL, a.POSITIONAL_ONLY) and a.name in keywords for a in arguments
+    ):
+        for argument in arguments:
+            if argument.kind is argument.VAR_POSITIONAL:
+                by_place += keywords.pop(argument.name)
+            elif argument.kind < argument.VAR_POSITIONAL:
+                by_place.append(keywords.pop(argument.name, argument.default))
+    return kind(*by_place, **keywords)
+
+
+def own_parameters(layer: LayerBase) -> dict[str, Parameter]:
+    """Those of `parameters` and, for a layer with `call`, any that it keeps as attributes."""
+    if not is_composite(layer):
+        return layer.parameters
+    listed = set(layer.parameters.values())
+    return layer.parameters | {path: p for path, p in held_by(layer, Parameter) if p not in listed}
+
+
+def direct_parameters(layer: LayerBase) -> Iterator[tuple[str, Parameter]]:
+    """Its own, and those of the networks that its `call` can use."""
+    yield from own_parameters(layer).items()
+    for path, network in held_by(layer, NetworkBase) if is_composite(layer) else ():
+        for name, parameter in graph_of(network).parameters().items():
+            yield f"{path}.{name}", parameter
+
+
 def named_parameters(layer: LayerBase) -> Iterator[tuple[str, Parameter]]:
     """The layer's own parameters, and then those of the layers that it holds."""
     for prefix, member in members(layer):
-        for name, parameter in member.parameters.items():
+        for name, parameter in direct_parameters(member):
             yield prefix + name, parameter
 
 
@@ -155,8 +265,14 @@ def members(layer: LayerBase, prefix: str = "") -> Iterator[tuple[str, LayerBase
 def held_by(layer: LayerBase, kind: type[T]) -> Iterator[tuple[str, T]]:
     """The objects of a kind in the layer's attributes, lists and dicts, each with its path."""
     for attribute, part in vars(layer).items():
-        if attribute not in ("_arguments", "parameters"):
+        if attribute not in BOOKKEEPING and attribute != "parameters":
             yield from _found_in(attribute, part, kind)
+
+
+def held_networks(layer: LayerBase) -> list[NetworkBase]:
+    """Those that the `call` of this layer, or of one inside it, can use."""
+    composites = (member for _, member in members(layer) if is_composite(member))
+    return [network for member in composites for _, network in held_by(member, NetworkBase)]
 
 
 def _found_in(path: str, part: object, kind: type[T]) -> Iterator[tuple[str, T]]:
@@ -168,18 +284,18 @@ def _found_in(path: str, part: object, kind: type[T]) -> Iterator[tuple[str, T]]
 
 
 def checked_shape(layer: LayerBase, *shapes: Shape) -> Shape:
-    """The layer's `output_shape`, after the checks that all layers share."""
+    """The `output_shape` of a built-in or hand-written layer, after the checks that all share."""
+    least = layer.least_axes if isinstance(layer, BuiltInBase) else 2
     for shape in shapes:
-        if len(shape) < 2 or 0 in shape[1:]:
+        if len(shape) < least or 0 in shape[1:]:
             raise Error(f"expected an input of shape (images, ..., channels), not {shape}")
-    computing = (
-        MethodType(type(layer).record, layer) if isinstance(layer, Recorded) else layer.forward
+    is_built_in = isinstance(layer, BuiltInBase)
+    computes = (
+        can_take(layer.call, len(shapes))
+        if is_built_in
+        else can_take(layer.forward, 1 + len(shapes))
     )
-    if not (
-        shapes
-        and _can_take(layer.output_shape, len(shapes))
-        and _can_take(computing, 1 + len(shapes))
-    ):
+    if not (shapes and computes and can_take(layer.output_shape, len(shapes))):
         raise Error(f"{type(layer).__name__} cannot take {len(shapes)} inputs")
     output = tuple(layer.output_shape(*shapes))
     for shape in (*shapes, output):
@@ -190,7 +306,9 @@ def checked_shape(layer: LayerBase, *shapes: Shape) -> Shape:
 
 def needed_parameters(layer: LayerBase, *shapes: Shape) -> dict[str, Shape]:
     """The shapes that a built-in layer's kernels rely on. A user's layer declares none."""
-    return layer.parameter_shapes(*shapes) if isinstance(layer, Recorded) else {}
+    if isinstance(layer, BuiltInBase) and can_take(layer.parameter_shapes, len(shapes)):
+        return layer.parameter_shapes(*shapes)
+    return {}
 
 
 def weight_count(layer: LayerBase, *shapes: Shape) -> int:
@@ -208,26 +326,34 @@ def is_built(layer: LayerBase) -> bool:
     return layer._built
 
 
-def build_once(layer: LayerBase, shapes: list[Shape], dtype: DTypeLike, *key: int) -> None:
-    """Makes the layer's parameters, unless it has them, with weights that are drawn from `key`."""
-    if is_built(layer):
-        return
-    check_weights(weight_count(layer, *shapes))
-    key = random.Stream.WEIGHTS, *key
-    unused = (rng := random.generator(*key)).bit_generator.state
-    with enclosing(*key):
-        layer.build(rng, *shapes)
-    layer._is_random |= rng.bit_generator.state != unused
-    listed = set(parameters_of(layer))
-    for path, parameter in held_by(layer, Parameter):
-        if parameter not in listed:
-            raise Error(
-                f"{type(layer).__name__}.{path} would be neither trained nor saved; keep it as "
-                f"self.parameters['{path}']"
-            )
+def mark_built(layer: LayerBase, drew_numbers: bool) -> None:
     layer._built = True
-    for parameter in layer.parameters.values():
-        convert(parameter, dtype)
+    layer._is_random |= drew_numbers
+
+
+def is_frozen(layer: LayerBase) -> bool:
+    return layer._frozen
+
+
+def freeze(layer: LayerBase, frozen: bool) -> None:
+    for _, member in members(layer):
+        member._frozen = frozen
+    for parameter in parameters_of(layer):
+        parameter.frozen = frozen
+
+
+def awaited_by(layer: LayerBase) -> Awaited | None:
+    return layer._awaited
+
+
+def set_awaited(layer: LayerBase, awaited: Awaited | None) -> None:
+    layer._awaited = awaited
+
+
+def kept_programs(layer: LayerBase, make: Callable[[], T]) -> T:
+    if layer._programs is None:
+        layer._programs = make()
+    return layer._programs
 
 
 def share_parameters(layer: LayerBase, owner: LayerBase) -> None:
@@ -246,7 +372,7 @@ def set_seed(layer: LayerBase, seed: int) -> None:
 def draws_without_a_seed(layer: LayerBase) -> bool:
     """Whether it draws random numbers, though its maker gave no seed, not even seed=0."""
     arguments, keywords = layer._arguments
-    by_place = list(_signature(type(layer).__init__).parameters)[1 : 1 + len(arguments)]
+    by_place = list(signature_of(type(layer).__init__).parameters)[1 : 1 + len(arguments)]
     if seed_of(layer) or "seed" in (*by_place, *keywords):
         return False
     return any(member._is_random and not seed_of(member) for _, member in members(layer))
@@ -254,7 +380,7 @@ def draws_without_a_seed(layer: LayerBase) -> bool:
 
 def stream_of(layer: LayerBase, node: int) -> int:
     """The number that keeps a layer's draws in a network apart from other layers'."""
-    return int(random.bits(seed, node)[0] >> 33) if (seed := seed_of(layer)) else node
+    return mixed_stream(seed, node) if (seed := seed_of(layer)) else node
 
 
 # Inside a user's layer: a seed, the step and the position for each call of a layer that it holds.
@@ -285,17 +411,29 @@ def next_call(layer: LayerBase, training: bool) -> tuple[int, int, int]:
 
 
 @lru_cache(maxsize=1024)
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def _can_take(method: Callable[..., Any], arguments: int) -> bool:
+def takes_mode(method: Callable[..., Any]) -> bool:
+    return "training" in signature_of(getattr(method, "__func__", method)).parameters
+
+
+def can_take(method: Callable[..., Any], arguments: int) -> bool:
+    """Whether it can be called with so many arguments, besides `training`."""
     is_bound = inspect.ismethod(method)
-    signature = (
-        _signature(method.__func__) if inspect.ismethod(method) else inspect.signature(method)
+    return _can_take(getattr(method, "__func__", method), is_bound + arguments)
+
+
+@lru_cache(maxsize=1024)
+def _can_take(function: Callable[..., Any], arguments: int) -> bool:
+    mode = (
+        {"training": False}
+        if getattr(function, "__name__", "") == "call" and takes_mode(function)
+        else {}
     )
     try:
-        signature.bind(*[None] * (is_bound + arguments))
+        signature_of(function).bind(*[None] * arguments, **mode)
     except TypeError:
         return False
     return True

@@ -43,7 +43,10 @@ def dimensions(shape: Shape) -> str:
 def built_for(parameter: Parameter | None, axis: int, count: int, what: str) -> None:
     """Checks that an input has as many channels or values as the parameters were made for."""
     if parameter is not None and parameter.shape[axis] != count:
-        raise Error(f"the layer was built for {parameter.shape[axis]} {what}, not {count}")
+        raise Error(
+            f"the layer was built for {parameter.shape[axis]} {what}, not {count}, and has a "
+            f"parameter of shape {parameter.shape}"
+        )
 
 
 def numbers(name: str, values: Sequence[float]) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Convolutional, deconvolutional and connected layers."""
+"""Convolutional, deconvolutional, connected and linear layers."""
 
 import math
 
@@ -7,13 +7,14 @@ import numpy as np
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error, whole_number
 from nnet.ir import operations as op
-from nnet.ir.exported import Value
 from nnet.ir.operations import Pair
 from nnet.ir.parameter import Parameter
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
+from nnet.layers.base import parameter_value
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.products import linear
+from nnet.ops.value import Value, as_value
+from nnet.ops.windows import as_image, convolve
 
 
 class Weighted(BuiltIn):
@@ -37,32 +38,12 @@ class Weighted(BuiltIn):
         if self.bias:
             self.parameters["bias"] = Parameter(np.zeros(shapes["bias"], np.float32), "bias")
 
+    def _weight_and_bias(self) -> tuple[Value, Value | None]:
+        return as_value(self.parameters["weight"]), parameter_value(self, "bias")
+
 
 class Filtering(Weighted):
-    """The layers that run as a convolution."""
-
-    def _filter(
-        self, recorder: Recorder, x: Tensor, shape: Shape, window: op.Window, groups: int
-    ) -> tuple[Tensor, Backward]:
-        weight, bias = self.parameters["weight"], self.parameters.get("bias")
-        filter_shape = (*window.size, *weight.shape[-2:])
-        filters = recorder.value(weight).reshape(*filter_shape)
-        y = recorder.tensor(shape)
-        stage = op.Stage(shift=recorder.value(bias) if bias else None)
-        recorder.emit(op.Convolve(op.Load(x), filters, op.Store(y, stage), window, groups))
-
-        def backward(dy: Tensor) -> tuple[Tensor]:
-            if bias:
-                recorder.emit(op.BiasGradient(recorder.channel_sums(dy), *recorder.gradient(bias)))
-            gradient, accumulate = recorder.gradient(weight)
-            dw, dx = gradient.reshape(*filter_shape), recorder.tensor(x.shape)
-            recorder.emit(
-                op.FilterGradient(op.Load(x), op.Load(dy), dw, window, groups, accumulate)
-            )
-            recorder.emit(op.InputGradient(op.Load(dy), filters, op.Store(dx), window, groups))
-            return (dx,)
-
-        return y, backward
+    """The layers that use all of their weights for each pixel of the output."""
 
 
 @register("convolutional")
@@ -125,11 +106,9 @@ class Conv(Filtering):
         weight = *self.window.size, shape[-1] // self.groups, self.filters
         return self._shapes(weight, (self.filters,))
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return self._filter(recorder, x, self.output_shape(x.shape), self.window, self.groups)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        return _exported(self, "Conv", x.as_image(shapes[0]), self.groups)
+    def call(self, x: Value) -> Value:
+        shape = Conv.output_shape(self, x.shape)
+        return convolve(as_image(x), *self._weight_and_bias(), shape, self.window, self.groups)
 
 
 @register("deconvolutional")
@@ -171,25 +150,9 @@ class Deconv(Weighted):
     def _inputs_summed(self, weight: Shape) -> int:
         return weight[-1] * math.ceil(self.size / self.stride) ** 2
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        weight, bias = self.parameters["weight"], self.parameters.get("bias")
-        image, filters = x.reshape(*op.image_shape(x.shape)), recorder.value(weight)
-        y, window = recorder.tensor(self.output_shape(x.shape)), self.window
-        stage = op.Stage(shift=recorder.value(bias) if bias else None)
-        recorder.emit(op.InputGradient(op.Load(image), filters, op.Store(y, stage), window))
-
-        def backward(dy: Tensor) -> tuple[Tensor]:
-            if bias:
-                recorder.emit(op.BiasGradient(recorder.channel_sums(dy), *recorder.gradient(bias)))
-            (dw, accumulate), dx = recorder.gradient(weight), recorder.tensor(image.shape)
-            recorder.emit(op.FilterGradient(op.Load(dy), op.Load(image), dw, window, 1, accumulate))
-            recorder.emit(op.Convolve(op.Load(dy), filters, op.Store(dx), window))
-            return (dx.reshape(*x.shape),)
-
-        return y, backward
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        return _exported(self, "ConvTranspose", x.as_image(shapes[0]), 1)
+    def call(self, x: Value) -> Value:
+        shape = Deconv.output_shape(self, x.shape)
+        return convolve(as_image(x), *self._weight_and_bias(), shape, self.window, transposed=True)
 
 
 @register("connected")
@@ -211,26 +174,27 @@ class Connected(Filtering):
     def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
         return self._shapes((math.prod(shape[1:]), self.outputs), (self.outputs,))
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-        y, backward = self._filter(recorder, flat, self.output_shape(x.shape), op.Window((1, 1)), 1)
-        return y, lambda dy: (backward(dy)[0].reshape(*x.shape),)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        weight, *bias = self.host_values("weight", "bias")
-        by_channel = weight.reshape(-1, shapes[0][-1], self.outputs).transpose(1, 0, 2)
-        return x.apply("Flatten").apply("Gemm", by_channel.reshape(weight.shape), *bias)
+    def call(self, x: Value) -> Value:
+        return linear(x.reshape(x.shape[0], math.prod(x.shape[1:])), *self._weight_and_bias())
 
 
-def _exported(layer: Conv | Deconv, operator: str, image: Value, groups: int) -> Value:
-    (weight, *bias), window = layer.host_values("weight", "bias"), layer.window
-    return image.apply(
-        operator,
-        weight.transpose(3, 2, 0, 1),
-        *bias,
-        kernel_shape=window.size,
-        strides=window.stride,
-        pads=2 * window.padding,
-        dilations=window.dilation,
-        group=groups,
-    )
+@register("linear")
+class Linear(Filtering):
+    """x @ weight + bias, on the last axis, with no activation. The weight is (inputs, outputs)."""
+
+    least_axes = 1
+
+    def __init__(self, outputs: int, bias: bool = True, seed: int = 0) -> None:
+        super().__init__(seed)
+        self.outputs = whole_number("outputs", outputs)
+        self.bias = bool(bias)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        checks.built_for(self.parameters.get("weight"), 0, shape[-1], "inputs")
+        return *shape[:-1], self.outputs
+
+    def parameter_shapes(self, shape: Shape) -> dict[str, Shape]:
+        return self._shapes((shape[-1], self.outputs), (self.outputs,))
+
+    def call(self, x: Value) -> Value:
+        return linear(x, *self._weight_and_bias())

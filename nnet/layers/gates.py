@@ -1,15 +1,11 @@
 """Layers that multiply one branch by another."""
 
-import numpy as np
-
-from nnet._support.arrays import Array, Shape
+from nnet._support.arrays import Shape
 from nnet._support.errors import Error
-from nnet.ir import operations as op
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.value import Value
+from nnet.ops.windows import as_image
 
 
 @register("sam")
@@ -31,25 +27,9 @@ class Sam(BuiltIn):
             )
         return shape
 
-    def record(self, recorder: Recorder, gate: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
-        narrow, full = op.image_shape(gate.shape), op.image_shape(x.shape)
-        kept = "".join(axis for axis, n, m in zip("nhwc", narrow, full, strict=True) if n == m)
-
-        def multiply(gate: Array, x: Array, result: Array) -> None:
-            np.multiply(gate.reshape(narrow), x.reshape(full), out=result.reshape(full))
-
-        def correlate(dy: Array, x: Array, result: Array) -> None:
-            sums = np.einsum(f"nhwc,nhwc->{kept}", dy.reshape(full), x.reshape(full), dtype=float)
-            result[...] = sums.reshape(result.shape)
-
-        def backward(dy: Tensor) -> tuple[Tensor, Tensor]:
-            by_gate = recorder.call(correlate, [dy, x], gate.shape)
-            return by_gate, recorder.call(multiply, [gate, dy], x.shape)
-
-        return recorder.call(multiply, [gate, x], x.shape), backward
-
-    def export(self, shapes: list[Shape], gate: Value, x: Value) -> Value:
-        return (gate.as_image(shapes[0]) * x.as_image(shapes[1])).shaped(shapes[1])
+    def call(self, gate: Value, x: Value) -> Value:
+        y = as_image(x) * as_image(gate)
+        return y if x.ndim == 4 else y.reshape(x.shape)
 
 
 @register("scale_channels")

@@ -7,21 +7,19 @@ import numpy as np
 from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error, printable, real_number, suggest, whole_number
 from nnet.ir import operations as op
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers.layer import Head, register
+from nnet.ops.array_code import array_loss
+from nnet.ops.reductions import softmax_of_rows
+from nnet.ops.value import Value
 
 COSTS = "sse", "L1", "smooth", "masked"
 MASKED = -1234
 
 
-def _channels_first(x: Array, result: Array) -> None:
-    result.reshape(len(x), x.shape[-1], *x.shape[1:-1])[...] = np.moveaxis(x, -1, 1)
-
-
-def _channels_last(flat: Array, result: Array) -> None:
-    np.moveaxis(result, -1, 1)[...] = flat.reshape(len(flat), result.shape[-1], *result.shape[1:-1])
+def by_channel(x: Value) -> Value:
+    """(N, K) numbers, from an input flattened channel by channel."""
+    planes = x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
+    return planes.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
 @register("softmax")
@@ -47,48 +45,24 @@ class Softmax(Head):
             raise Error(f"groups={self.groups} must divide the input's {count} values")
         return shape[0], count
 
-    def _grouped(self, recorder: Recorder, x: Tensor) -> Tensor:
-        shape = x.shape[0], self.groups, math.prod(x.shape[1:]) // self.groups
-        if x.size == x.shape[0] * x.shape[-1]:
-            return x.reshape(*shape)
-        return recorder.call(_channels_first, [x], shape)
+    def _grouped(self, x: Value) -> Value:
+        return by_channel(x).reshape(x.shape[0], self.groups, math.prod(x.shape[1:]) // self.groups)
 
-    def _ungrouped(self, recorder: Recorder, grouped: Tensor, shape: Shape) -> Tensor:
-        if grouped.size == shape[0] * shape[-1]:
-            return grouped.reshape(*shape)
-        return recorder.call(_channels_last, [grouped], shape)
+    def call(self, x: Value) -> Value:
+        p = softmax_of_rows(self._grouped(x), self.temperature)
+        return p.reshape(x.shape[0], math.prod(x.shape[1:]))
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        logits = self._grouped(recorder, x)
-        p = recorder.tensor(logits.shape)
-        recorder.emit(op.Softmax(logits, p, self.temperature))
-
-        def jacobian(p: Array, dy: Array, dx: Array) -> None:
-            dx[...] = p * (dy - (p * dy).sum(-1, keepdims=True)) / self.temperature
-
-        def backward(dy: Tensor) -> tuple[Tensor]:
-            dx = recorder.call(jacobian, [p, dy.reshape(*p.shape)], p.shape)
-            return (self._ungrouped(recorder, dx, x.shape),)
-
-        return p.reshape(*self.output_shape(x.shape)), backward
-
-    def record_loss(
-        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
-    ) -> tuple[Tensor, Tensor]:
-        logits = self._grouped(recorder, x)
+    def record_loss(self, x: Value, targets: Value, weight: float) -> tuple[Value, Value]:
+        recorder, logits = x.trace.recorder, self._grouped(x).dense
         losses, dx = recorder.tensor(x.shape[:1]), recorder.tensor(logits.shape)
-        targets = targets.reshape(*logits.shape)
-        recorder.emit(op.SoftmaxLoss(logits, targets, losses, dx, self.temperature, weight))
-        return losses, self._ungrouped(recorder, dx, x.shape)
+        wanted = targets.dense.reshape(*logits.shape)
+        recorder.emit(op.SoftmaxLoss(logits, wanted, losses, dx, self.temperature, weight))
+        planes = Value(dx).reshape(x.shape[0], x.shape[-1], *x.shape[1:-1])
+        return Value(losses), planes.transpose(0, *range(2, x.ndim), 1)
 
     def validation_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         p = np.maximum(outputs.reshape(targets.shape), np.finfo(outputs.dtype).tiny)
         return outputs, -(targets * np.log(p)).sum(1)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        count = self.output_shape(shapes[0])[1]
-        logits = x.reshape(self.groups, count // self.groups) * (1 / self.temperature)
-        return logits.apply("Softmax", axis=2).reshape(count)
 
 
 @register("cost")
@@ -107,19 +81,15 @@ class Cost(Head):
         self.type = type
         self.scale = real_number("scale", scale)
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return x, lambda dy: (dy,)
+    def call(self, x: Value) -> Value:
+        return x
 
-    def record_loss(
-        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
-    ) -> tuple[Tensor, Tensor]:
+    def record_loss(self, x: Value, targets: Value, weight: float) -> tuple[Value, Value]:
         def compare(x: Array, targets: Array, losses: Array, dx: Array) -> None:
             losses[...], slopes = self._compare(x, targets)
             dx[...] = slopes * (weight * self.scale)
 
-        losses, dx = recorder.tensor(x.shape[:1]), recorder.tensor(x.shape)
-        recorder.emit(op.Call(compare, (x, targets), (losses, dx)))
-        return losses, dx
+        return array_loss(compare, x, targets)
 
     def validation_loss(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         return outputs, self._compare(outputs, targets)[0]
@@ -133,6 +103,3 @@ class Cost(Head):
             slopes = np.sign(d) if self.type == "L1" else np.clip(d, -1, 1)
         errors = slopes * (2 * d - slopes) if self.type == "smooth" else slopes * d
         return errors.reshape(len(x), -1).sum(1), slopes
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        return x

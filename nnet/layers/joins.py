@@ -1,25 +1,18 @@
 """Layers that join branches."""
 
-from functools import partial
-
 import numpy as np
 
+from nnet import ops
 from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error, real_number, whole_number
 from nnet.ir import operations as op
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.indices import gather
+from nnet.ops.value import Value, as_value
+from nnet.ops.windows import as_image
 
 Region = tuple[slice, ...]
-
-
-def _paste(source: Region, target: Region, x: Array, result: Array) -> None:
-    result[...] = 0
-    image = x.reshape(op.image_shape(x.shape))
-    result.reshape(op.image_shape(result.shape))[target] = image[source]
 
 
 @register("route")
@@ -42,40 +35,14 @@ class Route(BuiltIn):
                 raise Error(f"groups={self.groups} must divide the input's {shape[-1]} channels")
         return *shapes[0][:-1], sum(shape[-1] // self.groups for shape in shapes)
 
-    def record(self, recorder: Recorder, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        if len(inputs) == self.groups == 1:
-            return inputs[0], lambda dy: (dy,)
-        y = recorder.tensor(self.output_shape(*(x.shape for x in inputs)))
-        places, start = [], 0
-        for x in inputs:
-            count = x.shape[-1] // self.groups
-            taken = self.group_id * count, (self.group_id + 1) * count
-            given = start, start + count
-            part = x.reshape(*y.shape[:-1], x.shape[-1])
-            part = part.channels(*taken) if self.groups > 1 else part
-            recorder.emit(op.Pointwise(part, op.Store(y.channels(*given))))
-            places.append((x.shape, taken, given))
-            start += count
-
-        def gradient(dy: Tensor, shape: Shape, taken: op.Pair, given: op.Pair) -> Tensor:
-            if self.groups == 1:
-                return recorder.pointwise(dy.channels(*given), op.Stage()).reshape(*shape)
-            pixels = (slice(None),) * 3
-            paste = partial(_paste, (*pixels, slice(*given)), (*pixels, slice(*taken)))
-            return recorder.call(paste, [dy], shape)
-
-        return y, lambda dy: tuple(gradient(dy, *place) for place in places)
-
-    def export(self, shapes: list[Shape], *inputs: Value) -> Value:
+    def call(self, *inputs: Value) -> Value:
         parts = []
-        for x, shape in zip(inputs, shapes, strict=True):
-            count = shape[-1] // self.groups
-            if len(shape) != len(shapes[0]):
-                x = x.as_image(shape).shaped(shapes[0])
-            if self.groups > 1:
-                x = x.part(1, self.group_id * count, (self.group_id + 1) * count)
-            parts.append(x)
-        return parts[0].joined(*parts[1:], axis=1)
+        for x in inputs:
+            count, first = x.shape[-1] // self.groups, inputs[0]
+            x = x if x.ndim == first.ndim else x.reshape(*first.shape[:-1], x.shape[-1])
+            start = self.group_id * count
+            parts.append(x[..., start : start + count] if self.groups > 1 else x)
+        return ops.concatenate(parts, -1) if len(parts) > 1 else parts[0]
 
 
 @register("shortcut")
@@ -98,37 +65,18 @@ class Shortcut(BuiltIn):
             raise Error("alpha needs a single source, or sources of the input's shape")
         return shape
 
-    def record(self, recorder: Recorder, x: Tensor, *others: Tensor) -> tuple[Tensor, Backward]:
-        def move(v: Tensor, shape: Shape) -> Tensor:
-            """The part of v that meets a tensor of this shape, in that shape. Its own transpose."""
-            if v.shape == shape:
-                return v
-            return recorder.call(partial(_paste, *overlap(v.shape, shape)), [v], shape)
-
-        def weighted(v: Tensor) -> Tensor:
-            if self.alpha == 1 or others[0].shape == x.shape:
-                return recorder.scaled(v, self.alpha)
-            receiving = move(move(v, others[0].shape), x.shape)
-            return recorder.add(v, recorder.scaled(receiving, self.alpha - 1))
-
-        def backward(dy: Tensor) -> tuple[Tensor, ...]:
-            shared = recorder.scaled(dy, self.beta)
-            return weighted(dy), *(move(shared, other.shape) for other in others)
-
-        y = weighted(x)
+    def call(self, x: Value, *others: Value) -> Value:
+        y = x
+        if self.alpha != 1 and others[0].shape != x.shape:
+            y = x * np.where(_receiving(others[0].shape, x.shape), self.alpha, 1).reshape(
+                x.shape[1:]
+            )
+        elif self.alpha != 1:
+            y = x * self.alpha
         for other in others:
-            y = recorder.add(y, recorder.scaled(move(other, x.shape), self.beta))
-        return y, backward
-
-    def export(self, shapes: list[Shape], x: Value, *others: Value) -> Value:
-        (shape, *sources), y = shapes, None
-        for other, source in zip(others, sources, strict=True):
-            alpha: float | Array = self.alpha
-            if source != shape:
-                other, receives = _exported_overlap(other, source, shape)
-                alpha = np.where(receives, self.alpha, 1) if self.alpha != 1 else 1.0
-            y = (y or x * alpha) + other * self.beta
-        return y or x
+            other = other if other.shape == x.shape else _meeting(other, x.shape)
+            y = y + (other if self.beta == 1 else other * self.beta)
+        return y
 
 
 def overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
@@ -150,14 +98,21 @@ def overlap(first: Shape, second: Shape) -> tuple[Region, Region]:
     return one, other
 
 
-def _exported_overlap(x: Value, source: Shape, shape: Shape) -> tuple[Value, Array]:
-    """The part of x that meets a tensor of this shape, in that shape; and where it does."""
-    x, receives = x.as_image(source), np.zeros(op.image_shape(shape))
-    taken, given = overlap(source, shape)
-    for axis, theirs in ((1, 2), (2, 3), (3, 1)):
-        picks = np.zeros(receives.shape[axis], np.int64)
-        picks[given[axis]] = np.arange(op.image_shape(source)[axis])[taken[axis]]
-        x = x.apply("Gather", picks, axis=theirs)
-    receives[given] = 1
-    mask = np.moveaxis(receives, -1, 1) if len(shape) == 4 else receives.reshape(shape)
-    return x.shaped(shape) * mask, mask
+def _receiving(source: Shape, shape: Shape) -> Array:
+    """Where in an image of this shape a source adds something."""
+    receives = np.zeros(op.image_shape(shape)[1:], bool)
+    receives[overlap(source, shape)[1][1:]] = True
+    return receives
+
+
+def _meeting(source: Value, shape: Shape) -> Value:
+    """The part of the source that meets a tensor of this shape, in that shape, among zeros."""
+    (taken, given), full = overlap(source.shape, shape), op.image_shape(shape)
+    part = as_image(source)[taken]
+    if part.shape[1:3] != full[1:3]:
+        for axis in (1, 2):
+            picks = np.zeros(full[axis], int)
+            picks[given[axis]] = np.arange(part.shape[axis])
+            part = gather(part, as_value(picks), axis)
+        part = ops.where(_receiving(source.shape, shape)[..., :1], part, 0.0)
+    return ops.pad(part, [(0, 0)] * 3 + [(0, full[3] - part.shape[3])]).reshape(shape)

@@ -7,19 +7,21 @@ import numpy as np
 
 from nnet._support.arrays import Array, assign, device_context, on_host, placed_like
 from nnet._support.errors import Error
-from nnet.ir import operations as op
 from nnet.ir.parameter import value_of
-from nnet.ir.recorder import Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers.array_code import context_at, read_only, returned_array, running
-from nnet.layers.base import Context, parameters_of
+from nnet.layers.base import Context, defines, parameters_of, uses_call
 from nnet.layers.layer import Head, Layer
+from nnet.layers.tracing import apply_layer
+from nnet.ops.array_code import array_loss
+from nnet.ops.gradients import record_gradients
+from nnet.ops.value import Value, as_value
 
 
 class Loss(Layer):
-    """A head of your own. Define `loss`, and `predict` if the network's output is not x itself.
+    """A head of your own. Define `call(self, x, targets)`, which gives each image's loss, or else
+    `loss`, on arrays. Define `predict` too if the network's output is not x itself.
 
-    Class numbers reach `loss` as weights in x's shape. With `classifies = False`, targets of any
+    Class numbers reach either as weights in x's shape. With `classifies = False`, targets of any
     shape arrive as they were given, as floats, and validation reports the loss alone.
     """
 
@@ -28,7 +30,7 @@ class Loss(Layer):
     def loss(self, ctx: Context, x: Array, targets: Array) -> tuple[Array, Array]:
         """Returns each image's loss, (N,), and the gradient of their sum by x. A loss with
         parameters also adds into their `grad`."""
-        raise NotImplementedError(f"{type(self).__name__} does not define loss")
+        raise NotImplementedError(f"{type(self).__name__} defines neither call nor loss")
 
     def predict(self, ctx: Context, x: Array) -> Array:
         """The network's output, in x's shape."""
@@ -43,6 +45,18 @@ class Loss(Layer):
                 f"to pass a gradient through {type(self).__name__}.predict, define backward"
             )
         return dy
+
+    def _uses_call(self, inputs: int | None = None) -> bool:
+        return inputs in (2, None) and defines(self, "call") and type(self).loss is Loss.loss
+
+    @property
+    def _passes_input_on(self) -> bool:
+        kind = type(self)
+        return (kind.predict, kind.forward, kind.backward) == (
+            Loss.predict,
+            Loss.forward,
+            Loss.backward,
+        )
 
 
 @dataclass(frozen=True)
@@ -60,17 +74,34 @@ class UserHead:
             raise Error(f"{name} must return each image's loss, and the gradient")
         return returned_array(found[0], x.shape[:1], name), returned_array(found[1], x.shape, name)
 
-    def record_loss(
-        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
-    ) -> tuple[Tensor, Tensor]:
-        stream = recorder.stream
+    def record_loss(self, x: Value, targets: Value, weight: float) -> tuple[Value, Value | None]:
+        if not uses_call(self.layer):
+            return self._record_array_code(x, targets, weight)
+        own = Value(x.tensor)  # so that the walk back stops here
+        losses = self.traced_losses(own, targets)
+        return losses, record_gradients([(losses, as_value(np.full(losses.shape, weight)))], [own])[
+            0
+        ]
+
+    def traced_losses(self, x: Value, targets: Value) -> Value:
+        losses = apply_layer(
+            self.layer, [x, targets.reshape(x.shape) if self.layer.classifies else targets]
+        )
+        if not isinstance(losses, Value) or losses.shape != x.shape[:1]:
+            raise Error(
+                f"{type(self.layer).__name__}.call must return each image's loss, of shape "
+                f"{x.shape[:1]}, not {getattr(losses, 'shape', losses)}"
+            )
+        return losses
+
+    def _record_array_code(self, x: Value, targets: Value, weight: float) -> tuple[Value, Value]:
+        recorder, stream = x.trace.recorder, x.trace.stream
         parameters = [p for p in parameters_of(self.layer) if p.role != "statistic"]
         totals = [recorder.gradient(parameter) for parameter in parameters]
         sums = [total for total, _ in totals]
 
-        def compare(
-            counters: Array, x: Array, targets: Array, losses: Array, dx: Array, *_: Array
-        ) -> None:
+        def compare(x: Array, targets: Array, losses: Array, dx: Array, *_: Array) -> None:
+            counters = recorder.counters.array
             context = context_at(counters, stream, training=True)
             earlier = [total.array.copy() if accumulate else 0 for total, accumulate in totals]
             for parameter in parameters:
@@ -82,22 +113,20 @@ class UserHead:
             assign(losses, found)
             assign(dx, gradient * weight)
 
-        losses, dx = recorder.tensor(x.shape[:1]), recorder.tensor(x.shape)
-        recorder.emit(op.Call(compare, (recorder.counters, x, targets), (losses, dx, *sums)))
-        return losses, dx
+        return array_loss(compare, x, targets, *sums)
 
     def validation_loss(self, x: Array, targets: Array) -> tuple[Array, Array]:
         like = next((value_of(parameter) for parameter in parameters_of(self.layer)), x)
         with device_context(like):
             context = context_at(placed_like(np.zeros(3, np.int64), like), 0, training=False)
             x, targets = placed_like(x, like), placed_like(targets, like)
-            losses, _ = self.checked_loss(context, x, targets)
+            if uses_call(self.layer):
+                losses = self.layer(
+                    x, targets.reshape(x.shape) if self.layer.classifies else targets
+                )
+            else:
+                losses, _ = self.checked_loss(context, x, targets)
             return on_host(self.layer.predict(context, x)), on_host(losses)
-
-    @property
-    def passes_input_on(self) -> bool:
-        kind = type(self.layer)
-        return (kind.predict, kind.forward) == (Loss.predict, Loss.forward)
 
 
 def head_of(layer: Layer) -> Head | UserHead | None:

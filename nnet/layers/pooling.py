@@ -1,38 +1,19 @@
 """Layers that shrink or enlarge a map without parameters."""
 
-from typing import ClassVar, Literal
-
-import numpy as np
+from typing import ClassVar
 
 from nnet._support.arrays import Shape
-from nnet._support.errors import Error, real_number, whole_number
+from nnet._support.errors import Error, printable, real_number, suggest, whole_number
 from nnet._support.limits import MOST_WINDOW
 from nnet.ir import operations as op
-from nnet.ir.exported import Value
+from nnet.ir.exported import OnnxValue
 from nnet.ir.operations import Pair
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.value import Value
+from nnet.ops.windows import Reduction, as_image, pool, resize
 
-Reduction = Literal["max", "mean", "sum"]
-
-
-def _pool(
-    recorder: Recorder, x: Tensor, shape: Shape, window: op.Window, reduction: Reduction
-) -> tuple[Tensor, Backward]:
-    image, y, winners = x.reshape(*op.image_shape(x.shape)), recorder.tensor(shape), None
-    if reduction == "max":
-        cells = window.size[0] * window.size[1]
-        winners = recorder.tensor(shape, np.uint8 if cells <= 256 else np.int32)
-    recorder.emit(op.Pool(op.Load(image), op.Store(y), window, reduction, winners))
-
-    def backward(dy: Tensor) -> tuple[Tensor]:
-        dx = recorder.tensor(image.shape)
-        recorder.emit(op.Unpool(op.Load(dy), op.Store(dx), window, reduction, winners))
-        return (dx.reshape(*x.shape),)
-
-    return y, backward
+UPSAMPLING_MODES = "nearest", "bilinear"
 
 
 class WindowPool(BuiltIn):
@@ -68,17 +49,19 @@ class WindowPool(BuiltIn):
         height, width = (n // s + 1 for n, s in zip(room, self.window.stride, strict=True))
         return images, height, width, channels
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        return _pool(recorder, x, self.output_shape(x.shape), self.window, self._reduction)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
+    def call(self, x: Value) -> Value:
         window, after = self.window, self.padding - self.padding // 2
-        return x.as_image(shapes[0]).apply(
-            "MaxPool" if self._reduction == "max" else "AveragePool",
-            kernel_shape=window.size,
-            strides=window.stride,
-            pads=(*window.padding, after, after),
-        )
+
+        def onnx(planes: OnnxValue) -> OnnxValue:
+            return planes.apply(
+                "MaxPool" if self._reduction == "max" else "AveragePool",
+                kernel_shape=window.size,
+                strides=window.stride,
+                pads=(*window.padding, after, after),
+            )
+
+        shape = WindowPool.output_shape(self, x.shape)
+        return pool(as_image(x), shape, window, self._reduction, onnx)
 
 
 @register("maxpool")
@@ -109,24 +92,29 @@ class AvgPool(BuiltIn):
     def output_shape(self, shape: Shape) -> Shape:
         return shape[0], 1, 1, checks.images(shape)[3]
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        _, height, width, _ = op.image_shape(x.shape)
-        window = op.Window((height, width), (height, width))
-        return _pool(recorder, x, self.output_shape(x.shape), window, "mean")
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        return x.as_image(shapes[0]).apply("GlobalAveragePool")
+    def call(self, x: Value) -> Value:
+        images, height, width, channels = op.image_shape(x.shape)
+        shape, window = (images, 1, 1, channels), op.Window((height, width), (height, width))
+        return pool(as_image(x), shape, window, "mean", lambda v: v.apply("GlobalAveragePool"))
 
 
 @register("upsample")
 class Upsample(BuiltIn):
-    """Repeats each pixel `stride` times each way, times `scale`. A negative stride sums blocks."""
+    """Enlarges a map `stride` times each way, times `scale`. The `mode` "nearest" repeats each
+    pixel, and "bilinear" is ops.resize. A negative stride sums blocks."""
 
-    def __init__(self, stride: int = 2, scale: float = 1.0) -> None:
+    mode = "nearest"
+
+    def __init__(self, stride: int = 2, scale: float = 1.0, mode: str = "nearest") -> None:
         super().__init__()
         checks.side("the size of stride", abs(whole_number("stride", stride, -MOST_WINDOW)))
         self.stride = int(stride)
         self.scale = real_number("scale", scale)
+        if mode not in UPSAMPLING_MODES:
+            raise Error(f"unknown mode '{printable(mode)}'; {suggest(mode, UPSAMPLING_MODES)}")
+        if mode == "bilinear" and stride < 0:
+            raise Error("mode=bilinear needs a stride above 0")
+        self.mode = mode
 
     @property
     def window(self) -> op.Window:
@@ -142,20 +130,18 @@ class Upsample(BuiltIn):
             raise Error(f"stride={self.stride} must divide the sides of the {height}x{width} input")
         return images, height // side, width // side, channels
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        def resample(v: Tensor, shape: Shape, enlarge: bool) -> Tensor:
-            result, kind = recorder.tensor(shape), op.Unpool if enlarge else op.Pool
-            recorder.emit(kind(op.Load(v), op.Store(result), self.window, "sum"))
-            return recorder.scaled(result, self.scale)
+    def call(self, x: Value) -> Value:
+        shape, window = Upsample.output_shape(self, x.shape), self.window
 
-        image = x.reshape(*op.image_shape(x.shape))
-        y = resample(image, self.output_shape(x.shape), self.stride > 0)
-        return y, lambda dy: (resample(dy, image.shape, self.stride < 0).reshape(*x.shape),)
+        def onnx(planes: OnnxValue) -> OnnxValue:
+            if self.stride < 0:
+                means = planes.apply("AveragePool", kernel_shape=window.size, strides=window.size)
+                return means * self.stride**2
+            rule = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+            return planes.apply("Resize", None, [1.0, 1.0, *window.size], mode="nearest", **rule)
 
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        image, sides = x.as_image(shapes[0]), self.window.size
-        if self.stride < 0:
-            means = image.apply("AveragePool", kernel_shape=sides, strides=sides)
-            return means * (self.scale * self.stride**2)
-        rule = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-        return image.apply("Resize", None, [1.0, 1.0, *sides], mode="nearest", **rule) * self.scale
+        if self.mode == "bilinear":
+            y = resize(as_image(x), shape[1:3])
+        else:
+            y = pool(as_image(x), shape, window, "sum", onnx, transposed=self.stride > 0)
+        return y if self.scale == 1 else y * self.scale

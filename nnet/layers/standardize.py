@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnet._support.arrays import Array, Shape
+from nnet._support.arrays import Shape
 from nnet._support.errors import Error
-from nnet.ir import operations as op
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.elementwise import rescale
+from nnet.ops.norms import standardize
+from nnet.ops.value import Value, as_value
 
 VARIANCE_FLOOR = 1e-10  # keeps a blank image finite
 
@@ -40,38 +39,9 @@ class Standardize(BuiltIn):
                 raise Error(f"{name} has {len(values)} numbers, for {shape[-1]} channels")
         return shape
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
+    def call(self, x: Value) -> Value:
         if self.per_image:
-            y = recorder.call(_forward, [x], x.shape)
-            return y, lambda dy: (recorder.call(_backward, [x, dy], x.shape),)
-        factors = 1 / np.array(self.std or (1,))
-        scale = recorder.constant(factors, x.shape[-1])
-        shift = recorder.constant(-np.array(self.mean or (0,)) * factors, x.shape[-1])
-        y = recorder.pointwise(x, op.Stage(scale, shift))
-        return y, lambda dy: (recorder.pointwise(dy, op.Stage(scale)),)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        axes = range(1, len(shapes[0]))
-        if self.per_image:
-            centred = x - x.apply("ReduceMean", axes=axes)
-            variance = (centred * centred).apply("ReduceMean", axes=axes)
-            return centred / (variance + VARIANCE_FLOOR).apply("Sqrt")
-        by_channel = -1, *[1] * (len(axes) - 1)
-        return (x - np.reshape(self.mean or 0, by_channel)) / np.reshape(self.std or 1, by_channel)
-
-
-def _mean(x: Array) -> Array:
-    return x.mean(tuple(range(1, x.ndim)), keepdims=True)
-
-
-def _forward(x: Array, y: Array) -> Array:
-    """Returns the deviations."""
-    np.subtract(x, _mean(x), out=y)
-    deviations = np.sqrt(_mean(y * y) + VARIANCE_FLOOR)
-    y /= deviations
-    return deviations
-
-
-def _backward(x: Array, dy: Array, dx: Array) -> None:
-    deviations = _forward(x, dx)
-    dx[...] = (dy - _mean(dy) - dx * _mean(dy * dx)) / deviations
+            rows = x.reshape(x.shape[0], x.size // x.shape[0])
+            return standardize(rows, VARIANCE_FLOOR).reshape(x.shape)
+        scale = np.full(x.shape[-1], 1 / np.array(self.std or (1,)))
+        return rescale(x, as_value(scale), as_value(-np.array(self.mean or (0,)) * scale))

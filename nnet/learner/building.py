@@ -13,13 +13,14 @@ from nnet._support.settings import Section, Settings
 from nnet._support.undo import undone_on_error
 from nnet.backends import Backend
 from nnet.formats.cfg.sections import start_graph
-from nnet.ir.parameter import is_in_a_network
+from nnet.ir.parameter import home_of
 from nnet.layers import Layer
-from nnet.layers.base import members, parameters_of
+from nnet.layers.base import held_networks, members, own_parameters
 from nnet.learner.learner import Learner, new_learner
 from nnet.learner.loading import apply_overrides
 from nnet.learner.symbol import Symbol
-from nnet.models.graph import INPUT
+from nnet.models.graph import INPUT, Graph
+from nnet.ops.dispatch import building
 
 Layers = Callable[[Any], Any] | Iterable[Layer]
 
@@ -41,7 +42,8 @@ def assemble(
             f"input_shape must be (height, width, channels) or (inputs,), not {input_shape!r}"
         )
     x = Symbol((1, *(whole_number("each of input_shape", side) for side in input_shape)))
-    returned = model(x) if callable(model) else reduce(_called, model, x)
+    with building(x):
+        returned = model(x) if callable(model) else reduce(_called, model, x)
     ends = list(returned) if isinstance(returned, tuple | list) else [returned]
     if not ends or not all(isinstance(end, Symbol) and end.layer for end in ends):
         raise Error("the model must return what a layer gave, or a tuple of such")
@@ -53,7 +55,7 @@ def assemble(
         "network", (layer.kind or type(layer).__name__ for layer in layers)
     )
     apply_overrides(settings, keys)
-    settings.as_built = _size_keys(settings.net, x.shape[1:])
+    settings.as_built = _size_keys(settings.net, x.plain_shape[1:])
     sections = {symbol: number for number, symbol in enumerate([x, *symbols], INPUT)}
     for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
         settings.as_built[f"{section}.layer"] = printable(repr(layer))
@@ -82,7 +84,7 @@ def _size_keys(net: Section, shape: Shape) -> dict[str, str]:
 
 
 def _called(x: Symbol, layer: Layer) -> Symbol:
-    if not isinstance(layer, Layer):
+    if not callable(layer) or isinstance(layer, type):
         raise Error(f"expected layers, such as Conv(16, 3), not {layer!r}")
     return layer(x)
 
@@ -101,10 +103,18 @@ def _needed_by(ends: list[Symbol], x: Symbol) -> list[Symbol]:
 
 def _unclaimed(layers: list[Layer]) -> list[Layer]:
     """The layers, with a copy of each that another network has already taken."""
-    copies: dict[int, Any] = {}
-    return [
-        copy.deepcopy(layer, copies)
-        if any(is_in_a_network(p) for p in parameters_of(layer))
-        else layer
-        for layer in layers
-    ]
+    # Networks that they hold are shared.
+    copies = {id(network): network for layer in layers for network in held_networks(layer)}
+
+    def is_taken(layer: Layer) -> bool:
+        owned = (p for _, member in members(layer) for p in own_parameters(member).values())
+        return any(map(home_of, owned))
+
+    return [copy.deepcopy(layer, copies) if is_taken(layer) else layer for layer in layers]
+
+
+def learner_around(graph: Graph, backend: Backend) -> Learner:
+    """One with default settings, for a network that a checkpoint's layer was made with."""
+    learner = new_learner(graph, Settings.for_layers("network", graph.kinds), backend)
+    learner.model.has_learned = True
+    return learner

@@ -27,7 +27,17 @@ MOVED = {
     "nnet.layers.base": ("Layer", "register"),
     "nnet.loading": ("load",),
 }
-MOVED_LAYERS = "crop", "detection", "local", "normalization", "parameter", "region", "reorg", "yolo"
+MOVED_LAYERS = (
+    "batchnorm",
+    "crop",
+    "detection",
+    "local",
+    "normalization",
+    "parameter",
+    "region",
+    "reorg",
+    "yolo",
+)
 
 
 def install_old_names(public: Mapping[str, object]) -> None:

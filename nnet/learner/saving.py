@@ -17,9 +17,9 @@ from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.recipe import read_recipe, recipe_keys
 from nnet.formats.cfg.text import cfg_text
 from nnet.formats.checkpoint import Checkpoint, write_checkpoint
-from nnet.formats.onnx import write_onnx
+from nnet.formats.onnx import write_network
 from nnet.formats.weights import write_weights
-from nnet.layers.base import held_by
+from nnet.layers.base import held_by, is_composite
 from nnet.learner.average import MovingAverage
 from nnet.learner.learner import Learner, LearnerFace, learner_of
 from nnet.models.graph import Graph
@@ -42,7 +42,7 @@ def save(learner: Learner, path: PathLike) -> None:
             case ".onnx":
                 described = {"names": learner.model.names, "preprocess": _preprocessing(learner)}
                 more = learner.task.exported(learner.model.preprocess, learner.recipe)
-                write_onnx(path, graph, described | more)
+                write_network(path, graph, described | more)
             case ".safetensors":
                 write_checkpoint(path, _checkpoint(learner))
                 _warn_of_held_networks(graph)
@@ -105,7 +105,7 @@ def _preprocessing(learner: Learner) -> dict[str, Any]:
 
 
 def _warn_of_held_networks(graph: Graph) -> None:
-    for layer in graph.members():
+    for layer in (member for member in graph.members() if not is_composite(member)):
         for name, held in held_by(layer, LearnerFace):
             if not all(p.frozen for p in learner_of(held).model.graph.parameters().values()):
                 warn(

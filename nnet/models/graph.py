@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-
-import numpy as np
 
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error
@@ -12,21 +11,21 @@ from nnet._support.limits import MOST_LAYERS, check_weights
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import (
     LayerBase,
-    Recorded,
-    build_once,
-    checked_shape,
-    enclosing,
     is_built,
+    is_composite,
     members,
     named_parameters,
     parameters_of,
     seed_of,
+    uses_call,
     weight_count,
 )
+from nnet.layers.building import Seeds
 from nnet.layers.darknet.detector import Detector
 from nnet.layers.layer import Layer
-from nnet.layers.loss import head_of
+from nnet.layers.loss import Loss, head_of
 from nnet.layers.standardize import Standardize
+from nnet.layers.tracing import DraftTrace, ShapeTrace, network_shape
 
 INPUT = -1  # the network's input, where a node's number is expected
 
@@ -41,6 +40,8 @@ class Node:
 
     @property
     def has_weights(self) -> bool:
+        if is_composite(self.layer, len(self.inputs)):
+            return any(p.role == "weight" for p in parameters_of(self.layer))
         return "weight" in self.layer.parameters
 
 
@@ -68,19 +69,30 @@ class Graph:
         if section >= MOST_LAYERS:
             raise Error(f"a network can have at most {MOST_LAYERS:,} layers")
         shapes = [self.shape(source) for source in inputs]
-        shape = checked_shape(layer, *shapes)
-        if self.draft and not is_built(layer):
-            self.weight_count += weight_count(layer, *shapes)
-            check_weights(self.weight_count)
-        elif not is_built(layer):
-            build_once(layer, shapes, np.float32, *(key := self._key_for(layer, number)))
-            if not isinstance(layer, Recorded):
-                # Layers that a user's layer holds make their parameters at their first call.
-                with np.errstate(all="ignore"), enclosing(*key):
-                    layer(*(np.zeros(shape, np.float32) for shape in shapes))
+        shape = self._drafted(layer, shapes) if self.draft else self._built(layer, shapes, number)
         name = f"{section}.{layer.kind or type(layer).__name__}"
         self.append(Node(name, layer, tuple(inputs), shape, section))
         return number
+
+    def _drafted(self, layer: Layer, shapes: list[Shape]) -> Shape:
+        shape = network_shape(layer, shapes, trace := DraftTrace(layer))
+        self.weight_count += trace.weight_count or (
+            0 if is_built(layer) else weight_count(layer, *shapes)
+        )
+        check_weights(self.weight_count)
+        return shape
+
+    def _built(self, layer: Layer, shapes: list[Shape], number: int) -> Shape:
+        key = self._key_for(layer, number)
+        trace = ShapeTrace(Seeds(key, layer, self._own_seeds))
+        shape = network_shape(layer, shapes, trace)
+        if not is_built(layer):
+            trace.build(layer, shapes, key)
+        if isinstance(layer, Loss) and uses_call(layer):
+            # This builds the layers that it holds. Only a classifier's targets are sure to fit.
+            with suppress(*() if layer.classifies else (Error, ValueError)):
+                trace.results(layer, [shapes[0], shapes[0]])
+        return shape
 
     def append(self, node: Node) -> None:
         """Adds a node that has been checked and built already."""
@@ -146,8 +158,9 @@ class Graph:
 
     @property
     def kinds(self) -> list[str]:
-        """The kind of each layer that has a number, where each is one node."""
-        return [node.name.partition(".")[2] for node in self.nodes if node.section != INPUT]
+        """The kind of each layer that has a number, by the first of its nodes."""
+        firsts = {node.section: node for node in reversed(self.nodes) if node.section != INPUT}
+        return [node.name.partition(".")[2] for _, node in sorted(firsts.items())]
 
     @property
     def last_output(self) -> Node:

@@ -21,13 +21,21 @@ from nnet._support.errors import Error, located, printable
 from nnet._support.files import class_name
 from nnet.backends.base import Backend
 from nnet.ir.parameter import Parameter
+from nnet.layers.building import Seeds
 from nnet.layers.layer import Layer
+from nnet.layers.programs import Arguments, Mode, Programs
+from nnet.layers.standardize import Standardize
+from nnet.layers.state import load_parameters
 from nnet.models.graph import INPUT, Graph
 from nnet.models.runner import Runner
+from nnet.models.trace import logits_of
+from nnet.ops.blame import blamed
+from nnet.ops.value import Value, numbers_in
 from nnet.vision.preprocess import Preprocess, full_scale
 
 PREDICTED_PIXELS = 1 << 19  # at a time, which bounds the memory of a prediction
 PREDICTED_IMAGES = 256
+MOMENTS = "-1.standardize.mean", "-1.standardize.std"
 
 LayerName = int | str | Layer
 
@@ -43,6 +51,7 @@ class Model:
         self.names: list[str] | None = None
         self.names_are_given = False  # by the user, and so not to be replaced by a data set's
         self.has_learned = False  # its weights are no longer the random ones that it started with
+        self._logits: Programs | None = None
 
     @property
     def input_shape(self) -> Shape:
@@ -73,6 +82,60 @@ class Model:
         for key, values in (("mean", mean), ("std", std)):
             setattr(self.graph.normalization, key, tuple(float(f"{v:.6g}") for v in values))
         self.runner.forget_programs()
+
+    def moments(self) -> dict[str, Array]:
+        """The mean and std of normalize=dataset, by their names in a state."""
+        layer = self.graph.normalization
+        if layer is None or layer.per_image or layer.awaits_moments:
+            return {}
+        return dict(
+            zip(
+                MOMENTS,
+                (np.array(layer.mean or (0.0,)), np.array(layer.std or (1.0,))),
+                strict=True,
+            )
+        )
+
+    def load_state(self, arrays: dict[str, Array], strict: bool) -> None:
+        takes_moments = (self.awaits_moments or self.moments()) and arrays.keys() >= set(MOMENTS)
+        moments = [arrays.pop(name).ravel().tolist() for name in MOMENTS if takes_moments]
+        if moments:
+            Standardize(moments[0], moments[1]).output_shape(self.graph.input_shape)  # as a check
+        load_parameters(self.graph.parameters(), arrays, strict)
+        if moments:
+            self.set_moments(*moments)
+        self.has_learned = True
+        self.runner.parameters_changed()
+
+    def traced(self, x: Value) -> Value | tuple[Value, ...]:
+        """The logits, in the current trace."""
+        is_training, shape = x.trace.recorder.training, self.graph.input_shape
+        if (x.ndim, x.shape[-1:]) != (len(shape), shape[-1:]):
+            raise blamed(
+                Error(f"a network for (N, {', '.join(map(str, shape[1:]))}) cannot take {x.shape}")
+            )
+        if self.awaits_moments and is_training:
+            raise Error(
+                "this network's normalize=dataset has no mean and std yet; set them, or train it "
+                "first"
+            )
+        self.has_learned |= is_training
+        return logits_of(self.graph, x)
+
+    def logits(self, x: ArrayLike, training: bool) -> Any:
+        """`traced`, for an array, whose unsigned integers are scaled."""
+        runner, images = self.runner, self.scaled(numbers_in(self.reachable(x)))
+        with runner.lock:
+            self._logits = self._logits or Programs(
+                self.traced, "Network", Seeds((self.graph.seed,))
+            )
+            counters, runner.forwards = (
+                (self.graph.seed, runner.forwards, 0),
+                runner.forwards + training,
+            )
+            return self._logits.run(
+                runner.compiler, Arguments.of([images], {}), Mode(training), counters
+            )
 
     def parameters_of(self, layers: Iterable[LayerName]) -> list[Parameter]:
         sections = set(map(self.section_of, layers))

@@ -7,8 +7,8 @@ import numpy as np
 from nnet._support.arrays import Array, assign, on_host
 from nnet._support.errors import Error, located
 from nnet.ir.parameter import value_of
-from nnet.layers import Connected, Conv, Layer, Parameter
-from nnet.layers.base import seed_of, set_seed, settings_of, share_parameters
+from nnet.layers import Connected, Conv, Layer, Linear, Parameter
+from nnet.layers.base import made_from, seed_of, set_seed, settings_of, share_parameters
 from nnet.layers.darknet.detector import Detector
 from nnet.models.graph import Graph
 
@@ -35,8 +35,10 @@ def resized(graph: Graph, classes: int, keeps_layers: bool) -> Graph:
     changes: dict[int, dict[str, int]] = {}
     for head in graph.heads:
         layer, scorer = graph.nodes[head].layer, graph.scorer(head)
-        if scorer is None or not isinstance(last := graph.nodes[scorer].layer, Conv | Connected):
-            raise Error("to fit the classes, a Conv or a Connected must feed each head")
+        if scorer is None or not isinstance(
+            last := graph.nodes[scorer].layer, Conv | Connected | Linear
+        ):
+            raise Error("to fit the classes, a Conv, a Connected or a Linear must feed each head")
         changes[head] = {"classes": classes} if isinstance(layer, Detector) else {}
         width = layer.input_channels(classes) if isinstance(layer, Detector) else classes
         changes[scorer] = {"filters" if isinstance(last, Conv) else "outputs": width}
@@ -47,7 +49,7 @@ def resized(graph: Graph, classes: int, keeps_layers: bool) -> Graph:
         layer = node.layer
         if number in changed or changed.intersection(node.inputs):
             changed.add(number)
-            fresh = type(layer)(**settings_of(layer) | changes.get(number, {}))
+            fresh = made_from(type(layer), settings_of(layer) | changes.get(number, {}))
             set_seed(fresh, seed_of(layer))
             layer = remade.setdefault(id(layer), fresh)
             share_parameters(layer, owners.setdefault(id(node.layer.parameters), layer))

@@ -16,20 +16,20 @@ from nnet.engine.compiler import Compiler
 from nnet.engine.optimizer import Optimizer
 from nnet.engine.prediction import CompiledPrediction
 from nnet.engine.step import CompiledStep, StepShape, Team
-from nnet.engine.tape import Tape
 from nnet.engine.weights import Weights
 from nnet.ir.parameter import Parameter
 from nnet.ir.tensor import Tensor
 from nnet.models import trace
 from nnet.models.edits import Edits
 from nnet.models.graph import Graph
+from nnet.models.tape import GraphTape
 
 KEPT_PREDICTIONS = 3  # batch sizes
 IDLE_TAPES = 3
 
 
 class BorrowedTape(NamedTuple):
-    tape: Tape
+    tape: GraphTape
     parameters: list[Parameter]  # that its forward pass reads
     key: object  # another request with this key can use it again
 
@@ -43,7 +43,7 @@ class Runner:
         self.graph, self.backend = graph, backend
         self.compiler = Compiler(backend, np.dtype(dtype), fused)
         with backend.active():
-            self.weights = Weights(graph.parameters(), dtype, backend)
+            self._weights = Weights(graph.parameters(), dtype, backend)
             self.clock = backend.clock(graph.seed)
         self.lock = threading.RLock()
         self.team: Team | None = None
@@ -55,11 +55,20 @@ class Runner:
         self._tapes: deque[BorrowedTape] = deque(maxlen=IDLE_TAPES)
         self._edition = 0  # counts `forget_programs`, so that a tape from before is not used again
         self._filters_are_stale = self._has_trained = False
+        self._moves = Weights.moves
         after_fork(self, Runner.reset_lock_after_fork)
 
     def reset_lock_after_fork(self) -> None:
         """A forked child inherits the lock, but not the thread that held it."""
         self.lock, self._filters_are_stale = threading.RLock(), True
+
+    @property
+    def weights(self) -> Weights:
+        """Its block, into which it first gathers any parameters that other models share."""
+        if self._weights.is_shared:
+            with self.lock, self.backend.active():
+                self._weights.gather()
+        return self._weights
 
     def join(self, team: Team | None) -> None:
         """From now on, a training step is given this rank's images, and needs all the others."""
@@ -79,13 +88,15 @@ class Runner:
             self._edition += 1
 
     def follow_edits(self) -> None:
-        if self.edits and self.edits.were_made():
+        have_moved = self._weights.is_shared and self._moves != Weights.moves
+        if (self.edits and self.edits.were_made()) or have_moved:
+            self._moves = Weights.moves
             self.forget_programs()
 
     def prediction(self, images: int, ends: Sequence[int] = ()) -> CompiledPrediction:
         """The program that gives these nodes' outputs, or else the graph's, for so many images."""
         self.follow_edits()
-        values = self.weights.values
+        values = self._weights.values
         kept = self._predictions.pop(key := (id(values), images, *ends), None)
         if kept is None:
             function = partial(trace.outputs_of, self.graph, ends or self.graph.outputs)
@@ -100,7 +111,7 @@ class Runner:
     def predict(self, x: Array, ends: Sequence[int] = ()) -> list[Array]:
         with self.lock, self.backend.active():
             prediction = self.prediction(len(x), ends)
-            if self._filters_are_stale or self.weights.lent:
+            if self._filters_are_stale or self._weights.lent or self._weights.is_shared:
                 for stale, _ in self._predictions.values():
                     stale.program.refresh()
                 self._filters_are_stale = False
@@ -108,8 +119,8 @@ class Runner:
 
     def step(self, shape: StepShape, optimizer: Optimizer) -> CompiledStep:
         """The program of a training step. Its images may have another size than the graph's."""
-        self.follow_edits()
         key = shape, optimizer, [(p.frozen, p.rate) for p in self.weights.ranges]
+        self.follow_edits()
         if self._step is None or self._step[0] != key:
             self.backend.synchronize()
             self._step = None  # frees its arena before the next is made
@@ -155,9 +166,8 @@ class Runner:
             if borrowed := next((idle for idle in list(self._tapes) if idle.key == key), None):
                 self._tapes.remove(borrowed)
             else:
-                graph, clock = self.graph, self.backend.clock(self.graph.seed)
-                function = partial(trace.outputs_and_backward, graph, ends, kept)
-                tape = Tape(self.compiler, clock, function, x.shape, training, ends, self.weights)
+                graph = self.graph
+                tape = GraphTape(self.compiler, graph, self.weights, x.shape, training, ends, kept)
                 borrowed = BorrowedTape(
                     tape, graph.parameters_in(graph.needed_by(ends + kept)), key
                 )
@@ -183,12 +193,13 @@ class Runner:
             return tensor
 
         with self.lock, self.backend.active():
-            recorder = self.compiler.recorder(self.clock, training=True)
-            traced = trace.Trace(self.graph, recorder, holding(x))
+            recorder = self.compiler.recorder(self.clock, training=True, in_network=True)
+            traced = trace.GraphTrace(self.graph, recorder, holding(x))
+            numbers = range(len(self.graph.nodes))
+            gradients: list[Tensor | None] = [None] * len(numbers)
             if targets is not None:
                 scalars = Tensor.of(self.backend.zeros(2, np.float64))
-                traced.record_backward(holding(targets), scalars, 1 / len(x))
-            numbers = range(len(self.graph.nodes))
-            pairs = [(traced.outputs[n], traced.gradients.get(n)) for n in numbers]
+                gradients = traced.record_losses(holding(targets), scalars, 1 / len(x), numbers)
+            pairs = list(zip(traced.tensors(numbers), gradients, strict=True))
             self.compiler.compile(recorder, [t for pair in pairs for t in pair if t])()
             return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]

@@ -6,12 +6,16 @@ from itertools import groupby
 
 from nnet import layers
 from nnet._support.text import table
+from nnet.ir.costs import flops_of
 from nnet.ir.parameter import value_of
-from nnet.layers.base import parameters_of
+from nnet.layers.base import is_composite, parameters_of
 from nnet.layers.checks import dimensions
 from nnet.layers.convolution import Filtering
 from nnet.layers.darknet.detector import Detector
+from nnet.layers.dropout import Dropping
+from nnet.layers.function import Function
 from nnet.layers.pooling import WindowPool
+from nnet.layers.tracing import DraftTrace
 from nnet.models.graph import INPUT, Graph, Node
 
 
@@ -48,6 +52,9 @@ def layer_rows(graph: Graph) -> list[LayerRow]:
 
 
 def _flops(graph: Graph, node: Node) -> int:
+    if is_composite(node.layer, len(node.inputs)):
+        (trace := DraftTrace(node.layer)).results(node.layer, [graph.shape(n) for n in node.inputs])
+        return sum(map(flops_of, trace.recorder.operations))
     match node.layer:
         case Filtering():
             uses = math.prod(node.shape[:-1])
@@ -78,8 +85,12 @@ def _details(graph: Graph, node: Node, leads: bool) -> str:
         return "by image" if layer.per_image else "by data set"
     if isinstance(layer, Detector):
         return f"{layer.classes} classes"
-    if isinstance(layer, layers.Dropout):
+    if isinstance(layer, Dropping):
         return str(layer.probability)
+    if isinstance(layer, Function):
+        return layer.function if isinstance(layer.function, str) else type(layer.function).__name__
+    if isinstance(layer, layers.Attention):
+        return f"{layer.heads} head{'s' * (layer.heads > 1)}"
     return "" if leads else str(layer.kind)
 
 

@@ -1,95 +1,110 @@
-"""The functions that the engine compiles for a graph: to predict, to train, and for a tape."""
+"""Traces a graph: to predict, to train, for a tape, and inside another trace."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
-from nnet.engine.tape import Numbered
 from nnet.ir.operations import AddLoss
-from nnet.ir.recorder import Backward, Recorder
+from nnet.ir.recorder import Recorder
 from nnet.ir.tensor import Tensor
-from nnet.layers.array_code import record_layer
-from nnet.layers.base import check_parameters, stream_of
+from nnet.layers.base import stream_of
+from nnet.layers.heads import Softmax, by_channel
 from nnet.layers.loss import head_of
-from nnet.models.graph import INPUT, Graph, Node
+from nnet.layers.tracing import LayerTrace, apply_layer, one_value
+from nnet.models.graph import INPUT, Graph
+from nnet.ops.gradients import record_gradients
+from nnet.ops.value import Value, alias
 
 
-class Trace:
-    """A graph's forward operations, recorded, and the means to record its backward ones."""
+class GraphTrace(LayerTrace):
+    """A graph's forward operations, recorded, and the means to record its backward ones.
+
+    It records all nodes or, with `ends`, only those that these need.
+    """
 
     def __init__(
         self, graph: Graph, recorder: Recorder, x: Tensor, ends: Collection[int] = ()
     ) -> None:
-        """Records all nodes or, with `ends`, only those that these need."""
-        self.graph, self.recorder = graph, recorder
-        self.outputs = {INPUT: x}
-        self.gradients: dict[int, Tensor] = {}
-        self._backwards: dict[int, Backward] = {}
-        for number in graph.needed_by(ends) if ends else range(len(graph.nodes)):
-            node = self._enter(number, backward=False)
-            inputs = [self.outputs[source] for source in node.inputs]
-            check_parameters(node.layer, *(x.shape for x in inputs))
-            self.outputs[number], self._backwards[number] = record_layer(
-                node.layer, recorder, inputs
-            )
+        super().__init__(recorder)
+        self.graph = graph
+        self._at_heads: dict[int, Value] = {}  # where each loss joins the walk back
+        with self.active():
+            self.outputs = {INPUT: Value(x)}
+            for number in graph.needed_by(ends) if ends else range(len(graph.nodes)):
+                self._enter(number)
+                self.outputs[number] = _output_of(graph, number, self.outputs)
+                if head_of(graph.nodes[number].layer):
+                    self._at_heads[number] = alias(self.outputs[graph.nodes[number].inputs[0]])
 
-    def record_backward(self, targets: Tensor, scalars: Tensor, weight: float) -> None:
-        """Adds `weight` times every head's losses to the step's, and records all gradients."""
+    def _enter(self, number: int) -> None:
+        self.recorder.node, self.owner = number, self.graph.nodes[number].layer
+        self.stream, self.draws = stream_of(self.owner, number), 0
+
+    def tensors(self, numbers: Sequence[int]) -> list[Tensor]:
+        return [self.outputs[number].tensor for number in numbers]
+
+    def record_losses(
+        self, targets: Tensor, scalars: Tensor, weight: float, wanted: Sequence[int] = ()
+    ) -> list[Tensor | None]:
+        """Adds `weight` times every head's losses to the step's, and records all gradients. Returns
+        those of the `wanted` nodes."""
         reported = weight / max(1, len(self.graph.detectors))  # Darknet logs their mean
-        for number in reversed(range(len(self.graph.nodes))):
-            node = self._enter(number, backward=True)
-            if head := head_of(node.layer):
-                x = self.outputs[node.inputs[0]]
-                losses, dx = head.record_loss(self.recorder, x, targets, weight)
-                self.recorder.emit(AddLoss(losses, scalars, reported))
-                self._contribute(node.inputs[0], dx)
-            self._pass_back(number)
 
-    def record_gradients(self, seeds: Mapping[int, Tensor]) -> None:
+        def from_loss(number: int, _: Value) -> tuple[Value | None]:
+            self._enter(number)
+            head, (x,) = head_of(self.graph.nodes[number].layer), self._at_heads[number].inputs
+            assert head is not None
+            losses, dx = head.record_loss(x, Value(targets), weight)
+            self.recorder.emit(AddLoss(losses.dense, scalars, reported))
+            return (dx,)
+
+        for number, joint in self._at_heads.items():
+            joint.backward = partial(from_loss, number)
+        return self._gradients([(joint, joint) for joint in self._at_heads.values()], wanted)
+
+    def record_gradients(
+        self, ends: Sequence[int], wanted: Sequence[int], seeds: list[Tensor]
+    ) -> list[Tensor | None]:
         """Records all gradients, starting from those of some outputs instead of from the losses."""
-        self.gradients |= seeds
-        for number in reversed(self._backwards):
-            self._enter(number, backward=True)
-            self._pass_back(number)
+        with self.active():
+            pairs = [(self.outputs[n], Value(seed)) for n, seed in zip(ends, seeds, strict=True)]
+        return self._gradients(pairs, wanted)
 
-    def _enter(self, number: int, backward: bool) -> Node:
-        """Tells the recorder whose operations come next."""
-        node, recorder = self.graph.nodes[number], self.recorder
-        recorder.node, recorder.backward = number, backward
-        recorder.stream = stream_of(node.layer, number)
-        return node
+    def _gradients(
+        self, seeds: list[tuple[Value, Value]], wanted: Sequence[int]
+    ) -> list[Tensor | None]:
+        with self.active():
+            found = record_gradients(seeds, [self.outputs[number] for number in wanted])
+        return [None if gradient is None else gradient.tensor for gradient in found]
 
-    def _pass_back(self, number: int) -> None:
-        if number in self.gradients:
-            dxs = self._backwards[number](self.gradients[number])
-            for source, dx in zip(self.graph.nodes[number].inputs, dxs, strict=True):
-                self._contribute(source, dx)
 
-    def _contribute(self, number: int, gradient: Tensor) -> None:
-        """Forks sum their gradients here, so that no layer has to know of them."""
-        earlier = self.gradients.get(number)
-        self.gradients[number] = self.recorder.add(gradient, earlier) if earlier else gradient
+def _output_of(graph: Graph, number: int, outputs: dict[int, Value]) -> Value:
+    node = graph.nodes[number]
+    found = apply_layer(node.layer, [outputs[source] for source in node.inputs])
+    return one_value(found, node.layer, outputs[INPUT].shape[0])
+
+
+def logits_of(graph: Graph, x: Value) -> Value | tuple[Value, ...]:
+    """In the current trace, the graph's outputs short of their softmaxes and losses."""
+    ends: list[tuple[int, bool]] = []  # each with whether a softmax would flatten it
+    for number in graph.detectors or graph.returned or graph.outputs[-1:]:
+        is_flattened = False
+        while number != INPUT and head_of((node := graph.nodes[number]).layer):
+            number, is_flattened = node.inputs[0], isinstance(node.layer, Softmax)
+        ends.append((number, is_flattened))
+    outputs = {INPUT: x}
+    for number in graph.needed_by([number for number, _ in ends]):
+        outputs[number] = _output_of(graph, number, outputs)
+    found = [by_channel(outputs[n]) if is_flattened else outputs[n] for n, is_flattened in ends]
+    return found[0] if len(found) == 1 else tuple(found)
 
 
 def outputs_of(graph: Graph, ends: Sequence[int], recorder: Recorder, x: Tensor) -> list[Tensor]:
     """Records inference, and returns the outputs of these nodes."""
-    outputs = Trace(graph, recorder, x).outputs
-    return [outputs[number] for number in ends]
+    return GraphTrace(graph, recorder, x, ends).tensors(ends)
 
 
 def losses_of(
     graph: Graph, recorder: Recorder, x: Tensor, targets: Tensor, scalars: Tensor, weight: float
 ) -> None:
     """Records a training pass, forward and backward."""
-    Trace(graph, recorder, x).record_backward(targets, scalars, weight)
-
-
-def outputs_and_backward(
-    graph: Graph, ends: Sequence[int], kept: Sequence[int], recorder: Recorder, x: Tensor
-) -> tuple[Numbered, Callable[[Numbered], dict[int, Tensor | None]]]:
-    """Records a pass to `ends`. The function that it returns records the way back to `kept`."""
-    trace = Trace(graph, recorder, x, (*ends, *kept))
-
-    def record_backward(seeds: Numbered) -> dict[int, Tensor | None]:
-        trace.record_gradients(seeds)
-        return {number: trace.gradients.get(number) for number in kept}
-
-    return {number: trace.outputs[number] for number in (*ends, *kept)}, record_backward
+    GraphTrace(graph, recorder, x).record_losses(targets, scalars, weight)

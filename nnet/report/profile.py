@@ -1,6 +1,5 @@
 """Times a network's training step, operation by operation."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from nnet._support import random
 from nnet._support.arrays import Array
 from nnet.backends.base import Program, Step
 from nnet.ir import operations as op
+from nnet.ir.costs import flops_of
 from nnet.learner.learner import Learner
 from nnet.learner.predicting import predict
 
@@ -45,19 +45,6 @@ def random_batch(learner: Learner, images: int) -> tuple[Array, Array]:
     rng = random.generator(0)
     x = rng.random((images, *learner.model.input_shape), np.float32)
     return x, learner.task.targets.random(rng, images)
-
-
-def flops_of(operation: op.Operation) -> int:
-    match operation:
-        case op.Convolve(_, filters, op.Store(pixels)) if pixels:
-            pass
-        case op.InputGradient(op.Load(pixels), filters) | op.FilterGradient(
-            _, op.Load(pixels), filters
-        ):
-            pass
-        case _:
-            return 0
-    return 2 * filters.size * math.prod(pixels.shape[:-1])
 
 
 def training_programs(learner: Learner) -> list[Program]:

@@ -8,9 +8,10 @@ from nnet._support.errors import Error, Fault, OutputError, printable, warn
 from nnet._support.files import write_text
 from nnet.data import Dataset
 from nnet.data.sources import Subset
+from nnet.formats.weights import is_in_darknet
 from nnet.layers import Standardize
 from nnet.layers.base import named_parameters
-from nnet.layers.layer import is_nnets_own
+from nnet.layers.layer import RESERVED_KINDS, is_nnets_own
 from nnet.learner.learner import Learner
 from nnet.learner.saving import save
 from nnet.training.reporting import Reporter
@@ -95,10 +96,14 @@ class Outputs:
         write_text(folder / "final.names", "".join(f"{printable(name)}\n" for name in names))
         save(learner, folder / "final.cfg")
         layers = [node.layer for node in learner.model.graph.nodes]
-        custom = [layer for layer in layers if not is_nnets_own(type(layer))]
-        if not any(any(named_parameters(layer)) for layer in custom):
+        later = [layer for layer in layers if layer.kind not in RESERVED_KINDS]
+        if not any(any(named_parameters(layer)) for layer in later):
             save(learner, folder / "final.weights")
-        if custom:
+        elif all(is_nnets_own(type(layer)) for layer in later):
+            return  # such a cfg was never meant for Darknet
+        if custom := [layer for layer in later if not is_nnets_own(type(layer))]:
             warn(f"Darknet has no [{custom[0].kind}] layer, so use last.safetensors, not final.*")
+        elif unknown := [layer for layer in layers if not is_in_darknet(layer)]:
+            warn(f"Darknet has no {unknown[0]!r}, so final.* give these results in nnet only")
         elif isinstance(layers[0], Standardize):
             warn("Darknet does not normalise its input, so final.* give these results in nnet only")

@@ -59,7 +59,7 @@ def test_updates(backend, rule):
         Weights({"weight": weight, "bias": bias}, np.float32, backend),
         backend.clock(0),
     )
-    update = BoundUpdate(Optimizer(rule), weights, {weight: 1, bias: 1}, backend, clock)
+    update = BoundUpdate(Optimizer(rule), [weights], {weight: 1, bias: 1}, backend, clock)
     gradients = [normal(step + 1, 40008) + 6 for step in range(4)]
     for step, gradient in enumerate(gradients):
         weight.grad, bias.grad = gradient[:-7], gradient[-7:]

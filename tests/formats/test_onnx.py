@@ -9,11 +9,11 @@ import pytest
 import nnet
 from nnet import layers
 from nnet.ir.activations import ACTIVATIONS as ELEMENTWISE
-from nnet.layers.base import Recorded
+from nnet.layers.base import settings_of
 from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
-from nnet.layers.layer import KINDS, is_nnets_own
 from tests.helpers import BRANCHING, ROOT, assert_close, normal
 from tests.layers.inventions import LAYERS
+from tests.layers.test_reference import CASES as LAYER_CASES
 from tests.tasks.detect.shapes import GRID, REGION, TWO_HEADS, write_cfg
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -45,9 +45,14 @@ def test_activations_far_from_zero_too(name):
         assert_exports(nnet.build([layers.Activation(name)], x.shape[1:]), part[None])
 
 
-def test_every_layer_has_a_form():
-    ours = [layer for layer in KINDS.values() if is_nnets_own(layer)]
-    assert [layer for layer in ours if layer.export is Recorded.export] == []
+@pytest.mark.parametrize(("layer", "shapes"), LAYER_CASES, ids=repr)
+def test_every_layer_has_a_form(layer, shapes):
+    compiled = nnet.compile(type(layer)(**settings_of(layer)))
+    xs = [normal(number, *shape) for number, shape in enumerate(shapes)]
+    compiled.export("layer.onnx", *xs)
+    session, xs = onnxruntime.InferenceSession("layer.onnx"), [x[:1] for x in xs]
+    (found,) = session.run(None, {p.name: x for p, x in zip(session.get_inputs(), xs, strict=True)})
+    assert_close(found, compiled(*xs), 1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Darknet does not normalise")

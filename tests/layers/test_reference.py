@@ -61,7 +61,21 @@ CASES = [
     (layers.Region(2, [0.03, 0.04], pjreddie=True), [(2, 2, 3, 7)]),
     (layers.Detection(3, 2, 2, sqrt=True, softmax=True), [(2, 52)]),
     (layers.Detection(3, 2, 1), [(2, 32)]),
+    (layers.Linear(5), [IMAGE]),
+    (layers.Linear(9, bias=False), [(3, 5, 11)]),
+    (layers.LayerNorm(), [(2, 5, 19)]),
+    (layers.LayerNorm(0.1), [(3, 4)]),
+    (layers.GroupNorm(2), [IMAGE]),
+    (layers.GroupNorm(3, 0.1), [(2, 5, 21)]),
+    (layers.BatchNorm(0.1, 0.5), [IMAGE]),
+    (layers.Attention(2), [IMAGE]),
+    (layers.Attention(3, causal=True), [(2, 5, 9)]),
+    (layers.DropPath(0.4), [(6, 3, 4)]),
+    (layers.Upsample(3, mode="bilinear"), [IMAGE]),
+    *((layers.Conv(4, size, 1, size // 2, groups=4), [IMAGE]) for size in (5, 7)),
 ]
+# These take whole numbers, layers or a function, and tests/layers/test_call.py has them.
+WITHOUT_A_CASE = {"embedding", "sequential", "function"}
 
 
 def doubles(seed, *shape):
@@ -70,7 +84,7 @@ def doubles(seed, *shape):
 
 def test_every_kind_of_layer_has_a_case():
     built_in = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
-    assert {layer.kind for layer, _ in CASES} == built_in
+    assert {layer.kind for layer, _ in CASES} == built_in - WITHOUT_A_CASE
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -131,9 +131,7 @@ def test_fit_classes_keeps_the_rest():
         ([Conv(4, 9)], (8, 8, 1), "9x9 filter does not fit"),
         ([Conv], (8, 8, 1), "expected layers"),
         ([], (8, 8, 1), "must return what a layer gave"),
-        (np.tanh, (8, 8, 1), "put array code in a nnet.Layer"),
-        (lambda x: x * 2, (8, 8, 1), "put array code in a nnet.Layer"),
-        (lambda x: x + 1, (8, 8, 1), "put array code in a nnet.Layer"),
+        (np.sort, (8, 8, 1), "np.sort.*nnet.ops"),
         (lambda x: Route()(x, np.ones((1, 8, 8, 1))), (8, 8, 1), "put array code in a nnet.Layer"),
     ],
 )
@@ -142,11 +140,11 @@ def test_mistakes_are_explained(model, shape, message):
         nnet.build(model, shape)
 
 
-def test_sums_need_equal_shapes():
+def test_sums_need_shapes_that_broadcast():
     net = nnet.build(lambda x: sum([x, Activation("linear")(x), x]), (2, 2, 1))
     assert (net.predict(np.ones((1, 2, 2, 1))) == 3).all()
-    with pytest.raises(nnet.Error, match="cannot add"):
-        nnet.build(lambda x: x + Conv(4)(x), (2, 2, 1))
+    with pytest.raises(nnet.Error, match="do not broadcast"):
+        nnet.build(lambda x: x + Conv(4)(x), (2, 2, 3))
 
 
 @pytest.mark.parametrize("duplicate", [lambda net: net, saved])

@@ -10,8 +10,19 @@ from tests.helpers import ROOT
 
 # Each imports only from itself and from those before it.
 ORDER = [
-    *("_support", "ir", "_kernels", "backends", "engine", "vision", "layers", "models", "data"),
-    *("recipes", "tasks", "formats", "learner", "network", "optim", "report", "training"),
+    *("_support", "ir", "_kernels", "backends", "engine", "ops", "losses", "vision", "layers"),
+    *("models", "data"),
+    *(
+        "recipes",
+        "tasks",
+        "formats",
+        "learner",
+        "network",
+        "optim",
+        "compiled",
+        "report",
+        "training",
+    ),
     *("tuning", "estimator", "cli", "__init__", "__main__"),
 ]
 SOURCES = {

@@ -1,27 +1,5 @@
 /* Activations and their slopes. All are finite for every finite input, and pass a NaN on. */
 
-/* Splits e^x, for x <= 88, into power * (1 + fraction), where power is 2^n or, far down, zero. */
-INLINE vec split_exp(vec x, vec *power) {
-    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves an integer in the low bits */
-    x = at_least(x, -88);
-    vec rounded = x * 1.44269504f + rounder, n = rounded - rounder;
-    vec r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts */
-    *power = (vec)(((uvec)rounded + 127) << 23);
-    vec series = r * (1.0f / 5040) + 1.0f / 720;
-    series = (((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f;
-    return series * r * r + r;
-}
-
-INLINE vec exponential(vec x) {
-    vec power, fraction = split_exp(x, &power);
-    return power * fraction + power;
-}
-
-INLINE vec exponential_minus_one(vec x) {
-    vec power, fraction = split_exp(x, &power);
-    return power * fraction + (power - 1);
-}
-
 INLINE vec logistic(vec x) {
     vec e = exponential(choose(x < 0, x, -x));
     return choose(x < 0, e, splat(1)) / (1 + e);
@@ -41,7 +19,20 @@ INLINE vec mish_factor(vec e) {
 /* (1 + tanh(u)) / 2 = logistic(2u) */
 INLINE vec gelu_factor(vec x) { return logistic(x * (2 * 0.797885f + 2 * 0.035677f * x * x)); }
 
+/* The share of a standard normal distribution below x, to within 1e-7, and its density there. The
+ * formula is Abramowitz and Stegun's 26.2.17. */
+INLINE vec normal_share(vec x, vec *density) {
+    vec t = 1 / (1 + 0.2316419f * magnitude(x));
+    vec series = ((1.330274429f * t - 1.821255978f) * t + 1.781477937f) * t - 0.356563782f;
+    *density = exponential(-0.5f * x * x - 0.918938533f); /* ln sqrt(2 pi) */
+    vec tail = *density * ((series * t + 0.319381530f) * t);
+    return choose(x < 0, tail, 1 - tail);
+}
+
+INLINE vec hard_sigmoid(vec x) { return at_most(at_least(x + 3, 0), 6) * (1.0f / 6); }
+
 INLINE vec activation(ActivationKind kind, vec x) {
+    vec density;
     switch (kind) {
     case RELU: return at_least(x, 0);
     case LEAKY: return choose(x < 0, 0.1f * x, x);
@@ -53,6 +44,9 @@ INLINE vec activation(ActivationKind kind, vec x) {
     case SWISH: return x * logistic(x);
     case MISH: return x * mish_factor(exponential(at_most(x, 20)));
     case GELU: return x * gelu_factor(x);
+    case GELU_EXACT: return x * normal_share(x, &density);
+    case HARDSIGMOID: return hard_sigmoid(x);
+    case HARDSWISH: return x * hard_sigmoid(x);
     default: return x;
     }
 }
@@ -74,6 +68,10 @@ INLINE vec slope(ActivationKind kind, vec x) {
     case GELU:
         x = at_most(at_least(x, -20), 20), y = gelu_factor(x);
         return y + x * y * (1 - y) * (2 * 0.797885f + 6 * 0.035677f * x * x);
+    case GELU_EXACT: y = normal_share(x, &e); return y + x * e;
+    case HARDSIGMOID: return choose((x > -3) & (x < 3), splat(1.0f / 6), splat(0));
+    case HARDSWISH:
+        return choose(x > -3, choose(x < 3, x * (1.0f / 3) + 0.5f, splat(1)), splat(0));
     default: return splat(1);
     }
 }

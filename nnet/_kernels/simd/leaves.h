@@ -35,14 +35,16 @@ typedef struct {
 } Product;
 
 typedef enum {
-    LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU
+    LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU,
+    GELU_EXACT, HARDSIGMOID, HARDSWISH
 } ActivationKind;
 
 /* The names of nnet.ir.activations for these, up to a NULL. */
 static const char *const ACTIVATION_NAMES[] __attribute__((unused)) = {
     [LINEAR] = "linear", [RELU] = "relu", [LEAKY] = "leaky", [RELU6] = "relu6", [RAMP] = "ramp",
     [LOGISTIC] = "logistic", [TANH] = "tanh", [ELU] = "elu", [SWISH] = "swish", [MISH] = "mish",
-    [GELU] = "gelu", NULL
+    [GELU] = "gelu", [GELU_EXACT] = "gelu_exact", [HARDSIGMOID] = "hardsigmoid",
+    [HARDSWISH] = "hardswish", NULL
 };
 
 /* data * scale + shift, with a scale and a shift per channel. Any pointer may be NULL. */
@@ -75,6 +77,57 @@ typedef struct {
     int starts_sums;
     int source_is_far, result_is_far; /* in a tensor, not in scratch, and so worth prefetching */
 } Span;
+
+typedef enum {
+    ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, DIVIDE, POWER, MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL,
+    NOT_EQUAL, WHERE, NEGATIVE, ABSOLUTE, FLOOR, SQUARE_ROOT, EXP, LOG, SINE, COSINE, SOFTPLUS,
+    ACTIVATION, SLOPE
+} Opcode;
+
+/* The names of nnet.ir.formulas for these, up to a NULL. The last two go by ACTIVATION_NAMES. */
+static const char *const OPCODE_NAMES[] __attribute__((unused)) = {
+    [ADD] = "add", [SUBTRACT] = "subtract", [MULTIPLY] = "multiply",
+    [MULTIPLY_ADD] = "multiply_add", [DIVIDE] = "divide", [POWER] = "power", [MAXIMUM] = "maximum",
+    [MINIMUM] = "minimum", [LESS] = "less", [LESS_EQUAL] = "less_equal", [EQUAL] = "equal",
+    [NOT_EQUAL] = "not_equal", [WHERE] = "where", [NEGATIVE] = "negative", [ABSOLUTE] = "abs",
+    [FLOOR] = "floor", [SQUARE_ROOT] = "sqrt", [EXP] = "exp", [LOG] = "log", [SINE] = "sin",
+    [COSINE] = "cos", [SOFTPLUS] = "softplus", NULL
+};
+
+/* One step of a formula. Its result and operands are numbers of registers. */
+typedef struct {
+    ptrdiff_t opcode, activation, result, operands[3];
+} Instruction;
+
+/* A run of whole vectors or, if `is_uniform`, one vector that stands for all of them. */
+typedef struct {
+    float *data;
+    int is_uniform;
+} Register;
+
+/* Some rows and columns of a tensor, with any strides. In a register, they lie side by side. */
+typedef struct {
+    float *data;
+    ptrdiff_t row_stride, column_stride, rows, columns;
+} Tile;
+
+/* Attention's scores, a row for each key, with the queries along the vectors. */
+typedef struct {
+    float *data;
+    ptrdiff_t pitch, keys, queries;
+    ptrdiff_t lead; /* query i sees the keys up to i + lead */
+    float *peaks;   /* each query's largest score */
+} Scores;
+
+/* result[m] = sum of weights[n] * source[sources[n] - first_source], for n from starts[m] up to
+ * starts[m + 1]. Each item is a run of whole vectors in scratch, `pitch` floats from the next. */
+typedef struct {
+    const float *source;
+    float *result;
+    ptrdiff_t pitch, floats, count, first_source;
+    const ptrdiff_t *starts, *sources;
+    const float *weights;
+} Blend;
 
 /* The window of cell m is patch[patch_cells[m] + taps[t]]; its pixel is band[band_cells[m]]. */
 typedef struct {
@@ -130,6 +183,20 @@ typedef struct {
     void (*copy)(const Block *);
     void (*transpose)(const Block *);
     void (*pointwise)(const Pipeline *, const Span *);
+    void (*interpret)(const Instruction *, ptrdiff_t count, const Register *, ptrdiff_t floats);
+    void (*read_tile)(const Tile *, float *values);
+    void (*write_tile)(const Tile *, const float *values);
+    void (*fold_rows)(const Tile *, int by_maximum, double *totals);
+    void (*fold_columns)(const Tile *, int by_maximum, double *totals);
+    void (*scale_rows)(const Block *, const float *factors, ptrdiff_t factor_step);
+    void (*add_row)(const float *x, float *sums, ptrdiff_t count);
+    void (*standardize)(const Block *, float epsilon, float *inverse_deviations);
+    void (*standardize_gradient)(const Block *, const float *y, const float *inverse_deviations);
+    void (*softmax)(const Block *, float coldness);
+    void (*weigh_scores)(const Scores *, float *totals, float *corrections);
+    void (*score_gradients)(const Scores *, const float *inverse_totals, const float *by_mean,
+                            float *by_weight);
+    void (*blend)(const Blend *);
     void (*weigh_windows)(const Windows *, const float *weights, ptrdiff_t pitch);
     void (*sum_windows)(const Windows *);
     void (*correlate_windows)(const Windows *, float *sums, ptrdiff_t pitch);
@@ -139,6 +206,7 @@ typedef struct {
                       ptrdiff_t count, ptrdiff_t channels);
     void (*dropout)(const float *x, float *y, ptrdiff_t count, uint32_t first, uint64_t key,
                     uint32_t threshold, float scale);
+    void (*uniform)(float *y, ptrdiff_t count, uint32_t first, uint64_t key);
     void (*sgd)(const Update *);
     void (*adam)(const Update *);
     double (*sum_of_squares)(const float *, ptrdiff_t count);

@@ -1,11 +1,17 @@
 /* Builds one instruction set's leaves. The includer defines LEAVES, NAME, LANES and REGISTERS. */
 #include "vector.h"
 
+#include "functions.h"
+
 #include "activations.h"
-#include "dropout.h"
+#include "attention.h"
+#include "draws.h"
+#include "formulas.h"
 #include "pack.h"
 #include "pointwise.h"
 #include "product.h"
+#include "rows.h"
+#include "tiles.h"
 #include "update.h"
 #include "windows.h"
 #include "winograd.h"
@@ -18,6 +24,19 @@ const Leaves LEAVES = {
     .copy = copy,
     .transpose = transpose,
     .pointwise = pointwise,
+    .interpret = interpret,
+    .read_tile = read_tile,
+    .write_tile = write_tile,
+    .fold_rows = fold_rows,
+    .fold_columns = fold_columns,
+    .scale_rows = scale_rows,
+    .add_row = add_row,
+    .standardize = standardize,
+    .standardize_gradient = standardize_gradient,
+    .softmax = softmax,
+    .weigh_scores = weigh_scores,
+    .score_gradients = score_gradients,
+    .blend = blend,
     .weigh_windows = weigh_windows,
     .sum_windows = sum_windows,
     .correlate_windows = correlate_windows,
@@ -25,6 +44,7 @@ const Leaves LEAVES = {
     .spread = spread,
     .transform = transform,
     .dropout = dropout,
+    .uniform = uniform,
     .sgd = sgd,
     .adam = adam,
     .sum_of_squares = sum_of_squares,

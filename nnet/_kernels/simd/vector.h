@@ -108,3 +108,34 @@ INLINE vec square_root(vec v) {
     UNROLL for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]);
     return v;
 }
+
+INLINE vec magnitude(vec v) { return (vec)((ivec)v & INT32_MAX); }
+
+/* Both give a NaN if either is one. */
+INLINE vec maximum(vec a, vec b) { return choose((a > b) | (a != a), a, b); }
+INLINE vec minimum(vec a, vec b) { return choose((a < b) | (a != a), a, b); }
+
+/* The first `lanes` of v, and then `rest`. */
+INLINE vec first_lanes(vec v, int lanes, float rest) {
+    return lanes == LANES ? v : choose((ivec){LANE_NUMBERS} < lanes, v, splat(rest));
+}
+
+/* Adding the two halves, log2(LANES) times, leaves the total in every lane. */
+INLINE float sum_of_lanes(vec v) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++)
+        v = SHUFFLE(v, v, ZIP_LOW) + SHUFFLE(v, v, ZIP_HIGH);
+    return v[0];
+}
+
+INLINE float largest_lane(vec v) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++)
+        v = maximum(SHUFFLE(v, v, ZIP_LOW), SHUFFLE(v, v, ZIP_HIGH));
+    return v[0];
+}
+
+/* Runs the statements for each vector of `count` floats, which starts at `at` and has `lanes`. */
+#define EACH_VECTOR(count, ...) do { \
+    ptrdiff_t at = 0; \
+    for (; at + LANES <= (count); at += LANES) { const int lanes = LANES; __VA_ARGS__; } \
+    if (at < (count)) { const int lanes = (count) - at; __VA_ARGS__; } \
+} while (0)

@@ -1,5 +1,6 @@
 """The compiled back end: picks a kernel for each operation, and runs the rest as the reference."""
 
+import math
 import os
 from collections.abc import Callable
 from itertools import groupby
@@ -8,16 +9,30 @@ from typing import Any
 import numpy as np
 
 from nnet import _conv, _pool
-from nnet._kernels import _depthwise, _dropout, _loss, _norm, _optim, _stage, _winograd
+from nnet._kernels import (
+    _attention,
+    _depthwise,
+    _draws,
+    _gather,
+    _loss,
+    _matrices,
+    _norm,
+    _optim,
+    _resize,
+    _stage,
+    _standardize,
+    _winograd,
+)
 from nnet._kernels._kernel import INSTRUCTION_SETS, OPENMP, Copy, Kernel, Machine, Sequence, Spin
 from nnet._support.arrays import Array, aligned_empty
 from nnet._support.errors import Error, printable
 from nnet._support.threads import Budget, cpu_budget
 from nnet.backends.base import Backend, Feed, Program, Step
-from nnet.backends.cpu import convolutions, cutting
+from nnet.backends.cpu import convolutions, cutting, maps
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.ir import operations as op
+from nnet.ir.formulas import Formula
 
 # Waking the other threads costs about as much as this much work, counted in floats touched.
 PARALLEL_WORK = 20_000
@@ -25,12 +40,26 @@ PEAK_ROUNDS = 4_000_000
 
 CONVOLUTIONS = {"direct": _conv.Convolution, "depthwise": _depthwise.Depthwise}
 FILTER_GRADIENTS = {"direct": _conv.FilterGradient, "depthwise": _depthwise.DepthwiseGradient}
+PLANNED_KERNELS: dict[type[op.Operation], Callable[..., Kernel]] = {
+    op.Pool: _pool.Pool,
+    op.Unpool: _pool.Unpool,
+    op.Attend: _attention.Attend,
+    op.AttendGradient: _attention.AttendGradient,
+    op.Standardize: _standardize.Standardize,
+    op.StandardizeGradient: _standardize.StandardizeGradient,
+}
 PLAIN_KERNELS: dict[type[op.Operation], Callable[[Machine, op.Operation], Kernel]] = {
     op.Moments: _norm.Moments,
     op.Normalize: _norm.Normalize,
     op.NormalizeGradient: _norm.NormalizeGradient,
     op.BiasGradient: _norm.BiasGradient,
-    op.Dropout: _dropout.Dropout,
+    op.GroupNormalize: _norm.GroupNormalize,
+    op.GroupNormalizeGradient: _norm.GroupNormalizeGradient,
+    op.Gather: _gather.Gather,
+    op.Scatter: _gather.Scatter,
+    op.Dropout: _draws.Dropout,
+    op.Uniform: _draws.Uniform,
+    op.Softmax: _loss.Softmax,
     op.SoftmaxLoss: _loss.SoftmaxLoss,
     op.AddLoss: _loss.AddLoss,
     op.Update: _optim.Optimizer,
@@ -40,8 +69,6 @@ PLAIN_KERNELS: dict[type[op.Operation], Callable[[Machine, op.Operation], Kernel
 class Cpu(Backend):
     """`instruction_set` defaults to NNET_ISA, or else the best. `algorithm` forces one on the
     convolutions that it can do; NNET_WINOGRAD=0 forces the direct one."""
-
-    fused_activations = _stage.FUSED_ACTIVATIONS
 
     def __init__(
         self,
@@ -69,6 +96,11 @@ class Cpu(Backend):
     def describe(self) -> str:
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
+
+    def can_fuse(self, work: op.Stage | Formula) -> bool:
+        if isinstance(work, op.Stage):
+            return work.activation in _stage.FUSED_ACTIVATIONS
+        return maps.has_kernel(work)
 
     def feed(self, destination: Array) -> Feed:
         copy = Copy(self._machine_for(destination.size), destination.ravel())
@@ -109,6 +141,8 @@ class Cpu(Backend):
         self, operation: op.Operation, keep_packed_filters: bool
     ) -> tuple[str, Kernel] | None:
         """The name and the kernel for an operation, if it has one."""
+        if operation.changes_other_floats:
+            return None
         work = sum(tensor.size for tensor in (*operation.reads, *operation.writes))
         machine = self._machine_for(work)
         match operation:
@@ -123,12 +157,27 @@ class Cpu(Backend):
                 kernel = FILTER_GRADIENTS.get(plan.algorithm, _winograd.WinogradGradient)
                 return plan.algorithm, kernel(machine, operation, plan)
             case op.Pool() | op.Unpool():
-                kernel = _pool.Pool if isinstance(operation, op.Pool) else _pool.Unpool
-                return "pool", kernel(machine, operation, cutting.pooling(operation, machine))
-            case op.Pointwise(x, result) if result.stage.activation in self.fused_activations:
-                return "pointwise", _stage.Pointwise(machine, cutting.pointwise(x.shape), x, result)
-            case op.Softmax(x, result, temperature):
-                return "compiled", _loss.Softmax(machine, x, result, temperature)
+                plan = cutting.pooling(operation, machine)
+                return "pool", PLANNED_KERNELS[type(operation)](machine, operation, plan)
+            case op.Pointwise(x, result) if self.can_fuse(result.stage):
+                grid = cutting.pointwise(x.shape, result.stage.sums_by_image)
+                return "pointwise", _stage.Pointwise(machine, grid, x, result)
+            case op.Map(formula, _, shape) if self.can_fuse(formula):
+                machine = self._machine_for(max(work, len(formula) * math.prod(shape) // 4))
+                return "formula", maps.map_kernel(machine, operation)
+            case op.Multiply(a, _, result):
+                machine = self._machine_for(work + result.size * a.shape[-1] // 32)
+                blocks = cutting.matrix_blocks(operation, machine)
+                return "product", _matrices.Multiply(machine, operation, blocks)
+            case op.Attend(inputs) | op.AttendGradient(inputs):
+                sides = cutting.attention_blocks(inputs, machine)
+                return "attention", PLANNED_KERNELS[type(operation)](machine, operation, sides)
+            case op.Standardize(source) | op.StandardizeGradient(source):
+                grid = cutting.whole_pixels(source.tensor.shape)
+                return "compiled", PLANNED_KERNELS[type(operation)](machine, operation, grid)
+            case op.Resize():
+                plan = cutting.resizing(operation, machine)
+                return "resize", _resize.Resize(machine, operation, plan)
         plain = PLAIN_KERNELS.get(type(operation))
         return ("compiled", plain(machine, operation)) if plain else None
 

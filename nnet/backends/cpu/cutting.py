@@ -74,9 +74,9 @@ def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
     return replace(grid, band=band)
 
 
-def column(pixels: int) -> Grid:
-    """For work without a window, whose bands need not respect rows or images."""
-    return Grid(1, Axis.forward(pixels, 1, 1, 0, 1), Axis.forward(1, 1, 1, 0, 1))
+def column(pixels: int, images: int = 1) -> Grid:
+    """For work without a window, whose bands need not respect rows."""
+    return Grid(images, Axis.forward(pixels, 1, 1, 0, 1), Axis.forward(1, 1, 1, 0, 1))
 
 
 def window_grid(window: op.Window, result: Shape, backward: bool) -> Grid:
@@ -87,10 +87,17 @@ def window_grid(window: op.Window, result: Shape, backward: bool) -> Grid:
     return Grid(images, vertical, horizontal)
 
 
-def pointwise(shape: Shape) -> Grid:
-    pixels = math.prod(shape[:-1])
+def pointwise(shape: Shape, by_image: bool = False) -> Grid:
+    """With `by_image`, each band keeps to one image."""
+    pixels, images = math.prod(shape[:-1]), shape[0] if by_image else 1
     least, most = pieces(4096, shape[-1]), pieces(65536, shape[-1])
-    return cut(column(pixels), clamp(pixels // (2 * MANY_THREADS), max(8, least), min(most, 1024)))
+    cells = clamp(pixels // (2 * MANY_THREADS), max(8, least), min(most, 1024))
+    return cut(column(pixels // images, images), min(cells, pixels // images))
+
+
+def whole_pixels(shape: Shape) -> Grid:
+    """For kernels that go over each pixel's channels several times, in the first-level cache."""
+    return cut(column(math.prod(shape[:-1])), pieces(6144, shape[-1]))
 
 
 def channelwise(
@@ -119,3 +126,30 @@ def channelwise(
 def pooling(operation: op.Pool | op.Unpool, machine: Machine) -> Plan:
     grid = window_grid(operation.window, operation.result.shape, isinstance(operation, op.Unpool))
     return channelwise("pool", grid, operation.source.tensor.shape, machine, whole_rows=True)
+
+
+def resizing(operation: op.Resize, machine: Machine) -> Plan:
+    source, (images, height, width, channels) = (
+        operation.source.tensor.shape,
+        operation.result.shape,
+    )
+    block = even_block(channels, WIDE_PANEL, machine.lanes)
+    line = max(width, source[1] * source[2] // height) * max(block, machine.lanes)
+    rows = even_block(height, max(4, 65536 // line))
+    grid = window_grid(op.Window((1, 1)), (images, height, width, channels), backward=False)
+    return Plan("resize", replace(grid, band=(1, rows, width)), source, block)
+
+
+def matrix_blocks(operation: op.Multiply, machine: Machine) -> tuple[int, int, int]:
+    """The rows, depth and columns of a block of a product."""
+    *leading, rows, columns = operation.result.shape
+    row_block = even_block(rows, 192, 6)
+    others = math.prod(leading) * pieces(rows, row_block)
+    column_block = shared_out(columns, 256, machine.panel, others, machine)
+    return row_block, even_block(operation.a.shape[-1], 256), column_block
+
+
+def attention_blocks(inputs: op.Attending, machine: Machine) -> tuple[int, int]:
+    """The queries and the keys of a block of scores."""
+    queries = even_block(inputs.q.shape[2], WIDE_PANEL, machine.lanes)
+    return queries, even_block(inputs.k.shape[2], 128, 6)

@@ -11,7 +11,7 @@ from nnet._support.arrays import Array
 from nnet._support.ranks import Ranks
 from nnet._support.threads import cpu_budget
 from nnet.backends.base import Backend, Clock, Feed, Program, Reducer
-from nnet.backends.cuda.arguments import FUSED_ACTIVATIONS
+from nnet.backends.cuda.arguments import can_apply
 from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
 from nnet.backends.cuda.device import open_gpu
 from nnet.backends.cuda.launches import Plan
@@ -20,6 +20,7 @@ from nnet.backends.cuda.program import CudaProgram
 from nnet.backends.cuda.reducers import reducer_for
 from nnet.backends.cuda.transfers import CudaClock, PinnedFeed
 from nnet.ir import operations as op
+from nnet.ir.formulas import Formula
 
 FIRST_WITH_TF32 = 80
 
@@ -27,7 +28,6 @@ FIRST_WITH_TF32 = 80
 class Cuda(Backend):
     """`tf32` is on where the card has it, unless NNET_TF32=0. `tile` forces one where it can."""
 
-    fused_activations = FUSED_ACTIVATIONS
     lookahead = 1
     # Convolutions copy straight into shared memory, and would redo a stage for every tap.
     plain_readers = (op.Convolve, op.InputGradient, op.FilterGradient)
@@ -49,6 +49,9 @@ class Cuda(Backend):
         arithmetic = "TF32 tensor cores" if self.tf32 else "strict float32"
         return f"{self.device}: {self.gpu.name}, sm_{self.gpu.capability}, {arithmetic}"
 
+    def can_fuse(self, work: op.Stage | Formula) -> bool:
+        return isinstance(work, op.Stage) and can_apply(work)  # formulas run as array code
+
     def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
         return CudaProgram(
             self.gpu, [(operation, self.plan(operation)) for operation in operations]
@@ -57,7 +60,7 @@ class Cuda(Backend):
     def plan(self, operation: op.Operation) -> Plan | None:
         if isinstance(operation, Convolution):
             return plan_convolution(operation, self.tf32, self.gpu.shared_bytes, self._tile)
-        return plan_for(operation)
+        return None if operation.changes_other_floats else plan_for(operation)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -97,6 +97,11 @@ def _affine(part: op.Affine | None) -> Struct | None:
     return Struct("Affine", image=image(part.tensor), scale=part.scale, shift=part.shift)
 
 
+def can_apply(work: op.Stage) -> bool:
+    """Whether the kernels can do this stage."""
+    return work.activation in FUSED_ACTIVATIONS and not work.differs_by_image
+
+
 def stage(work: op.Stage) -> Struct:
     fields: dict[str, Any] = {n: _affine(getattr(work, n)) for n in ("addend", "gate", "partner")}
     if work.activation in LINES:

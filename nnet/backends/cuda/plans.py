@@ -5,7 +5,7 @@ from functools import singledispatch
 import numpy as np
 
 from nnet._support import random
-from nnet.backends.cuda.arguments import FUSED_ACTIVATIONS, Struct, image, load
+from nnet.backends.cuda.arguments import Struct, can_apply, image, load
 from nnet.backends.cuda.launches import (
     BLOCKS,
     THREADS,
@@ -32,7 +32,7 @@ def plan_for(operation: op.Operation) -> Plan | None:
 
 @plan_for.register
 def _pointwise(o: op.Pointwise) -> Plan | None:
-    if o.result.stage.activation not in FUSED_ACTIVATIONS:
+    if not can_apply(o.result.stage):
         return None
     plan, width = Plan("pointwise"), pack_width(o)
     sweep = Sweep(pixels_of(o.x.shape), o.x.shape[-1], width)
@@ -69,7 +69,7 @@ def _moments(o: op.Moments) -> Plan:
 
 @plan_for.register
 def _normalize(o: op.Normalize) -> Plan:
-    operands = o.gain, o.bias, o.mean, o.variance, np.float32(op.NORM_EPSILON)
+    operands = o.gain, o.bias, o.mean, o.variance, np.float32(o.epsilon)
     return _by_channel("normalize", o.gain.size, *operands, *o.result)
 
 
@@ -130,7 +130,7 @@ def _update(o: op.Update) -> Plan:
     for segment in o.segments:
         grid, bounds = (_blocks(segment),), (np.int64(segment.start), np.int64(segment.stop))
         if segment.observations:
-            factors = np.float32(segment.observations), np.float32(rule.statistics_rate)
+            factors = np.float32(segment.observations), np.float32(segment.rate)
             following = o.values, o.gradients, *bounds, *factors, o.scalars
             plan.launch(kernel("update", "follow_statistics"), grid, following)
             continue

@@ -22,11 +22,12 @@ from nnet._support.parsers import (
 from nnet._support.settings import Section, Settings
 from nnet.formats.cfg import heads
 from nnet.layers import checks
-from nnet.layers.base import Recorded, share_parameters
+from nnet.layers.base import BuiltInBase, share_parameters
 from nnet.layers.layer import KINDS, Layer, is_nnets_own
 from nnet.models.graph import INPUT, Graph
 
 UNKNOWN_SECTION = "unknown section"  # a kind of fault
+PYTHON_ONLY = "function", "sequential"
 
 # Sections of Darknet's that nnet knows of, but cannot run; and keys, unless they are 0 or none.
 UNSUPPORTED = {
@@ -125,18 +126,25 @@ class _Builder:
             "cost": self.cost,
             "deconvolutional": self.deconvolutional,
             "local": self.local,
+            **dict.fromkeys(("linear", "layernorm", "groupnorm"), self.activated),
             "sam": self.gate,
             "scale_channels": self.gate,
             **dict.fromkeys(heads.DETECTORS, self.detector),
         }
         if section.kind == "standardize":
             raise Error("is no section; set normalize= in [net]")
+        if section.kind in PYTHON_ONLY and is_nnets_own(KINDS[section.kind]):
+            raise Error("is no section, but only for networks that are built in Python")
         if section.kind not in KINDS:
             if section.kind == "net":
                 raise Error("may stand only once, at the top")
             text = "is not a known section, and no module named with --import registers it"
-            raise Error(Fault(None, text, suggest(section.kind, KINDS), UNKNOWN_SECTION))
-        if not issubclass(KINDS[section.kind], Recorded):
+            raise Error(
+                Fault(
+                    None, text, suggest(section.kind, KINDS.keys() - PYTHON_ONLY), UNKNOWN_SECTION
+                )
+            )
+        if not issubclass(KINDS[section.kind], BuiltInBase):
             self.users(section)
         else:
             special.get(section.kind, self.declared)(section)
@@ -245,6 +253,10 @@ class _Builder:
             )
         self.node(layers.Local(filters, size, stride, pad))
         self.activate(section, "logistic")
+
+    def activated(self, section: Section) -> None:
+        self.declared(section)
+        self.activate(section, "linear")
 
     def gate(self, section: Section) -> None:
         self.declared(section, self.last, *self.sources(section, "from"))

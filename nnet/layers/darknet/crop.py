@@ -6,12 +6,11 @@ from nnet._support import random
 from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error, whole_number
 from nnet.backends.reference import image_keys
-from nnet.ir import operations as op
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.array_code import array_function
+from nnet.ops.elementwise import rescale
+from nnet.ops.value import Value, as_value
 
 
 @register("crop")
@@ -43,40 +42,33 @@ class Crop(BuiltIn):
             )
         return images, self.crop_height, self.crop_width, channels
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        training, stream = recorder.training, recorder.stream
-        spare_rows, spare_columns = x.shape[1] - self.crop_height, x.shape[2] - self.crop_width
+    def call(self, x: Value, training: bool) -> Value:
+        if training:
+            y = self._at_random(x)
+        else:
+            top, left = (x.shape[1] - self.crop_height) // 2, (x.shape[2] - self.crop_width) // 2
+            y = x[:, top : top + self.crop_height, left : left + self.crop_width]
+        return y if self.noadjust else rescale(y, as_value(2), as_value(-1))
 
-        def parts(counters: Array, images: Array) -> Iterator[Array]:
-            keys = image_keys(counters, stream, len(images))
+    def _at_random(self, x: Value) -> Value:
+        counters, stream = x.trace.recorder.counters, x.trace.next_stream()
+        height, width, flip = self.crop_height, self.crop_width, self.flip
+
+        def parts(images: Array) -> Iterator[Array]:
+            keys = image_keys(counters.array, stream, len(images))
             draws = random.bits(keys[:, None], range(3)).tolist()
             for image, (down, across, coin) in zip(images, draws, strict=True):
-                top = down % (spare_rows + 1) if training else spare_rows // 2
-                left = across % (spare_columns + 1) if training else spare_columns // 2
-                part = image[top : top + self.crop_height, left : left + self.crop_width]
-                yield part[:, ::-1] if training and self.flip and coin % 2 else part
+                top, left = down % (x.shape[1] - height + 1), across % (x.shape[2] - width + 1)
+                part = image[top : top + height, left : left + width]
+                yield part[:, ::-1] if flip and coin % 2 else part
 
-        def cut(counters: Array, x: Array, y: Array) -> None:
-            for part, image in zip(parts(counters, x), y, strict=True):
+        def cut(x: Array, y: Array) -> None:
+            for part, image in zip(parts(x), y, strict=True):
                 image[...] = part
 
-        def paste(counters: Array, dy: Array, dx: Array) -> None:
+        def paste(_: Array, dy: Array, dx: Array) -> None:
             dx[...] = 0
-            for part, image in zip(parts(counters, dx), dy, strict=True):
+            for part, image in zip(parts(dx), dy, strict=True):
                 part[...] = image
 
-        def backward(dy: Tensor) -> tuple[Tensor]:
-            dy = recorder.scaled(dy, 1 if self.noadjust else 2)
-            return (recorder.call(paste, [recorder.counters, dy], x.shape),)
-
-        y = recorder.call(cut, [recorder.counters, x], self.output_shape(x.shape))
-        if not self.noadjust:
-            scale, shift = (recorder.constant(value, x.shape[-1]) for value in (2, -1))
-            y = recorder.pointwise(y, op.Stage(scale, shift))
-        return y, backward
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        for axis, side in ((2, self.crop_height), (3, self.crop_width)):
-            start = (shapes[0][axis - 1] - side) // 2
-            x = x.part(axis, start, start + side)
-        return x if self.noadjust else x * 2 - 1
+        return array_function(x, (x.shape[0], height, width, x.shape[3]), cut, paste)

@@ -1,17 +1,18 @@
 """The head of YOLO v1."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from nnet._support.arrays import Array, Shape, module_of
 from nnet._support.errors import Error, real_number, whole_number
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
+from nnet.ir.exported import OnnxValue
 from nnet.layers import checks
 from nnet.layers.darknet.detector import CLASSES, OBJECTNESS, Detector, softmax, softmax_gradient
 from nnet.layers.layer import register
+from nnet.ops.array_code import array_function
+from nnet.ops.value import Value
 from nnet.vision.boxes import Truths, iou
 
 
@@ -87,9 +88,9 @@ class Detection(Detector):
         by_place[..., :2] = dy[..., :2] / self.side
         by_place[..., 2:] = dy[..., 2:4] * (2 * places[..., 2:] if self.sqrt else 1)
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        y = recorder.call(self._decode, [x], self.output_shape(x.shape))
-        return y, lambda dy: (recorder.call(self._decode_gradient, [x, dy], x.shape),)
+    def call(self, x: Value) -> Value:
+        shape, onnx = self.output_shape(x.shape), partial(self._onnx, x.shape[0])
+        return array_function(x, shape, self._decode, self._decode_gradient, onnx)
 
     def deltas(self, x: Array, truths: Truths, seen: int, dx: Array, factor: float) -> Array:
         _, confidences, places = self._blocks(x)
@@ -120,14 +121,14 @@ class Detection(Detector):
         dx *= factor
         return losses
 
-    def export(self, shapes: list[Shape], x: Value) -> Value:
+    def _onnx(self, images: int, x: OnnxValue) -> OnnxValue:
         cells, flat = self.side**2, x.apply("Flatten")
         boxes, first = cells * self.num, cells * self.classes
         owners = np.arange(boxes) // self.num
-        scores = flat.part(1, 0, first).reshape(cells, self.classes)
+        scores = flat.part(1, 0, first).reshape(images, cells, self.classes)
         scores = scores.apply("Softmax", axis=2) if self.softmax else scores
-        confidences = flat.part(1, first, first + boxes).reshape(boxes, 1)
-        places = flat.part(1, first + boxes, first + 5 * boxes).reshape(boxes, 4)
+        confidences = flat.part(1, first, first + boxes).reshape(images, boxes, 1)
+        places = flat.part(1, first + boxes, first + 5 * boxes).reshape(images, boxes, 4)
         centres = (places.part(2, 0, 2) + np.stack(divmod(owners, self.side)[::-1], 1)) / self.side
         sizes = places.part(2, 2, 4)
         sizes = sizes * sizes if self.sqrt else sizes

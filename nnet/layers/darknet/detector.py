@@ -1,5 +1,6 @@
 """What the detection heads share."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,11 @@ from nnet._support.arrays import Array, Shape, assign, module_of, on_host, place
 from nnet._support.errors import Error
 from nnet.ir import operations as op
 from nnet.ir.activations import ACTIVATIONS
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
+from nnet.ir.exported import OnnxValue
 from nnet.layers import checks
 from nnet.layers.layer import Head
+from nnet.ops.array_code import array_loss
+from nnet.ops.value import Value
 from nnet.vision.boxes import Truths
 
 OBJECTNESS, CLASSES = 4, slice(5, None)  # after a box's x, y, w and h
@@ -30,6 +31,7 @@ class Detector(Head):
     """
 
     classes: int
+    backward_reads_output = True
 
     def input_channels(self, classes: int) -> int:
         """The input channels that so many classes need."""
@@ -44,11 +46,11 @@ class Detector(Head):
         images that the run has trained on."""
         raise NotImplementedError
 
-    def record_loss(
-        self, recorder: Recorder, x: Tensor, targets: Tensor, weight: float
-    ) -> tuple[Tensor, Tensor]:
-        def compare(counters: Array, x: Array, targets: Array, losses: Array, dx: Array) -> None:
-            _, step, position = counters.tolist()
+    def record_loss(self, x: Value, targets: Value, weight: float) -> tuple[Value, Value]:
+        counters = x.trace.recorder.counters
+
+        def compare(x: Array, targets: Array, losses: Array, dx: Array) -> None:
+            _, step, position = counters.array.tolist()
             seen = round(step / weight) + position + len(x)
             hosted = dx if module_of(dx) is np else np.empty(dx.shape, dx.dtype)
             truths = Truths.of(on_host(targets))
@@ -56,9 +58,7 @@ class Detector(Head):
             if hosted is not dx:
                 assign(dx, hosted)
 
-        losses, dx = recorder.tensor(x.shape[:1]), recorder.tensor(x.shape)
-        recorder.emit(op.Call(compare, (recorder.counters, x, targets), (losses, dx)))
-        return losses, dx
+        return array_loss(compare, x, targets)
 
 
 class Grid(NamedTuple):
@@ -109,7 +109,7 @@ class AnchoredDetector(Detector):
     def _decode_gradient(self, grid: Grid, raw: Array, boxes: Array, dy: Array) -> Array:
         raise NotImplementedError
 
-    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+    def _export_decoding(self, *parts: OnnxValue) -> tuple[OnnxValue, ...]:
         """Offsets in a cell, factors of the anchor, objectness and classes, from raw values."""
         raise NotImplementedError
 
@@ -135,9 +135,10 @@ class AnchoredDetector(Detector):
         rows, columns, which = np.indices((height, width, len(anchors))).reshape(3, -1)
         return Grid(cells, np.stack([columns, rows], 1).astype(float), anchors[which] / cells)
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        shape, like = self.output_shape(x.shape), recorder.counters.array
-        grid = Grid(*(placed_like(part.astype(x.dtype), like) for part in self._grid(x.shape)))
+    def call(self, x: Value) -> Value:
+        recorder, raw, shape = x.trace.recorder, x.dense, self.output_shape(x.shape)
+        like = recorder.counters.array
+        grid = Grid(*(placed_like(part.astype(raw.dtype), like) for part in self._grid(x.shape)))
 
         def decode(x: Array, squashed: Array, boxes: Array) -> None:
             boxes[...] = squashed.reshape(shape)
@@ -146,15 +147,16 @@ class AnchoredDetector(Detector):
         def gradient(x: Array, boxes: Array, dy: Array, dx: Array) -> None:
             dx[...] = self._decode_gradient(grid, x.reshape(shape), boxes, dy).reshape(dx.shape)
 
-        y = recorder.call(
-            decode, [x, recorder.pointwise(x, op.Stage(activation="logistic"))], shape
-        )
-        return y, lambda dy: (recorder.call(gradient, [x, y, dy], x.shape),)
+        def backward(dy: Value) -> tuple[Value]:
+            return (Value(recorder.call(gradient, [raw, y, dy.dense], x.shape)),)
 
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        grid, (_, boxes, numbers) = self._grid(shapes[0]), self.output_shape(shapes[0])
-        raw = x.as_image(shapes[0]).transpose(0, 2, 3, 1).reshape(boxes, numbers)
-        parts = (raw.part(2, *ends) for ends in ((0, 2), (2, 4), (4, 5), (5, numbers)))
+        squashed = recorder.pointwise(raw, op.Stage(activation="logistic"))
+        y = recorder.call(decode, [raw, squashed], shape)
+        return Value(y, (x,), backward, partial(self._onnx, x.shape))
+
+    def _onnx(self, shape: Shape, x: OnnxValue) -> OnnxValue:
+        grid, raw = self._grid(shape), x.reshape(*self.output_shape(shape))
+        parts = (raw.part(2, *ends) for ends in ((0, 2), (2, 4), (4, 5), (5, 5 + self.classes)))
         offsets, growth, *scores = self._export_decoding(*parts)
         centres = (offsets + grid.corners) / grid.cells
         return centres.joined(growth * grid.anchors, *scores, axis=2)
@@ -164,7 +166,7 @@ def exponential(exponents: Array) -> Array:
     return np.exp(np.clip(exponents, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
 
-def exported_exponential(exponents: Value) -> Value:
+def exported_exponential(exponents: OnnxValue) -> OnnxValue:
     return exponents.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT).apply("Exp")
 
 

@@ -1,14 +1,10 @@
 """Local response normalisation."""
 
-import numpy as np
-
-from nnet._support.arrays import Array, Shape
+from nnet import ops
 from nnet._support.errors import Error, real_number
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.value import Value
 
 
 @register("normalization")
@@ -29,35 +25,11 @@ class Normalization(BuiltIn):
         self.beta = real_number("beta", beta)
         self.kappa = float(kappa)
 
-    def _bases(self, x: Array) -> Array:
-        squares, lost = x * x, self.size // 2
-        sums = _window_sums(squares, (self.size - 1) // 2, lost)
-        return self.kappa + self.alpha * (sums - squares[..., lost : lost + 1].sum(-1)[..., None])
-
-    def _forward(self, x: Array, y: Array) -> None:
-        y[...] = x * self._bases(x) ** -self.beta
-
-    def _backward(self, x: Array, dy: Array, dx: Array) -> None:
-        bases, lost = self._bases(x), self.size // 2
-        by_sum = -self.alpha * self.beta * dy * x * bases ** (-self.beta - 1)
-        by_square = _window_sums(by_sum, lost, (self.size - 1) // 2)
-        by_square[..., lost : lost + 1] -= by_sum.sum(-1, keepdims=True)
-        dx[...] = dy * bases**-self.beta + 2 * x * by_square
-
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        y = recorder.call(self._forward, [x], x.shape)
-        return y, lambda dy: (recorder.call(self._backward, [x, dy], x.shape),)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        weights = (self._bases(np.eye(shapes[0][-1])) - self.kappa).T[:, :, None, None]
-        sums = (x * x).as_image(shapes[0]).apply("Conv", weights)
-        return x * (sums.shaped(shapes[0]) + self.kappa).apply("Pow", -self.beta)
-
-
-def _window_sums(values: Array, before: int, after: int) -> Array:
-    sums = np.zeros_like(values)
-    for shift in range(1, before + 1):
-        sums[..., shift:] += values[..., :-shift]
-    for shift in range(1, after + 1):
-        sums[..., :-shift] += values[..., shift:]
-    return sums + values
+    def call(self, x: Value) -> Value:
+        squares, channels, lost = x * x, x.shape[-1], self.size // 2
+        before, after = (min(reach, channels - 1) for reach in ((self.size - 1) // 2, lost))
+        padded = ops.pad(squares, [(0, 0)] * (x.ndim - 1) + [(before, after)])
+        sums = sum(padded[..., start : start + channels] for start in range(before + after + 1))
+        if lost < channels:
+            sums = sums - squares[..., lost : lost + 1]
+        return x * (self.kappa + self.alpha * sums) ** -self.beta

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnet._support.arrays import Array
 from nnet._support.errors import real_number
-from nnet.ir.exported import Value
+from nnet.ir.exported import OnnxValue
 from nnet.layers import checks
 from nnet.layers.darknet.detector import (
     CLASSES,
@@ -72,7 +72,7 @@ class Region(AnchoredDetector):
         boxes[..., 2:4] = exponential(raw[..., 2:4]) * grid.anchors
         boxes[..., CLASSES] = self._probabilities(raw[..., CLASSES])
 
-    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+    def _export_decoding(self, *parts: OnnxValue) -> tuple[OnnxValue, ...]:
         offsets, sizes, objectness, classes = parts
         if self.softmax or self.pjreddie:
             classes = classes.apply("Softmax", axis=2) if self.softmax else classes.apply("Sigmoid")

@@ -1,14 +1,11 @@
 """Layers that trade pixels for channels."""
 
-import numpy as np
-
-from nnet._support.arrays import Array, Shape
+from nnet._support.arrays import Shape
 from nnet._support.errors import Error
-from nnet.ir.exported import Value
-from nnet.ir.recorder import Backward, Recorder
-from nnet.ir.tensor import Tensor
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
+from nnet.ops.value import Value
+from nnet.ops.windows import as_image
 
 ORDER = 0, 3, 5, 1, 2, 4  # brings the two axes of length `stride` to the front
 
@@ -32,23 +29,12 @@ class Reorg3d(BuiltIn):
         (images, height, width, channels), stride = checks.images(shape), self.stride
         return images, channels, height // stride, stride, width // stride, stride
 
-    def record(self, recorder: Recorder, x: Tensor) -> tuple[Tensor, Backward]:
-        def rearrange(source: Tensor, parted: Shape, order: Shape, shape: Shape) -> Tensor:
-            def move(source: Array, result: Array) -> None:
-                planes = np.moveaxis(result, -1, 1)
-                moved = np.moveaxis(source, -1, 1).reshape(parted).transpose(order)
-                planes[...] = moved.reshape(planes.shape)
-
-            return recorder.call(move, [source], shape)
-
-        parted, back = self._parted(x.shape), tuple(np.argsort(ORDER).tolist())
-        y = rearrange(x, parted, ORDER, self.output_shape(x.shape))
-        return y, lambda dy: (rearrange(dy, tuple(parted[n] for n in ORDER), back, x.shape),)
-
-    def export(self, shapes: list[Shape], x: Value) -> Value:
-        _, height, width, channels = self.output_shape(shapes[0])
-        parted = x.reshape(*self._parted(shapes[0])[1:])
-        return parted.transpose(*ORDER).reshape(channels, height, width)
+    def call(self, x: Value) -> Value:
+        images, height, width, channels = self.output_shape(x.shape)
+        parted = as_image(x).transpose(0, 3, 1, 2).reshape(self._parted(x.shape))
+        return (
+            parted.transpose(ORDER).reshape(images, channels, height, width).transpose(0, 2, 3, 1)
+        )
 
 
 @register("reorg")

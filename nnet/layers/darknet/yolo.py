@@ -6,7 +6,7 @@ import numpy as np
 
 from nnet._support.arrays import Array
 from nnet._support.errors import Error, printable, real_number, suggest, whole_number
-from nnet.ir.exported import Value
+from nnet.ir.exported import OnnxValue
 from nnet.layers import checks
 from nnet.layers.darknet.detector import (
     CLASSES,
@@ -102,7 +102,7 @@ class Yolo(AnchoredDetector):
         boxes[..., :2] = (grid.corners + self._offsets(squashed[..., :2])) / grid.cells
         boxes[..., 2:4] = self._growth(raw[..., 2:4]) * grid.anchors
 
-    def _export_decoding(self, *parts: Value) -> tuple[Value, ...]:
+    def _export_decoding(self, *parts: OnnxValue) -> tuple[OnnxValue, ...]:
         offsets, sizes, objectness, classes = parts
         if not self.new_coords:
             offsets, objectness, classes = (

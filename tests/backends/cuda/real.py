@@ -11,6 +11,7 @@ try:
     with warnings.catch_warnings(action="ignore"):
         import cupy
         import cupyx
+        import cupyx.scipy.special
 except ImportError:
     cupy = cupyx = None
 

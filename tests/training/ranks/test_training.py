@@ -19,6 +19,7 @@ from nnet.ir import operations as op
 from nnet.learner.learner import learner_of
 from tests.backends.cuda import real
 from tests.helpers import BRANCHING, Stepper, assert_close, graph_of, stripes
+from tests.layers import composed
 from tests.models.test_runner import NET, RULE, batch
 from tests.training.ranks.launch import finish, metrics, needs_mpi, nnet_on, script_on, start
 
@@ -178,3 +179,9 @@ def test_ranks_on_gpus(make_cfg, monkeypatch, cards, reducer, reverse):
     assert_same_model("many", nnet.train(cfg, out="one", settings={"subdivisions": 2 - reverse}))
     calls = {(name, count, tuple(keywords)) for name, count, keywords in json.loads(output)}
     assert not real.cupy or real.misfits(calls) == []
+
+
+def test_layers_that_are_written_with_call(make_cfg):
+    cfg = make_cfg(composed.LAYERS, max_batches=6, learning_rate=0.002, batch=7, sync_batchnorm=1)
+    nnet_on(2, "train", cfg, "--out", "many", "--import", "tests.layers.composed")
+    assert_same_model("many", nnet.train(cfg, out="one"))

@@ -36,6 +36,9 @@ class ndarray:
 
     def __array_ufunc__(self, ufunc, method, *inputs, **keywords):
         assert method == "__call__" and keywords.keys() <= {"out", "dtype", "casting"}
+        if not hasattr(np, ufunc.__name__):  # CuPy looks among SciPy's special functions too
+            note(f"cupyx.scipy.special.{ufunc.__name__}", inputs, keywords)
+            return _compute(ufunc, inputs, keywords)
         return function(ufunc.__name__)(*inputs, **keywords)
 
     def __array_function__(self, called, types, arguments, keywords):
@@ -161,7 +164,7 @@ for _name in METHODS:
     setattr(ndarray, _name, partialmethod(_method, _name))
 for _name in [
     *(side + name for name in OPERATORS for side in ("", "r", "i")),
-    *["neg", "lt", "le", "gt", "ge", "eq", "ne"],
+    *["abs", "neg", "lt", "le", "gt", "ge", "eq", "ne"],
 ]:
     setattr(ndarray, f"__{_name}__", partialmethod(_operator, f"__{_name}__"))
 
