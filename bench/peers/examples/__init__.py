@@ -1,0 +1,1 @@
+"""The programs of examples/ in plain PyTorch, to compare their lengths and their times."""
