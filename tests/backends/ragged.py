@@ -12,7 +12,7 @@ from nnet._support.arrays import on_host, placed_like
 from nnet.backends import Reference
 from nnet.ir.parameter import move_beside
 from nnet.layers.alone import differentiate
-from nnet.layers.base import build_once
+from nnet.layers.building import build_once
 from tests.helpers import normal
 
 images = st.integers(1, 3)

@@ -50,14 +50,14 @@ def test_files_that_are_not_whole_checkpoints_are_named(make_cfg):
     nnet.load(make_cfg()).save("a.safetensors")
     with safe_open("a.safetensors", "np") as file:
         metadata = json.loads(file.metadata()["nnet"])
-    assert metadata["version"] == 3
+    assert metadata["version"] == 4
     arrays = load_file("a.safetensors")
-    save_file(arrays, "newer.safetensors", {"nnet": json.dumps(metadata | {"version": 4})})
+    save_file(arrays, "newer.safetensors", {"nnet": json.dumps(metadata | {"version": 5})})
     save_file(arrays, "foreign.safetensors")
     save_file(dict(list(arrays.items())[1:]), "lacking.safetensors", {"nnet": json.dumps(metadata)})
     Path("half.safetensors").write_bytes(Path("a.safetensors").read_bytes()[:3000])
     for name, message in [
-        ("newer", "version 4.*upgrade nnet"),
+        ("newer", "version 5.*upgrade nnet"),
         ("foreign", "not an nnet checkpoint"),
         ("lacking", "damaged"),
         ("half", "damaged"),

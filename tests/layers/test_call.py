@@ -201,6 +201,7 @@ def test_a_resized_network_has_the_same_weights():
         backbone().resized(20, 20)
 
 
+@pytest.mark.filterwarnings("ignore:Darknet has no")
 def test_it_trains_by_command_resumes_and_exports(make_cfg, run):
     cfg = make_cfg(LAYERS, optimizer="adamw", learning_rate=0.01, max_batches=120)
     output = run("train", cfg, "--import", "tests.layers.composed").out

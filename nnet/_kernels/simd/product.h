@@ -33,7 +33,7 @@ INLINE void tile_round(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t st
     UNROLL for (int n = 0; n < vectors; n++) column[n] = load(b + n * LANES);
     UNROLL for (int m = 0; m < rows; m++) {
         vec factor = splat(a[m][step]);
-        UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += factor * column[n];
+        UNROLL for (int n = 0; n < vectors; n++) add_product(&sum[m][n], factor, column[n]);
     }
 }
 

@@ -39,6 +39,15 @@ INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec load(const float *p) { return *(const unaligned_vec *)p; }
 INLINE void store(float *p, vec v) { *(unaligned_vec *)p = v; }
 
+/* *sum += a * b. Left to itself, gcc reorders a run of these until sums spill out of registers. */
+INLINE void add_product(vec *sum, vec a, vec b) {
+#if LANES > 4
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+#else
+    *sum += a * b;
+#endif
+}
+
 INLINE vec choose(ivec mask, vec yes, vec no) {
     return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
 }
