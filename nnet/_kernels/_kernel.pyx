@@ -121,9 +121,9 @@ cdef class Kernel:
         return start
 
     cdef index_t pitch_for(self, index_t channels) noexcept:
-        """Whole vectors, and no large power of two, which would crowd into a few cache sets."""
+        """Whole vectors. A multiple of four cache lines would crowd into a few cache sets."""
         cdef index_t pitch = round_up(channels, self.leaves.lanes)
-        return pitch + LINE if pitch % (8 * LINE) == 0 else pitch
+        return pitch + LINE if pitch % (4 * LINE) == 0 else pitch
 
     cdef float *scratch(self) noexcept nogil:
         return self.shared + self.shared_floats + thread_number() * self.scratch_floats

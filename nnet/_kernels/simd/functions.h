@@ -1,10 +1,28 @@
 /* The elementary functions, to within a few units of the last place. All pass a NaN on. */
 
+/* terms[0] + terms[1] * x + ... */
+#define POLYNOMIAL(x, ...) \
+    polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+
+INLINE vec polynomial(vec x, const float *terms, const int count) {
+    vec sum = splat(terms[count - 1]);
+    UNROLL for (int i = count - 2; i >= 0; i--) sum = sum * x + terms[i];
+    return sum;
+}
+
+#define ROUNDER 12582912.0f /* 1.5 * 2^23: adding it leaves an integer in the low bits */
+
+/* For x from -126 to 127. The polynomial is the minimax one, with a relative error of 1e-7. */
+INLINE vec power_of_two(vec x) {
+    vec rounded = x + ROUNDER, r = x - (rounded - ROUNDER);
+    vec y = POLYNOMIAL(r, 1, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387);
+    return (vec)((uvec)y + ((uvec)rounded << 23));
+}
+
 /* Splits e^x, for x <= 88, into power * (1 + fraction), where power is 2^n or, far down, zero. */
 INLINE vec split_exp(vec x, vec *power) {
-    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves an integer in the low bits */
     x = at_least(x, -88);
-    vec rounded = x * 1.44269504f + rounder, n = rounded - rounder;
+    vec rounded = x * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
     vec r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts */
     *power = (vec)(((uvec)rounded + 127) << 23);
     vec series = r * (1.0f / 5040) + 1.0f / 720;
@@ -68,8 +86,7 @@ INLINE vec raised(vec base, vec exponent) {
 
 /* sin(x + quarters * pi / 2) */
 INLINE vec sine(vec x, const int quarters) {
-    const float rounder = 12582912.0f;
-    vec rounded = x * 0.636619772f + rounder, n = rounded - rounder;
+    vec rounded = x * 0.636619772f + ROUNDER, n = rounded - ROUNDER;
     vec r = x - n * 1.5703125f - n * 4.83751297e-4f - n * 7.54978995e-8f, s = r * r;
     vec odd = (((s * (1.0f / 362880) - 1.0f / 5040) * s + 1.0f / 120) * s - 1.0f / 6) * s * r + r;
     vec even = (s * (-1.0f / 3628800) + 1.0f / 40320) * s - 1.0f / 720;

@@ -53,8 +53,29 @@ INLINE vec choose(ivec mask, vec yes, vec no) {
 }
 
 /* Both let a NaN through. */
+#if LANES == 16
+INLINE vec at_least(vec x, float floor) { return _mm512_max_ps(splat(floor), x); }
+INLINE vec at_most(vec x, float ceiling) { return _mm512_min_ps(splat(ceiling), x); }
+#elif LANES == 8
+INLINE vec at_least(vec x, float floor) { return _mm256_max_ps(splat(floor), x); }
+INLINE vec at_most(vec x, float ceiling) { return _mm256_min_ps(splat(ceiling), x); }
+#else
 INLINE vec at_least(vec x, float floor) { return choose(x < floor, splat(floor), x); }
 INLINE vec at_most(vec x, float ceiling) { return choose(x > ceiling, splat(ceiling), x); }
+#endif
+
+/* x, of which the compiler then knows nothing. It can neither drop nor fuse arithmetic across this,
+ * so all inlined copies of a routine round alike. */
+INLINE vec opaque(vec x) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(x));
+#else
+    __asm__("" : "+m"(x));
+#endif
+    return x;
+}
 
 /* The first `lanes` floats, and zeros. Memory past them is not touched. */
 INLINE vec load_some(const float *p, int lanes) {
