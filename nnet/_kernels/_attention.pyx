@@ -6,8 +6,10 @@ The scores lie transposed, a row for each key. The backward pass computes them a
 from libc.float cimport FLT_MAX
 from libc.string cimport memcpy, memset
 
-from nnet._kernels._kernel cimport Kernel, Machine
-from nnet._kernels._leaves cimport Block, Scores, Tile, index_t, pieces, round_up
+from nnet._kernels._kernel cimport Machine
+from nnet._kernels._leaves cimport (
+    Block, Scores, Tile, index_t, look_afresh, look_at, pace_over, pieces, round_up,
+)
 from nnet._kernels._matrices cimport MatrixKernel, Stack, Tables, element, flipped
 from nnet._kernels._stage cimport Range, block
 
@@ -22,17 +24,18 @@ cdef class AttentionKernel(MatrixKernel):
     """What both directions share. A *head* is one head of one image."""
 
     cdef Stack q, k, v, bias, y, normalizers
-    cdef index_t heads, queries, keys, query_block, key_block
+    cdef index_t heads, queries, keys, query_block, query_blocks, key_block
     cdef bint causal
     cdef float scale
     cdef Rows packed_k, packed_v, scaled_q, transposed_q, scores
 
     def __init__(self, Machine machine, operation, y, blocks):
-        Kernel.__init__(self, machine)
+        MatrixKernel.__init__(self, machine)
         q, k, v, bias, self.causal = operation.inputs
         leading, (self.queries, width), (self.keys, v_width) = q.shape[:2], q.shape[2:], v.shape[2:]
         self.heads, self.scale = leading[0] * leading[1], width**-0.5
         self.query_block, self.key_block = blocks
+        self.query_blocks = pieces(self.queries, self.query_block)
         self.q, self.k = self.stack(q, leading), self.stack(k, leading)
         self.v, self.y = self.stack(v, leading), self.stack(y, leading)
         self.normalizers = self.stack(operation.normalizers, leading)
@@ -77,6 +80,30 @@ cdef class AttentionKernel(MatrixKernel):
                      self.transposed_q.pitch, part.rows, part.columns)
         self.leaves.transpose(&part)
 
+    cdef void announce_queries(self, const Stack *stack, index_t width,
+                               index_t number) noexcept nogil:
+        """Adds a block of queries to the lookahead. Blocks are numbered through all heads."""
+        cdef Range queries = block(number % self.query_blocks, self.query_block, self.queries)
+        if number < self.heads * self.query_blocks:
+            look_at(self.lookahead(), element(stack, number // self.query_blocks, queries.start, 0),
+                    stack.row_stride, queries.count, width)
+
+    cdef void announce_keys(self, const Stack *stack, index_t width, index_t number) noexcept nogil:
+        """Adds as large a share of a head's keys as this block is of its queries."""
+        cdef Range queries = block(number % self.query_blocks, self.query_block, self.queries)
+        cdef index_t first = queries.start * self.keys // self.queries
+        cdef index_t stop = (queries.start + queries.count) * self.keys // self.queries
+        if number < self.heads * self.query_blocks:
+            look_at(self.lookahead(), element(stack, number // self.query_blocks, first, 0),
+                    stack.row_stride, stop - first, width)
+
+    cdef void look_past(self, index_t number) noexcept nogil:
+        """Starts the lookahead with the next block's queries, and some of the next head's keys."""
+        look_afresh(self.lookahead())
+        self.announce_queries(&self.q, self.packed_k.width, number + 1)
+        self.announce_keys(&self.k, self.packed_k.width, number + self.query_blocks)
+        self.announce_keys(&self.v, self.packed_v.width, number + self.query_blocks)
+
     cdef index_t key_blocks(self, Range queries) noexcept nogil:
         """How many these queries can see."""
         cdef index_t stop = queries.start + queries.count if self.causal else self.keys
@@ -101,13 +128,11 @@ cdef class Attend(AttentionKernel):
     """A task is a block of one head's queries."""
 
     cdef Rows sums, by_query  # the latter has peaks, totals and corrections
-    cdef index_t query_blocks
 
     def __init__(self, Machine machine, operation, blocks):
         AttentionKernel.__init__(self, machine, operation, operation.result, blocks)
         self.sums = self.rows(self.query_block, self.packed_v.width)
         self.by_query = self.rows(3, self.query_block)
-        self.query_blocks = pieces(self.queries, self.query_block)
         self.tasks = self.heads * self.query_blocks
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
@@ -123,6 +148,9 @@ cdef class Attend(AttentionKernel):
         if previous < 0 or previous // self.query_blocks != head:
             self.load_keys(head)
         self.load_queries(head, queries)
+        self.look_past(task)
+        self.announce_queries(&self.y, self.sums.width, task)
+        pace_over(self.lookahead(), self.leaves, 2 * self.keys, self.sums.width, queries.count)
         for number in range(round_up(queries.count, self.leaves.lanes)):
             peaks[number], totals[number] = -FLT_MAX, 0
         for number in range(self.key_blocks(queries)):
@@ -179,15 +207,26 @@ cdef class AttendGradient(AttentionKernel):
         memset(self.at(&self.v_sums, 0), 0, self.keys * self.v_sums.pitch * sizeof(float))
         if self.by_score.data and self.causal:
             memset(element(&self.by_score, head, 0, 0), 0, self.queries * self.keys * sizeof(float))
-        for outer in range(pieces(self.queries, self.query_block)):
+        for outer in range(self.query_blocks):
             queries = block(outer, self.query_block, self.queries)
             self.load_queries(head, queries)
             self.load_gradient(head, queries)
+            self.look_past(head * self.query_blocks + outer)
+            pace_over(self.lookahead(), self.leaves, 5 * self.keys, self.q_sums.width,
+                      queries.count)
             for inner in range(self.key_blocks(queries)):
                 self.add_block(head, queries, block(inner, self.key_block, self.keys))
             self.write(&self.q_sums, &self.dq, head, queries, &self.scale, 0)
         self.write(&self.k_sums, &self.dk, head, Range(0, self.keys), &one, 0)
         self.write(&self.v_sums, &self.dv, head, Range(0, self.keys), &one, 0)
+
+    cdef void look_past(self, index_t number) noexcept nogil:
+        AttentionKernel.look_past(self, number)
+        self.announce_queries(&self.dy, self.packed_v.width, number + 1)
+        self.announce_queries(&self.y, self.packed_v.width, number + 1)
+        self.announce_queries(&self.dq, self.packed_k.width, number)
+        self.announce_keys(&self.dk, self.packed_k.width, number)
+        self.announce_keys(&self.dv, self.packed_v.width, number)
 
     cdef void load_gradient(self, index_t head, Range queries) noexcept nogil:
         cdef index_t width = self.packed_v.width, row, n

@@ -1,5 +1,5 @@
 from nnet._kernels._kernel cimport Kernel
-from nnet._kernels._leaves cimport index_t
+from nnet._kernels._leaves cimport Lookahead, index_t
 
 
 # A stack of matrices in a tensor, with any strides.
@@ -16,6 +16,9 @@ cdef struct Tables:
 
 
 cdef class MatrixKernel(Kernel):
+    cdef index_t lookahead_at
+
+    cdef Lookahead *lookahead(self) noexcept nogil
     cdef Stack stack(self, tensor, tuple leading) except *
     cdef Tables tables(self, index_t rows, index_t row_stride, index_t columns,
                        index_t column_stride) except *

@@ -10,6 +10,14 @@ from nnet._kernels._stage cimport Range, block
 
 
 cdef class MatrixKernel(Kernel):
+    def __init__(self, Machine machine):
+        Kernel.__init__(self, machine)
+        self.lookahead_at = self.reserve_scratch(sizeof(Lookahead) // sizeof(float))
+
+    cdef Lookahead *lookahead(self) noexcept nogil:
+        """What this thread's products fetch while they run. Each task must start it afresh."""
+        return <Lookahead *>(self.scratch() + self.lookahead_at)
+
     cdef Stack stack(self, tensor, tuple leading) except *:
         """The tensor's matrices, broadcast to these leading axes."""
         array, axes = tensor.array, len(leading)
@@ -27,11 +35,9 @@ cdef class MatrixKernel(Kernel):
                        float *c, Tables c_tables, index_t rows, index_t depth, index_t columns,
                        bint accumulate) noexcept nogil:
         """c = a b, or c += a b. Both b and c lie in scratch."""
-        cdef Lookahead nothing
-        look_afresh(&nothing)
         cdef Product product = Product(a, a_tables.rows, a_tables.columns, b, b_pitch, c,
                                        c_tables.rows, rows, depth, columns, accumulate, NULL, 0,
-                                       &nothing)
+                                       self.lookahead())
         self.leaves.multiply(&product)
 
 
@@ -45,7 +51,7 @@ cdef class Multiply(MatrixKernel):
     cdef bint b_by_rows
 
     def __init__(self, Machine machine, operation, blocks):
-        Kernel.__init__(self, machine)
+        MatrixKernel.__init__(self, machine)
         *leading, self.rows, self.columns = operation.result.shape
         self.depth = operation.a.shape[len(operation.a.shape) - 1]
         self.row_block, self.depth_block, self.column_block = blocks
@@ -75,6 +81,7 @@ cdef class Multiply(MatrixKernel):
         cdef const float *b
         cdef float one = 1
         cdef Block part
+        look_afresh(self.lookahead())
         for number in range(pieces(self.depth, self.depth_block)):
             depth = block(number, self.depth_block, self.depth)
             b = element(&self.b, matrix, depth.start, columns.start)

@@ -14,11 +14,14 @@ from nnet.engine.indexed import IndexedProgram
 from nnet.engine.merge import merge_formulas, widen_narrow_stages
 from nnet.ir import operations as op
 from nnet.ir.activations import ACTIVATIONS
+from nnet.ir.formulas import formula_of
 from nnet.ir.tensor import Tensor
 
 PLAIN = op.Stage()
 # Their loads and stores accept some of a wider tensor's channels.
 WINDOWED = (op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool, op.Resize)
+# Their results may have any strides between rows.
+BY_ROWS = (op.AttendGradient, op.Multiply)
 
 
 def prune(operations: list[op.Operation], keep: Collection[Tensor]) -> list[op.Operation]:
@@ -45,6 +48,9 @@ def fuse(
     _apply(_join_loads, program)
     merge_formulas(program)
     _apply(_make_in_place, program)
+    for position, operation in enumerate(program.operations):
+        if isinstance(operation, op.Map) and operation.formula == formula_of(None):
+            _write_in_place(program, position, operation)
     widen_narrow_stages(program)
     return [operation for operation in program.operations if operation]
 
@@ -183,6 +189,23 @@ def _make_in_place(program: IndexedProgram, position: int, work: op.Pointwise) -
         for index in (program.readers, program.writers):
             index[place.root] |= index.pop(x)
         x.base = place
+
+
+def _write_in_place(program: IndexedProgram, position: int, copy: op.Map) -> None:
+    """Has a result that is only copied into part of a larger tensor written there at once."""
+    (x,), place = copy.inputs, copy.result
+    is_part = x.shape == place.shape and place.size < place.root.size and place.strides[-1:] == (1,)
+    if not (is_part and program.is_temporary(x.root) and program.readers[x.root] == {position}):
+        return
+    (origin,) = program.writers[x.root]
+    producer, whole = program.operations[origin], place.root
+    others = (program.operations[writer] for writer in program.writers[whole])
+    if any(t.size == whole.size for other in others for t in other.writes if t.root is whole):
+        return  # a filling with zeros, which must come first
+    names = [name for name in producer.outputs if getattr(producer, name) is x]
+    if isinstance(producer, BY_ROWS) and names and names[0] not in producer.optional:
+        program.put(position, None)
+        program.put(origin, replace(producer, **{names[0]: place}))
 
 
 def _takes_strides(operation: op.Operation, x: Tensor) -> bool:

@@ -122,7 +122,7 @@ def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filt
     if keep_packed_filters and grid.cells <= min(outputs, 256):
         cells = grid.cells  # threads share out the filters, which outweigh the pixels
     grid = cut(grid, cells)
-    width, packing = 32768 // grid.band_pixels, "kept" if keep_packed_filters else "shared"
+    width, packing = (16384 if grid.taps == 1 else 32768) // grid.band_pixels, "kept" if keep_packed_filters else "shared"
 
     if grid.bands == 1 and not keep_packed_filters:
         # Each weight is used in one task only, so what matters is to read them in long runs.
@@ -192,7 +192,8 @@ def _gradient_blocks(
     A filter gradient is cut by filters first, since chunks must be added up afterwards. Small
     blocks load the same pixels more often, so they are only made where threads would be idle.
     """
-    chunks = min(grid.bands, pieces(MANY_THREADS, _blocks(problem, *least)))
+    chunks = pieces(MANY_THREADS, _blocks(problem, *least))
+    chunks = min(grid.bands, chunks + chunks % 2 if chunks > 1 else 1)  # threads come in pairs
     channels = even_block(problem.inputs, most[0], machine.lanes)
     filters = even_block(problem.outputs, most[1], machine.panel)
     wanted = 2 * machine.threads if machine.threads > 1 else 1
@@ -209,7 +210,7 @@ def _gradient_blocks(
 
 def _direct_gradient(problem: Problem, machine: Machine) -> Plan:
     grid = cut(problem.grid, clamp(problem.grid.cells // MANY_THREADS, 160, 256))
-    most, least = (max(256 // grid.taps, 64), 256), (128 if grid.taps == 1 else 16, 64)
+    most, least = (max(256 // grid.taps, 64), 256), (64 if grid.taps == 1 else 16, 64)
     chunks, channels, filters = _gradient_blocks(problem, grid, most, least, machine)
     return Plan("direct", grid, problem.source, channels, filters, chunks=chunks)
 

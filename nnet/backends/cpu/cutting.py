@@ -151,5 +151,5 @@ def matrix_blocks(operation: op.Multiply, machine: Machine) -> tuple[int, int, i
 
 def attention_blocks(inputs: op.Attending, machine: Machine) -> tuple[int, int]:
     """The queries and the keys of a block of scores."""
-    queries = even_block(inputs.q.shape[2], WIDE_PANEL, machine.lanes)
+    queries = even_block(inputs.q.shape[2], WIDE_PANEL, max(16, machine.lanes))
     return queries, even_block(inputs.k.shape[2], 128, 6)
