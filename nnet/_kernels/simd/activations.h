@@ -1,9 +1,7 @@
 /* Activations and their slopes. All are finite for every finite input, and pass a NaN on. */
 
-INLINE vec logistic(vec x) {
-    vec e = exponential(-magnitude(x));
-    return choose(x < 0, e, splat(1)) / (1 + e);
-}
+/* Far down, the quotient is denormal, and so becomes zero. */
+INLINE vec logistic(vec x) { return 1 / (1 + quick_exponential(at_most(-x, 88))); }
 
 INLINE vec hyperbolic_tangent(vec x) {
     vec e = exponential_minus_one(2 * at_most(x, 20));
@@ -19,21 +17,29 @@ INLINE vec mish_factor(vec e) {
 /* (1 + tanh(u)) / 2 = logistic(2u) */
 INLINE vec gelu_factor(vec x) { return logistic(x * (2 * 0.797885f + 2 * 0.035677f * x * x)); }
 
-#define FAR_OUT 9.0f /* deviations, beyond which a normal distribution has less than 1e-18 */
-
-/* The share of a standard normal distribution above x, for x from 0 to FAR_OUT, to within 1e-7. The
- * polynomial is the minimax one for that share times max(1, x). */
-INLINE vec normal_tail(vec x) {
-    return power_of_two(POLYNOMIAL(x, -1, -1.15110604, -0.459198281, -0.0525336135, 0.00712686574,
-                                   -1.91703993e-4, -1.61293653e-4, 3.37377789e-5, -2.33494597e-6));
+/* x times the share of a standard normal distribution below x, and the slope of that. The share and
+ * the slope are minimax quotients of polynomials, which float32 evaluates to within 4e-7. */
+INLINE vec exact_gelu(vec x) {
+    vec near = at_most(x, 5.5f), s = near * near;
+    vec above = POLYNOMIAL(s, 0.398942235, 0.0338527892, 0.0046772698, 0.000168827176,
+                           6.35213254e-6, 2.27493223e-8);
+    vec below = POLYNOMIAL(s, 1, 0.251522277, 0.0286459543, 0.0018844533, 7.36480068e-5,
+                           1.19750376e-6);
+    return choose(x < -5.5f, splat(0), x * at_most(0.5f + near * above / below, 1));
 }
 
-INLINE vec normal_density(vec x) { return power_of_two(-0.721347520f * x * x - 1.32574806f); }
+INLINE vec exact_gelu_slope(vec x) {
+    vec near = at_most(x, 6), s = near * near;
+    vec above = POLYNOMIAL(s, 0.797884533, -0.0307434358, 0.014209173, 2.41844481e-5, 3.58505685e-5,
+                           1.90884977e-7);
+    vec below = POLYNOMIAL(s, 1, 0.294805702, 0.0410647018, 0.003528763, 0.000193519952,
+                           8.88747417e-6);
+    return choose(x < -6, splat(0), 0.5f + near * above / below);
+}
 
 INLINE vec hard_sigmoid(vec x) { return at_most(at_least(x + 3, 0), 6) * (1.0f / 6); }
 
 INLINE vec activation(ActivationKind kind, vec x) {
-    vec distance = at_most(magnitude(x), FAR_OUT);
     switch (kind) {
     case RELU: return at_least(x, 0);
     case LEAKY: return choose(x < 0, 0.1f * x, x);
@@ -45,7 +51,7 @@ INLINE vec activation(ActivationKind kind, vec x) {
     case SWISH: return x * logistic(x);
     case MISH: return x * mish_factor(exponential(at_most(x, 20)));
     case GELU: return x * gelu_factor(x);
-    case GELU_EXACT: return at_least(x, 0) - distance * normal_tail(distance);
+    case GELU_EXACT: return exact_gelu(x);
     case HARDSIGMOID: return hard_sigmoid(x);
     case HARDSWISH: return x * hard_sigmoid(x);
     default: return x;
@@ -53,7 +59,7 @@ INLINE vec activation(ActivationKind kind, vec x) {
 }
 
 INLINE vec slope(ActivationKind kind, vec x) {
-    vec y, e, distance = at_most(magnitude(x), FAR_OUT);
+    vec y, e;
     switch (kind) {
     case RELU: return choose(x > 0, splat(1), splat(0));
     case LEAKY: return choose(x > 0, splat(1), splat(0.1f));
@@ -69,9 +75,7 @@ INLINE vec slope(ActivationKind kind, vec x) {
     case GELU:
         x = at_most(at_least(x, -20), 20), y = gelu_factor(x);
         return y + x * y * (1 - y) * (2 * 0.797885f + 6 * 0.035677f * x * x);
-    case GELU_EXACT:
-        y = normal_tail(distance) - distance * normal_density(distance);
-        return choose(x < 0, y, 1 - y);
+    case GELU_EXACT: return exact_gelu_slope(x);
     case HARDSIGMOID: return choose((x > -3) & (x < 3), splat(1.0f / 6), splat(0));
     case HARDSWISH:
         return choose(x > -3, choose(x < 3, x * (1.0f / 3) + 0.5f, splat(1)), splat(0));

@@ -19,7 +19,7 @@ static void weigh_scores(const Scores *scores, float *totals, float *corrections
             peak = choose(score > peak, score, peak);
         }
         for (ptrdiff_t key = 0; key < s.keys; key++) {
-            vec weight = exponential(load(column + key * s.pitch) - peak);
+            vec weight = quick_exponential(load(column + key * s.pitch) - peak);
             store(column + key * s.pitch, weight);
             total += weight;
         }
@@ -39,7 +39,7 @@ static void score_gradients(const Scores *scores, const float *inverse_totals, c
         vec peak = load(s.peaks + at), inverse = load(inverse_totals + at);
         vec mean = load(by_mean + at);
         for (ptrdiff_t place = at; place < s.keys * s.pitch; place += s.pitch) {
-            vec share = exponential(load(s.data + place) - peak) * inverse;
+            vec share = quick_exponential(load(s.data + place) - peak) * inverse;
             store(s.data + place, share);
             store(by_weight + place, share * (load(by_weight + place) - mean));
         }

@@ -12,11 +12,12 @@ INLINE vec polynomial(vec x, const float *terms, const int count) {
 
 #define ROUNDER 12582912.0f /* 1.5 * 2^23: adding it leaves an integer in the low bits */
 
-/* For x from -126 to 127. The polynomial is the minimax one, with a relative error of 1e-7. */
-INLINE vec power_of_two(vec x) {
+/* e^x, for x <= 88, in fewer steps than `exponential`, with a relative error of (2 + |x|) * 1e-7. */
+INLINE vec quick_exponential(vec x) {
+    x = at_least(x * 1.44269504f, -127);
     vec rounded = x + ROUNDER, r = x - (rounded - ROUNDER);
     vec y = POLYNOMIAL(r, 1, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387);
-    return (vec)((uvec)y + ((uvec)rounded << 23));
+    return y * (vec)(((uvec)rounded + 127) << 23);
 }
 
 /* Splits e^x, for x <= 88, into power * (1 + fraction), where power is 2^n or, far down, zero. */
