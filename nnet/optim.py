@@ -21,7 +21,7 @@ from nnet.ir.parameter import home_of
 from nnet.layers import Parameter
 from nnet.layers.base import Awaited
 from nnet.layers.state import check_fit, checked_arrays
-from nnet.layers.trainable import Trainable, is_incomplete, owners_in, parameters_in
+from nnet.layers.trainable import ParameterIndex, Trainable, is_incomplete, owners_in
 from nnet.learner.learner import learner_of
 from nnet.learner.saving import STORED_MOMENTS
 from nnet.network import Network
@@ -48,6 +48,7 @@ class Optimizer:
     """
 
     _awaited: Awaited | None = None
+    _index: ParameterIndex | None = None
 
     def __init__(
         self, model: Trainable, learning_rate: float, rule: op.UpdateRule, clip_norm: float
@@ -149,7 +150,8 @@ class Optimizer:
 
     def _parameters(self) -> dict[Parameter, str]:
         """Those that it trains, with their names."""
-        return {p: name for p, name in parameters_in(self._owners).items() if p.role != "statistic"}
+        self._index = self._index or ParameterIndex(self._owners)
+        return {p: name for p, name in self._index.current().items() if p.role != "statistic"}
 
     def _bind(self, key: object, parameters: list[Parameter]) -> _Bound:
         device, *others = {device_of(parameter.value) for parameter in parameters}
@@ -172,7 +174,7 @@ class Optimizer:
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, under the names that the first release gave them."""
         optimizer = self._optimizer
-        return {k: v for k, v in vars(self).items() if k not in ("_optimizer", "_bound")} | {
+        return {k: v for k, v in vars(self).items() if k not in ("_optimizer", "_bound", "_index")} | {
             "_rule": SimpleNamespace(**vars(optimizer.rule)),
             "_moments": {p: list(moments) for p, moments in optimizer.moments.items()},
             "_updates": optimizer.updates,

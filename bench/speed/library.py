@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from scipy.special import softmax
 from typer import Argument
 
 import nnet
@@ -84,7 +83,7 @@ def loop(
     rounds: Rounds = 15,
     json_path: Json = None,
 ) -> None:
-    """Time a step of a loop written by hand, with its loss in NumPy, against one of nnet.train."""
+    """Time a step of a loop written by hand, around a compiled loss, against one of nnet.train."""
     report, rows = heading(Cpu(threads)), []
     for cfg in cfgs or ("lenet", "net", "vgg-small", "resnet18"):
         steps: dict[Callable[..., None], list[float]] = {_by_trainer: [], _by_hand: []}
@@ -119,12 +118,15 @@ def _by_trainer(network: nnet.Network, loader: Loader, is_over: Callable[..., bo
 def _by_hand(network: nnet.Network, loader: Loader, is_over: Callable[..., bool]) -> None:
     rule, rate = learner_of(network).recipe.rule, learner_of(network).recipe.schedule.learning_rate
     optimizer = nnet.optim.Optimizer(network, rate, rule, rule.clip_norm)
+
+    @nnet.compile(threads=learner_of(network).model.runner.backend.threads)
+    def loss_of(images: Any, labels: Any) -> Any:
+        logits = network(images).reshape(len(images), -1)
+        return nnet.losses.cross_entropy(logits, labels).mean()
+
     for batch in loader:
-        run = network.forward(batch.images, to=-2)
-        gradient = softmax(run.output, axis=-1)
-        gradient.reshape(len(gradient), -1)[np.arange(len(gradient)), batch.targets] -= 1
         optimizer.zero_grad()
-        run.backward(gradient / len(gradient))
+        loss_of.backprop(batch.images, batch.targets)
         optimizer.step()
         if is_over():
             return

@@ -75,7 +75,8 @@ class Parameter(Operand):
         self._assign(self._grad, grad)
 
     def zero_grad(self) -> None:
-        assign(self._grad, 0)
+        with device_context(self._grad):
+            self._grad.fill(0)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy belongs to no network."""

@@ -1,6 +1,7 @@
 """The things that have parameters, as optimizers and `wrt` take them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nnet._support.errors import Error
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import (
+    BOOKKEEPING,
     LayerBase,
     NetworkBase,
     defines,
@@ -43,6 +45,46 @@ def _named(owner: Owner) -> Iterable[tuple[str, Parameter]]:
     if isinstance(owner, NetworkBase):
         return graph_of(owner).parameters().items()
     return named_parameters(owner) if isinstance(owner, LayerBase) else [("parameter", owner)]
+
+
+class ParameterIndex:
+    """`parameters_in` for every step of a loop: it searches again only after a change."""
+
+    def __init__(self, owners: Sequence[Owner]) -> None:
+        self._owners = owners
+        self._search()
+
+    def current(self) -> dict[Parameter, str]:
+        if not (
+            all(graph_of(network) is graph for network, graph in self._graphs.items())
+            and all(_holds_the_same(live, items) for live, items in self._holders)
+        ):
+            self._search()
+        return self._parameters
+
+    def _search(self) -> None:
+        self._parameters = parameters_in(self._owners)
+        self._graphs: dict[NetworkBase, Any] = {}
+        self._holders = [(live, tuple(live)) for live in self._holders_in(self._owners)]
+
+    def _holders_in(self, part: object) -> Iterator[Collection[Any]]:
+        """A live view of each collection that holds layers or parameters, or could come to."""
+        if isinstance(part, NetworkBase) and part not in self._graphs:
+            graph = self._graphs[part] = graph_of(part)
+            for node in graph.nodes:
+                yield from self._holders_in(node.layer)
+        elif isinstance(part, LayerBase):
+            yield vars(part).values()
+            for name in vars(part).keys() - BOOKKEEPING:
+                yield from self._holders_in(vars(part)[name])
+        elif isinstance(part, list | tuple | dict):
+            yield (items := part.values() if isinstance(part, dict) else part)
+            for item in items:
+                yield from self._holders_in(item)
+
+
+def _holds_the_same(live: Collection[Any], items: tuple[Any, ...]) -> bool:
+    return len(live) == len(items) and all(map(operator.is_, live, items))
 
 
 def is_incomplete(owner: Owner) -> bool:
