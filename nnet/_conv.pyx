@@ -111,8 +111,8 @@ cdef class Convolution(FilterKernel):
             channels = self.channels(number)
             patch = scratch + self.patch + number * self.patch_step
             if self.unloaded:
-                patch = (self.source.data + self.bands.patch(band).rows.start * self.patch_pitch
-                         + task.group * self.inputs + channels.start)
+                patch = self.source.start_of(self.bands.patch(band))
+                patch += task.group * self.inputs + channels.start
             elif task.loads:
                 self.source.load(self.bands.patch(band), moved(channels, task.group * self.inputs),
                                  patch, self.patch_pitch, 0)

@@ -174,7 +174,9 @@ class Optimizer:
     def __getstate__(self) -> dict[str, Any]:
         """Plain values, under the names that the first release gave them."""
         optimizer = self._optimizer
-        return {k: v for k, v in vars(self).items() if k not in ("_optimizer", "_bound", "_index")} | {
+        return {
+            k: v for k, v in vars(self).items() if k not in ("_optimizer", "_bound", "_index")
+        } | {
             "_rule": SimpleNamespace(**vars(optimizer.rule)),
             "_moments": {p: list(moments) for p, moments in optimizer.moments.items()},
             "_updates": optimizer.updates,

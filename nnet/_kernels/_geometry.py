@@ -85,6 +85,7 @@ class Grid:
     vertical: Axis
     horizontal: Axis
     band: tuple[int, int, int] = (1, 1, 1)  # images, rows of cells, columns of cells
+    keeps_images_apart: bool = False  # no band may hold several
 
     @property
     def shape(self) -> tuple[int, int, int]:

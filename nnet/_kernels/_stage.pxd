@@ -52,6 +52,7 @@ cdef class Port:
                    float padding) noexcept nogil
     cdef void announce(self, Box box, Range channels, Lookahead *lookahead) noexcept nogil
     cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil
+    cdef float *start_of(self, Box box) noexcept nogil
     cdef void read(self, const Span *span) noexcept nogil
     cdef index_t store(self, Box box, Range channels, const float *scratch, index_t pitch,
                        float *sums) noexcept nogil

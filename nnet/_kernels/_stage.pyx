@@ -230,6 +230,9 @@ cdef class Port:
         return ((image * self.height + box.rows.start + row * box.row_step) * self.width
                 + box.columns.start + column * box.column_step)
 
+    cdef float *start_of(self, Box box) noexcept nogil:
+        return self.data + self.pixel_at(box, box.images.start, 0, 0) * self.pitch
+
     cdef void read(self, const Span *span) noexcept nogil:
         if self.plain and span.source_pitch == span.result_pitch == span.channels:
             memcpy(span.result, span.source, span.pixels * span.channels * sizeof(float))
@@ -339,10 +342,8 @@ cdef class Pointwise(BandKernel):
         self.result.from_tensor = True
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
-        cdef index_t pitch = self.source.pitch
-        cdef Box box = self.bands.band(task)
-        cdef index_t first = self.source.pixel_at(box, box.images.start, 0, 0)
-        self.store(task, Range(0, self.result.channels), self.source.data + first * pitch, pitch)
+        cdef float *first = self.source.start_of(self.bands.band(task))
+        self.store(task, Range(0, self.result.channels), first, self.source.pitch)
 
 
 cdef class GradientKernel(Kernel):

@@ -5,6 +5,7 @@ input, or else the *loads* of all that read its result, which is then never kept
 spares joins their copies. What no stage can hold is merged into formulas.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from nnet.ir.formulas import formula_of
 from nnet.ir.tensor import Tensor
 
 PLAIN = op.Stage()
+LEAST_BAND_PIXELS = 128
 # Their loads and stores accept some of a wider tensor's channels.
 WINDOWED = (op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool, op.Resize)
 # Their results may have any strides between rows.
@@ -96,8 +98,8 @@ def _join_producer(program: IndexedProgram, position: int, work: op.Pointwise) -
     store = getattr(producer, "result", None)
     if not isinstance(store, op.Store) or store.tensor is not x:
         return False
-    if work.result.stage.sums_by_image and not isinstance(producer, op.Pointwise):
-        return False  # its bands may span images
+    if work.result.stage.sums_by_image and not _can_keep_to_one_image(producer, x):
+        return False
     stage = _compose(program, store.stage, work.result.stage)
     if stage is None or not (only_sums or program.readers[x] == {position}):
         return False
@@ -114,6 +116,12 @@ def _join_producer(program: IndexedProgram, position: int, work: op.Pointwise) -
     program.put(vacated, None)
     program.put(place, replace(producer, result=op.Store(work.result.tensor or x, stage)))
     return True
+
+
+def _can_keep_to_one_image(producer: op.Operation, x: Tensor) -> bool:
+    """Whether its bands can, and still be long enough to be quick."""
+    is_large = math.prod(x.shape[1:-1]) >= LEAST_BAND_PIXELS
+    return isinstance(producer, op.Pointwise) or (isinstance(producer, WINDOWED) and is_large)
 
 
 def _join_loads(program: IndexedProgram, position: int, work: op.Pointwise) -> None:

@@ -15,7 +15,7 @@ from nnet.backends.cpu.cutting import (
     Plan,
     channelwise,
     clamp,
-    column,
+    column_of,
     cut,
     even_block,
     pieces,
@@ -50,20 +50,28 @@ class Problem:
 
     @classmethod
     def of(
-        cls, window: op.Window, source: Shape, result: Shape, groups: int, backward: bool
+        cls,
+        window: op.Window,
+        source: Shape,
+        result: Shape,
+        groups: int,
+        backward: bool,
+        by_image: bool = False,
     ) -> "Problem":
         seen: Shape
         plain = window.stride == window.dilation == (1, 1) and window.size[0] == window.size[1]
         if plain and window.size == (1, 1) and window.padding == (0, 0):
-            pixels = math.prod(source[:-1])
-            grid, seen = column(pixels), (1, pixels, 1, source[-1])
+            grid = column_of(source, by_image)
+            seen = grid.images, grid.vertical.length, 1, source[-1]
         else:
-            grid, seen = window_grid(window, result, backward), op.image_shape(source)
+            grid, seen = window_grid(window, result, backward, by_image), op.image_shape(source)
         return cls(grid, seen, groups, source[-1] // groups, result[-1] // groups, plain)
 
     def tiled(self, algorithm: str) -> Grid:
         grid, (tile, _) = self.grid, WINOGRAD[algorithm]
-        return Grid(grid.images, grid.vertical.tiled(tile), grid.horizontal.tiled(tile))
+        return replace(
+            grid, vertical=grid.vertical.tiled(tile), horizontal=grid.horizontal.tiled(tile)
+        )
 
     def algorithm(self, machine: Machine, forced: str | None) -> str:
         """The one that needs the fewest vector operations, by estimate."""
@@ -97,7 +105,8 @@ def convolution(
 ) -> Plan:
     backward = isinstance(operation, op.InputGradient)
     shapes = operation.source.tensor.shape, operation.result.shape
-    problem = Problem.of(operation.window, *shapes, operation.groups, backward)
+    by_image = operation.result.stage.sums_by_image
+    problem = Problem.of(operation.window, *shapes, operation.groups, backward, by_image)
     match algorithm := problem.algorithm(machine, forced):
         case "depthwise":
             # A prediction sums nothing over a band, and larger bands load fewer rows twice.
@@ -122,7 +131,10 @@ def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filt
     if keep_packed_filters and grid.cells <= min(outputs, 256):
         cells = grid.cells  # threads share out the filters, which outweigh the pixels
     grid = cut(grid, cells)
-    width, packing = (16384 if grid.taps == 1 else 32768) // grid.band_pixels, "kept" if keep_packed_filters else "shared"
+    width, packing = (
+        (16384 if grid.taps == 1 else 32768) // grid.band_pixels,
+        "kept" if keep_packed_filters else "shared",
+    )
 
     if grid.bands == 1 and not keep_packed_filters:
         # Each weight is used in one task only, so what matters is to read them in long runs.

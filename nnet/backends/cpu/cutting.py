@@ -64,7 +64,8 @@ def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
     """Cuts a grid into bands of about so many cells."""
     images, rows, columns = grid.shape
     if cells >= rows * columns:
-        band = even_block(images, cells // (rows * columns)), rows, columns
+        together = 1 if grid.keeps_images_apart else cells // (rows * columns)
+        band = even_block(images, together), rows, columns
     elif columns == 1:
         band = 1, even_block(rows, cells, 6 if cells >= 6 else 1), 1  # whole register tiles
     elif whole_rows or 2 * columns <= 3 * cells:
@@ -74,30 +75,30 @@ def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
     return replace(grid, band=band)
 
 
-def column(pixels: int, images: int = 1) -> Grid:
-    """For work without a window, whose bands need not respect rows."""
-    return Grid(images, Axis.forward(pixels, 1, 1, 0, 1), Axis.forward(1, 1, 1, 0, 1))
+def column_of(shape: Shape, by_image: bool = False) -> Grid:
+    """For work without a window, whose bands need not respect rows, or even images."""
+    images = shape[0] if by_image else 1
+    rows = Axis.forward(math.prod(shape[:-1]) // images, 1, 1, 0, 1)
+    return Grid(images, rows, Axis.forward(1, 1, 1, 0, 1), keeps_images_apart=by_image)
 
 
-def window_grid(window: op.Window, result: Shape, backward: bool) -> Grid:
+def window_grid(window: op.Window, result: Shape, backward: bool, by_image: bool = False) -> Grid:
     images, *sides, _ = op.image_shape(result)
     axis = Axis.backward if backward else Axis.forward
     settings = zip(sides, window.size, window.stride, window.padding, window.dilation, strict=True)
     vertical, horizontal = (axis(*setting) for setting in settings)
-    return Grid(images, vertical, horizontal)
+    return Grid(images, vertical, horizontal, keeps_images_apart=by_image)
 
 
 def pointwise(shape: Shape, by_image: bool = False) -> Grid:
-    """With `by_image`, each band keeps to one image."""
-    pixels, images = math.prod(shape[:-1]), shape[0] if by_image else 1
     least, most = pieces(4096, shape[-1]), pieces(65536, shape[-1])
-    cells = clamp(pixels // (2 * MANY_THREADS), max(8, least), min(most, 1024))
-    return cut(column(pixels // images, images), min(cells, pixels // images))
+    cells = clamp(math.prod(shape[:-1]) // (2 * MANY_THREADS), max(8, least), min(most, 1024))
+    return cut(column_of(shape, by_image), cells)
 
 
 def whole_pixels(shape: Shape) -> Grid:
     """For kernels that go over each pixel's channels several times, in the first-level cache."""
-    return cut(column(math.prod(shape[:-1])), pieces(6144, shape[-1]))
+    return cut(column_of(shape), pieces(6144, shape[-1]))
 
 
 def channelwise(
@@ -124,7 +125,8 @@ def channelwise(
 
 
 def pooling(operation: op.Pool | op.Unpool, machine: Machine) -> Plan:
-    grid = window_grid(operation.window, operation.result.shape, isinstance(operation, op.Unpool))
+    result, backward = operation.result, isinstance(operation, op.Unpool)
+    grid = window_grid(operation.window, result.shape, backward, result.stage.sums_by_image)
     return channelwise("pool", grid, operation.source.tensor.shape, machine, whole_rows=True)
 
 
