@@ -1,4 +1,4 @@
-"""The examples against their twins in plain PyTorch: their lengths, their times and their results."""
+"""The examples against their twins in plain PyTorch: their lengths, times and results."""
 
 import ast
 import os

@@ -12,7 +12,7 @@ INLINE vec polynomial(vec x, const float *terms, const int count) {
 
 #define ROUNDER 12582912.0f /* 1.5 * 2^23: adding it leaves an integer in the low bits */
 
-/* e^x, for x <= 88, in fewer steps than `exponential`, with a relative error of (2 + |x|) * 1e-7. */
+/* e^x, for x <= 88, in fewer steps than `exponential`. Its relative error is (2 + |x|) / 1e7. */
 INLINE vec quick_exponential(vec x) {
     x = at_least(x * 1.44269504f, -127);
     vec rounded = x + ROUNDER, r = x - (rounded - ROUNDER);

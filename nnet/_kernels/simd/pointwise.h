@@ -3,161 +3,189 @@
 
 #define STRIP_PIXELS (REGISTERS / 4)
 #define STRIP_VECTORS (LANES == 16 ? 1 : 2) /* of each pixel; a cache line, if registers allow */
+#define STRIP_SIZE (STRIP_PIXELS * STRIP_VECTORS)
 #define PREFETCH_FLOATS 1024
 
 /* Some channels of some pixels. Its sizes are constants wherever it is inlined. */
 typedef struct {
     int pixels, vectors;
     int lanes; /* fewer than LANES only with one vector */
-    ptrdiff_t first_pixel, pixel_step, first_channel;
+    ptrdiff_t offset, channel; /* its first, in the span and in the tensors */
 } Strip;
 
 #define EACH_PIXEL UNROLL for (int i = 0; i < strip.pixels; i++)
 #define EACH_COLUMN UNROLL for (int n = 0; n < strip.vectors; n++)
-#define AT(values) values[n * strip.pixels + i]
+#define AT(values) values[i * strip.vectors + n]
 
-/* A strip's pixels lie apart, in an order that the processor's own prefetcher follows badly. */
-INLINE void fetch_strip(const float *first, ptrdiff_t pitch, ptrdiff_t ahead, const Strip strip) {
-    EACH_PIXEL __builtin_prefetch((const void *)((uintptr_t)first + 4 * (i + ahead) * pitch));
+/* A place in a run of pixels. These are bytes, and no pointers, since they may pass the end. */
+typedef struct {
+    uintptr_t address, pitch;
+    uintptr_t ahead; /* of the pixel to prefetch: the processor follows a strip's order badly */
+} Cursor;
+
+typedef struct {
+    Cursor source, addend, gate, partner, result;
+} Cursors;
+
+INLINE Cursor cursor_at(const float *first, ptrdiff_t pitch, ptrdiff_t pixels_ahead) {
+    return (Cursor){(uintptr_t)first, 4 * pitch, 4 * pitch * pixels_ahead};
 }
 
-/* A column of the strip's scales or shifts. */
-INLINE vec factors(const float *all, float otherwise, const Strip strip, int n) {
-    const ptrdiff_t channel = strip.first_channel + n * LANES;
-    return opaque(all ? load_some(all + channel, strip.lanes) : splat(otherwise));
+INLINE Cursor cursor_in(const Operand *operand, const Span *s, ptrdiff_t pixels_ahead) {
+    Cursor cursor = cursor_at(operand->data, s->pixel_step * operand->pitch, pixels_ahead);
+    cursor.address += 4 * (s->first_pixel * operand->pitch + s->first_channel);
+    return cursor;
 }
 
-INLINE const float *find_strip(const Operand *operand, const Strip strip) {
-    return operand->data + strip.first_pixel * operand->pitch + strip.first_channel;
+/* The cursor's pixel. It then moves to the next. */
+INLINE float *next_pixel(Cursor *cursor, const Strip strip, int is_first) {
+    cursor->address += is_first ? 4 * (uintptr_t)strip.offset : cursor->pitch;
+    __asm__("" : "+r"(cursor->address)); /* or the compiler keeps every address on the stack */
+    __builtin_prefetch((const void *)(cursor->address + cursor->ahead));
+    return (float *)cursor->address;
 }
 
-INLINE void read_column(vec *column, const Operand *operand, const Strip strip, int n) {
-    const float *data = find_strip(operand, strip) + n * LANES;
-    vec scale = factors(operand->scale, 1, strip, n), shift = factors(operand->shift, 0, strip, n);
-    EACH_PIXEL column[i] =
-        load_some(data + i * strip.pixel_step * operand->pitch, strip.lanes) * scale + shift;
+INLINE void read_factors(vec *factors, const float *all, float otherwise, const Strip strip) {
+    EACH_COLUMN factors[n] = splat(otherwise);
+    if (all) EACH_COLUMN factors[n] = load_some(all + strip.channel + n * LANES, strip.lanes);
+    EACH_COLUMN factors[n] = opaque(factors[n]);
 }
 
-INLINE void fetch_operand(const Operand *operand, ptrdiff_t ahead, const Strip strip) {
-    fetch_strip(find_strip(operand, strip), strip.pixel_step * operand->pitch, ahead, strip);
-}
+/* Runs the statements for each vector of the strip, with the operand's as `value`. */
+#define EACH_OF_OPERAND(operand, start, ...) do { \
+    Cursor cursor = start; \
+    vec scale[STRIP_VECTORS], shift[STRIP_VECTORS]; \
+    read_factors(scale, (operand).scale, 1, strip); \
+    read_factors(shift, (operand).shift, 0, strip); \
+    EACH_PIXEL { \
+        const float *pixel = next_pixel(&cursor, strip, i == 0); \
+        EACH_COLUMN { \
+            vec value = load_some(pixel + n * LANES, strip.lanes) * scale[n] + shift[n]; \
+            __VA_ARGS__; \
+        } \
+    } \
+} while (0)
 
 INLINE void activate(vec *v, ActivationKind kind, const Strip strip) {
-    vec spilled[STRIP_PIXELS * STRIP_VECTORS];
+    vec spilled[STRIP_SIZE];
+    if (kind == LINEAR) return;
     if (kind == RELU) {
-        EACH_COLUMN EACH_PIXEL AT(v) = activation(RELU, AT(v));
+        EACH_PIXEL EACH_COLUMN AT(v) = activation(RELU, AT(v));
     } else if (kind == LEAKY) {
-        EACH_COLUMN EACH_PIXEL AT(v) = activation(LEAKY, AT(v));
-    } else if (kind != LINEAR) {
-        EACH_COLUMN EACH_PIXEL AT(spilled) = AT(v);
-        activate_any(kind, spilled, strip.pixels * strip.vectors);
-        EACH_COLUMN EACH_PIXEL AT(v) = AT(spilled);
-    }
-}
-
-INLINE void multiply_by_slopes(vec *v, const Pipeline *p, const Strip strip) {
-    vec gates[STRIP_PIXELS], spilled[STRIP_PIXELS * STRIP_VECTORS];
-    if (p->activation == RELU) {
-        EACH_COLUMN {
-            read_column(gates, &p->gate, strip, n);
-            EACH_PIXEL AT(v) = opaque(AT(v) * slope(RELU, gates[i]));
-        }
-    } else if (p->activation == LEAKY) {
-        EACH_COLUMN {
-            read_column(gates, &p->gate, strip, n);
-            EACH_PIXEL AT(v) = opaque(AT(v) * slope(LEAKY, gates[i]));
-        }
+        EACH_PIXEL EACH_COLUMN AT(v) = activation(LEAKY, AT(v));
     } else {
-        EACH_COLUMN read_column(spilled + n * strip.pixels, &p->gate, strip, n);
-        slope_any(p->activation, spilled, strip.pixels * strip.vectors);
-        EACH_COLUMN EACH_PIXEL AT(v) = opaque(AT(v) * AT(spilled));
+        EACH_PIXEL EACH_COLUMN AT(spilled) = AT(v);
+        activate_any(kind, spilled, strip.pixels * strip.vectors);
+        EACH_PIXEL EACH_COLUMN AT(v) = AT(spilled);
     }
 }
 
-INLINE void add_to_sums(vec *v, const Pipeline *p, const Span *s, int starts, const Strip strip) {
-    const int lanes = strip.lanes;
-    EACH_COLUMN {
-        float *pivots = s->sums + strip.first_channel + n * LANES, *sums = pivots + s->sums_pitch;
-        float *products = sums + s->sums_pitch;
-        vec partners[STRIP_PIXELS], sum = splat(0), product = splat(0);
-        /* A variance is taken about the first pixel, so that a large mean cannot drown it. */
-        if (starts) store_some(pivots, p->for_variance ? v[n * strip.pixels] : splat(0), lanes);
-        if (p->partner.data) {
-            read_column(partners, &p->partner, strip, n);
-        } else {
-            vec pivot = load_some(pivots, lanes);
-            EACH_PIXEL partners[i] = AT(v) -= pivot;
-        }
-        EACH_PIXEL sum += AT(v), add_product(&product, AT(v), partners[i]);
-        store_some(sums, starts ? sum : sum + load_some(sums, lanes), lanes);
-        store_some(products, starts ? product : product + load_some(products, lanes), lanes);
+INLINE void multiply_by_slopes(vec *v, const Pipeline *p, const Cursors *at, const Strip strip) {
+    vec slopes[STRIP_SIZE];
+    if (p->activation == RELU) {
+        EACH_OF_OPERAND(p->gate, at->gate, AT(v) = opaque(AT(v) * slope(RELU, value)));
+    } else if (p->activation == LEAKY) {
+        EACH_OF_OPERAND(p->gate, at->gate, AT(v) = opaque(AT(v) * slope(LEAKY, value)));
+    } else {
+        EACH_OF_OPERAND(p->gate, at->gate, AT(slopes) = value);
+        slope_any(p->activation, slopes, strip.pixels * strip.vectors);
+        EACH_PIXEL EACH_COLUMN AT(v) = opaque(AT(v) * AT(slopes));
     }
+}
+
+INLINE void add_to_row(float *row, const vec *sums, int starts, const Strip strip) {
+    EACH_COLUMN {
+        float *total = row + n * LANES;
+        store_some(total, starts ? sums[n] : sums[n] + load_some(total, strip.lanes), strip.lanes);
+    }
+}
+
+INLINE void add_to_sums(vec *v, const Pipeline *p, const Span *s, const Cursors *at, int starts,
+                        const Strip strip) {
+    float *pivots = s->sums + strip.channel;
+    vec sums[STRIP_VECTORS] = {0}, products[STRIP_VECTORS] = {0};
+    /* A variance is taken about the first pixel, so that a large mean cannot drown it. */
+    if (starts)
+        EACH_COLUMN store_some(pivots + n * LANES, p->for_variance ? v[n] : splat(0), strip.lanes);
+    if (!p->partner.data) EACH_COLUMN {
+        vec pivot = load_some(pivots + n * LANES, strip.lanes);
+        EACH_PIXEL AT(v) -= pivot;
+    }
+    EACH_PIXEL EACH_COLUMN sums[n] += AT(v);
+    add_to_row(pivots + s->sums_pitch, sums, starts, strip);
+    if (p->partner.data)
+        EACH_OF_OPERAND(p->partner, at->partner, add_product(products + n, AT(v), value));
+    else
+        EACH_PIXEL EACH_COLUMN add_product(products + n, AT(v), AT(v));
+    add_to_row(pivots + 2 * s->sums_pitch, products, starts, strip);
 }
 
 /* The parts of a pipeline that a copy of the routine is compiled for. */
-enum { MAY_ADD = 1, MAY_GATE = 2, MAY_SUM = 4 };
+enum { MAY_ADD = 1, MAY_GATE = 2, MAY_SUM = 4, MAY_DO_ALL = 7 };
 
-INLINE void one_strip(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t offset,
-                      ptrdiff_t ahead, const int parts, const int pixels, const int vectors,
-                      int lanes) {
-    const Strip strip = {pixels, vectors, lanes, s->first_pixel + first * s->pixel_step,
-                         s->pixel_step, s->first_channel + offset};
-    vec v[STRIP_PIXELS * STRIP_VECTORS], addends[STRIP_PIXELS];
-
-    const float *source = s->source + first * s->source_pitch + offset;
-    EACH_COLUMN EACH_PIXEL AT(v) = load_some(source + i * s->source_pitch + n * LANES, lanes);
-    if (s->source_is_far) fetch_strip(source, s->source_pitch, ahead, strip);
-    if (p->scale || p->shift) EACH_COLUMN {
-        vec scale = factors(p->scale, 1, strip, n), shift = factors(p->shift, 0, strip, n);
-        EACH_PIXEL AT(v) = AT(v) * scale + shift;
+INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int starts_sums,
+                      const int parts, const Strip strip) {
+    vec v[STRIP_SIZE];
+    Cursor source = at->source, result = at->result;
+    EACH_PIXEL {
+        const float *pixel = next_pixel(&source, strip, i == 0);
+        EACH_COLUMN AT(v) = load_some(pixel + n * LANES, strip.lanes);
     }
-    if (parts & MAY_ADD && p->addend.data) {
-        EACH_COLUMN {
-            read_column(addends, &p->addend, strip, n);
-            EACH_PIXEL AT(v) += addends[i];
-        }
-        fetch_operand(&p->addend, ahead, strip);
+    if (p->scale || p->shift) {
+        vec scale[STRIP_VECTORS], shift[STRIP_VECTORS];
+        read_factors(scale, p->scale, 1, strip), read_factors(shift, p->shift, 0, strip);
+        EACH_PIXEL EACH_COLUMN AT(v) = AT(v) * scale[n] + shift[n];
     }
-    if (parts & MAY_GATE && p->gate.data) {
-        fetch_operand(&p->gate, ahead, strip);
-        multiply_by_slopes(v, p, strip);
-    } else {
+    if (parts & MAY_ADD && p->addend.data) EACH_OF_OPERAND(p->addend, at->addend, AT(v) += value);
+    if (parts & MAY_GATE && p->gate.data)
+        multiply_by_slopes(v, p, at, strip);
+    else
         activate(v, p->activation, strip);
+    if (s->result) EACH_PIXEL {
+        float *pixel = next_pixel(&result, strip, i == 0);
+        EACH_COLUMN store_some(pixel + n * LANES, AT(v), strip.lanes);
     }
-    if (s->result) {
-        float *result = s->result + first * s->result_pitch + offset;
-        EACH_PIXEL EACH_COLUMN store_some(result + i * s->result_pitch + n * LANES, AT(v), lanes);
-        if (s->result_is_far) fetch_strip(result, s->result_pitch, ahead, strip);
-    }
-    if (parts & MAY_SUM && s->sums) {
-        if (p->partner.data && p->partner.data != p->gate.data)
-            fetch_operand(&p->partner, ahead, strip);
-        add_to_sums(v, p, s, s->starts_sums && first == 0, strip);
-    }
+    if (parts & MAY_SUM && s->sums) add_to_sums(v, p, s, at, starts_sums, strip);
 }
 
-INLINE void strips(const Pipeline *p, const Span *s, ptrdiff_t first, ptrdiff_t ahead,
-                   const int parts, const int pixels) {
-    ptrdiff_t offset = 0;
-    for (; offset + STRIP_VECTORS * LANES <= s->channels; offset += STRIP_VECTORS * LANES)
-        one_strip(p, s, first, offset, ahead, parts, pixels, STRIP_VECTORS, LANES);
-    if (STRIP_VECTORS > 1 && offset + LANES <= s->channels)
-        one_strip(p, s, first, offset, ahead, parts, pixels, 1, LANES), offset += LANES;
-    if (offset < s->channels)
-        one_strip(p, s, first, offset, ahead, parts, pixels, 1, s->channels - offset);
+/* Does the span's pixels from `first` on, so many at a time, and returns the first that is left. */
+INLINE ptrdiff_t strips(const Pipeline *p, const Span *s, Cursors *at, ptrdiff_t first,
+                        const int parts, const int pixels) {
+#define STRIP_OF(vectors, lanes) \
+    one_strip(p, s, at, s->starts_sums && first == 0, parts, \
+              (Strip){pixels, vectors, lanes, offset, s->first_channel + offset})
+    for (; first + pixels <= s->pixels; first += pixels) {
+        ptrdiff_t offset = 0;
+        for (; offset + STRIP_VECTORS * LANES <= s->channels; offset += STRIP_VECTORS * LANES)
+            STRIP_OF(STRIP_VECTORS, LANES);
+        if (STRIP_VECTORS > 1 && offset + LANES <= s->channels) STRIP_OF(1, LANES), offset += LANES;
+        if (offset < s->channels) STRIP_OF(1, s->channels - offset);
+        at->source.address += pixels * at->source.pitch;
+        at->result.address += pixels * at->result.pitch;
+        at->addend.address += pixels * at->addend.pitch;
+        at->gate.address += pixels * at->gate.pitch;
+        at->partner.address += pixels * at->partner.pitch;
+    }
+    return first;
 }
 
 static void pointwise(const Pipeline *restrict p, const Span *restrict s) {
-    const int all = MAY_ADD | MAY_GATE | MAY_SUM;
-    ptrdiff_t first = 0, ahead = STRIP_PIXELS;
+    ptrdiff_t first, ahead = STRIP_PIXELS;
     while (ahead * s->channels < PREFETCH_FLOATS) ahead *= 2;
-#define WHOLE_STRIPS(parts) \
-    for (; first + STRIP_PIXELS <= s->pixels; first += STRIP_PIXELS) \
-        strips(p, s, first, ahead, parts, STRIP_PIXELS)
-    if (p->gate.data || (s->sums && p->addend.data)) WHOLE_STRIPS(all);
-    else if (s->sums) WHOLE_STRIPS(MAY_SUM);
-    else if (p->addend.data) WHOLE_STRIPS(MAY_ADD);
-    else WHOLE_STRIPS(0);
-    for (; first + 2 <= s->pixels; first += 2) strips(p, s, first, ahead, all, 2);
-    if (first < s->pixels) strips(p, s, first, ahead, all, 1);
+    Cursors at = {
+        cursor_at(s->source, s->source_pitch, s->source_is_far ? ahead : 0),
+        cursor_in(&p->addend, s, ahead),
+        cursor_in(&p->gate, s, ahead),
+        cursor_in(&p->partner, s, ahead),
+        cursor_at(s->result, s->result_pitch, s->result_is_far ? ahead : 0),
+    };
+    if (p->gate.data || (s->sums && p->addend.data))
+        first = strips(p, s, &at, 0, MAY_DO_ALL, STRIP_PIXELS);
+    else if (s->sums)
+        first = strips(p, s, &at, 0, MAY_SUM, STRIP_PIXELS);
+    else if (p->addend.data)
+        first = strips(p, s, &at, 0, MAY_ADD, STRIP_PIXELS);
+    else
+        first = strips(p, s, &at, 0, 0, STRIP_PIXELS);
+    strips(p, s, &at, strips(p, s, &at, first, MAY_DO_ALL, 2), MAY_DO_ALL, 1);
 }

@@ -54,8 +54,9 @@ static void standardize_gradient(const Block *block, const float *y,
         const float *dy = b.source + row * b.source_pitch, inverse = inverse_deviations[row];
         float *dx = b.result + row * b.result_pitch, mean, along;
         row_means(dy, y, 0, b.columns, &mean, &along);
-        EACH_VECTOR(b.columns, store(
-            dx + at, (load_some(dy + at, lanes) - mean - load_some(y + at, lanes) * along) * inverse));
+        EACH_VECTOR(b.columns,
+            vec centred = load_some(dy + at, lanes) - mean;
+            store(dx + at, (centred - load_some(y + at, lanes) * along) * inverse));
     }
 }
 
@@ -89,8 +90,10 @@ static void blend(const Blend *whole) {
         const ptrdiff_t first = b.starts[m], stop = b.starts[m + 1];
         for (ptrdiff_t at = 0; at < b.floats; at += LANES) {
             vec sum = splat(0);
-            for (ptrdiff_t n = first; n < stop; n++)
-                sum += b.weights[n] * load(b.source + (b.sources[n] - b.first_source) * b.pitch + at);
+            for (ptrdiff_t n = first; n < stop; n++) {
+                const float *source = b.source + (b.sources[n] - b.first_source) * b.pitch;
+                sum += b.weights[n] * load(source + at);
+            }
             store(b.result + m * b.pitch + at, sum);
         }
     }

@@ -51,13 +51,17 @@ static void fold_rows(const Tile *tile, int by_maximum, double *totals) {
     }
 }
 
+#define ROWS_AT_ONCE 32 /* in float32, before they join the total */
+
 INLINE void fold_vector(const Tile *t, ptrdiff_t at, int lanes, int by_maximum, double *totals) {
-    vec part = load_some(t->data + at, lanes);
-    for (ptrdiff_t row = 1; row < t->rows; row++)
-        part = folded(part, load_some(t->data + row * t->row_stride + at, lanes), by_maximum);
-    float parts[LANES];
-    store(parts, part);
-    for (int i = 0; i < lanes; i++) fold_into(totals + at + i, parts[i], by_maximum);
+    for (ptrdiff_t first = 0; first < t->rows; first += ROWS_AT_ONCE) {
+        vec part = load_some(t->data + first * t->row_stride + at, lanes);
+        for (ptrdiff_t row = first + 1; row < least(first + ROWS_AT_ONCE, t->rows); row++)
+            part = folded(part, load_some(t->data + row * t->row_stride + at, lanes), by_maximum);
+        float parts[LANES];
+        store(parts, part);
+        for (int i = 0; i < lanes; i++) fold_into(totals + at + i, parts[i], by_maximum);
+    }
 }
 
 static void fold_columns(const Tile *tile, int by_maximum, double *totals) {
