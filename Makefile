@@ -10,7 +10,7 @@ KERNEL_SOURCES := $(CYTHON_SOURCES) $(wildcard nnet/_kernels/simd/*)
 # The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
 CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
-KERNEL_TESTS := tests/backends/test_*.py tests/engine tests/layers/test_alone.py \
+KERNEL_TESTS := tests/backends/test_*.py tests/engine tests/ops tests/layers/test_alone.py \
 	tests/layers/test_reference.py tests/models/test_runner.py tests/data/test_augment.py \
 	tests/tasks/detect/test_loader.py tests/tasks/detect/test_scores.py \
 	tests/faults/test_calls.py tests/faults/test_damage.py tests/vision/test_preprocess.py

@@ -105,12 +105,17 @@ def make_classes(folder, **counts):
             )
 
 
+LATER_SECTIONS = """[linear] outputs=4 [layernorm] [groupnorm] groups=2 [attention] heads=2
+[droppath] probability=0.1 [avgpool] [embedding] count=2 width=2"""
+
+
 def sections_with_every_key():
     """Each has noted the keys that were asked of it."""
     net = "[net] height=16 width=16 channels=3"
     recipes = [f"policy={policy} steps=1 scales=1" for policy in POLICIES] + ["adam=1"]
     texts = [cfg_text(f"{net} {recipe} {SMALL}") for recipe in recipes]
     texts += [cfg_text(f"{net} [activation] [connected] stopbackward=0 learning_rate=1 [cost]")]
+    texts += [cfg_text(f"{net} {LATER_SECTIONS}")]
     texts += [case.read_text() for case in (ROOT / "tests/darknet_cases").glob("*.cfg")]
     sections = []
     for text in texts:

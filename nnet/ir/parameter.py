@@ -75,8 +75,7 @@ class Parameter(Operand):
         self._assign(self._grad, grad)
 
     def zero_grad(self) -> None:
-        with device_context(self._grad):
-            self._grad.fill(0)
+        assign(self._grad, 0)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy belongs to no network."""

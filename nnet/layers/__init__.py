@@ -14,6 +14,7 @@ from nnet.layers.darknet.region import Region
 from nnet.layers.darknet.reorg import Reorg, Reorg3d
 from nnet.layers.darknet.yolo import Yolo
 from nnet.layers.dropout import Dropout, DropPath
+from nnet.layers.function import Function as Function
 from nnet.layers.gates import Sam, ScaleChannels
 from nnet.layers.heads import Cost, Softmax
 from nnet.layers.joins import Route, Shortcut
@@ -66,5 +67,5 @@ __all__ = [
 ]
 
 # Pickles then name these classes by their public place, and their files are free to move.
-for _name in __all__:
+for _name in (*__all__, "Function"):
     globals()[_name].__module__ = __name__

@@ -60,3 +60,7 @@ __all__ = [
     "uniform",
     "where",
 ]
+
+# Pickles then name these functions by their public place, and their files are free to move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

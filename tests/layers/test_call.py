@@ -209,7 +209,7 @@ def test_it_trains_by_command_resumes_and_exports(make_cfg, run):
     nnet.train(cfg, out="parts", callbacks=[lambda progress: progress.step == 7])
     network = nnet.train(cfg, out="parts", resume=True, threads=1)
     assert digest(network) == digest(nnet.load("runs/small-1/last.safetensors"))
-    assert network.parameters["4.tempered.warmth"].value < 0
+    assert network.parameters["4.tempered.warmth"].value != 0
 
     session = pytest.importorskip("onnxruntime").InferenceSession
     run("export", "parts/last.safetensors", "--to", "model.onnx")

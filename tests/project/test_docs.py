@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nnet._support import limits
+from nnet.formats.cfg.sections import PYTHON_ONLY
 from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.layer import KINDS, is_nnets_own
 from nnet.recipes.schedule import POLICIES
@@ -28,10 +29,11 @@ def test_the_python_page_runs():
 
 
 def test_the_research_page_runs(monkeypatch):
-    for kind in ("gain", "hinge"):
+    for kind in ("block", "gain", "hinge"):
         monkeypatch.setitem(KINDS, kind, type("Placeholder", (), {}))  # restored afterwards
     names = run_snippets("research.md")
-    assert names["y"].shape == (2, 4, 4, 32) and names["optimizer"].steps == 3
+    assert names["loss"] < 1.5 and names["optimizer"].steps == 125
+    assert "1.grow.weight" in names["weights"] and names["tuner"].steps == 3
 
 
 def test_links_lead_somewhere():
@@ -48,7 +50,7 @@ def test_the_cfg_reference_has_every_section_key_and_activation():
     sections = sections_with_every_key()
     kinds = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
     needed = {*kinds, *ACTIVATIONS, *POLICIES}.union(*(section.asked for section in sections))
-    needed.remove("standardize")  # no section, but the layer behind normalize=
+    needed -= {"standardize", *PYTHON_ONLY}  # no sections; the first is behind normalize=
     pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("cfg", "data", "detection"))
     quoted = " ".join(re.findall(r"`(.*?)`", pages))
     assert needed - set(re.findall(r"\w+", quoted)) == set()

@@ -19,7 +19,7 @@ NAMES = ["rows", "columns", "plain é"]
 
 
 @pytest.mark.parametrize(
-    "name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed", "v3/built"]
+    "name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed", "v3/built", "v4/built"]
 )
 def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.safetensors"
@@ -78,7 +78,7 @@ def test_a_study_goes_on(run):
     assert list(map(json.loads, after[:2])) == list(map(json.loads, before)) and len(after) == 3
 
 
-@pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v3/built"])
+@pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v3/built", "v4/built"])
 def test_a_pickled_network_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.pickle"
     network, then = pickle.loads(path.read_bytes()), np.load(path.with_suffix(".npz"))

@@ -12,6 +12,8 @@ import typer
 import nnet
 from nnet._support.settings import ALIASES
 from nnet.cli import app
+from nnet.compiled import Compiled
+from nnet.formats.cfg.sections import PYTHON_ONLY
 from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
 from nnet.layers.layer import KINDS, is_nnets_own
@@ -22,6 +24,7 @@ from tests.helpers import ROOT, sections_with_every_key
 MADE_BY_NNET = (
     nnet.Network,
     nnet.Pass,
+    Compiled,
     nnet.Progress,
     nnet.Context,
     nnet.data.Batch,
@@ -42,8 +45,8 @@ def arguments(name, function):
 
 def python_names():
     pytest.importorskip("sklearn")
-    things = {"nnet.NetClassifier": nnet.NetClassifier}
-    for module in (nnet, nnet.layers, nnet.data, nnet.optim):
+    things = {"nnet.NetClassifier": nnet.NetClassifier, "nnet.compile()": Compiled}
+    for module in (nnet, nnet.layers, nnet.data, nnet.optim, nnet.ops, nnet.losses):
         things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     for name, thing in things.items():
         yield name
@@ -80,7 +83,7 @@ def cfg_words():
     yield from (f"activation={name}" for name in (*ACTIVATIONS, *ACROSS_CHANNELS))
     yield from (f"task={name}" for name in TASKS)
     own = {kind for kind, layer in KINDS.items() if is_nnets_own(layer)}
-    yield from (f"[{kind}]" for kind in own - {"standardize"})  # which normalize= makes
+    yield from (f"[{kind}]" for kind in own - {"standardize", *PYTHON_ONLY})
     yield from (f"policy={name}" for name in POLICIES)
 
 
