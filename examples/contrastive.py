@@ -36,11 +36,11 @@ def neighbour_accuracy() -> float:
     return float(np.mean(known.targets[nearest] == unseen.targets))
 
 
-data, changes = open_data("fashion-sample"), {"flip": 1, "shift": 4, "cutout": 10}
+data, changes = open_data("fashion-sample"), {"flip": 1, "crop_area": 0.4, "exposure": 3}
 print(f"untrained accuracy {neighbour_accuracy():.3f}")
 optimizer = nnet.optim.AdamW([encoder, projector], learning_rate=0.003)
 # The same order, with other seeds for the views.
-views = (Loader(data.train, 250, None, changes, "sequential", seed, epochs=15) for seed in (1, 2))
+views = (Loader(data.train, 250, None, changes, "sequential", seed, epochs=20) for seed in (1, 2))
 for first, second in zip(*views, strict=True):
     optimizer.zero_grad()
     loss_of.backprop(first.images, second.images, 0.2)

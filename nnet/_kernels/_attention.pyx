@@ -229,7 +229,7 @@ cdef class AttendGradient(AttentionKernel):
         self.announce_keys(&self.dv, self.packed_v.width, number)
 
     cdef void load_gradient(self, index_t head, Range queries) noexcept nogil:
-        cdef index_t width = self.packed_v.width, row, n
+        cdef index_t width = self.packed_v.width, n
         cdef float *by_mean = self.at(&self.by_query, 2)
         cdef const float *dy = self.at(&self.transposed_dy, 0)
         cdef const float *y = self.at(&self.transposed_y, 0)

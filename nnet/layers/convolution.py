@@ -1,6 +1,7 @@
 """Convolutional, deconvolutional, connected and linear layers."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -152,7 +153,10 @@ class Deconv(Weighted):
 
     def call(self, x: Value) -> Value:
         shape = Deconv.output_shape(self, x.shape)
-        return convolve(as_image(x), *self._weight_and_bias(), shape, self.window, transposed=True)
+        x, window = as_image(x), self.window
+        if x.shape[1:3] == (1, 1):  # any stride gives the same, and this one multiplies no padding
+            window = replace(window, stride=window.size)
+        return convolve(x, *self._weight_and_bias(), shape, window, transposed=True)
 
 
 @register("connected")

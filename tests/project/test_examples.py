@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -14,8 +15,12 @@ from tests.helpers import ROOT
 from tests.tasks.detect.shapes import picture
 
 
-def output_of(name, *arguments, path=ROOT):
-    words = [sys.executable, ROOT / f"examples/{name}.py", *arguments]
+def output_of(name, *arguments, path=ROOT, epochs=None):
+    program = ROOT / f"examples/{name}.py"
+    if epochs:
+        text = re.sub(r'(epochs(=|": ))\d+', rf"\g<1>{epochs}", program.read_text())
+        (program := Path("shortened.py")).write_text(text)
+    words = [sys.executable, program, *arguments]
     environment = os.environ | {"PYTHONPATH": str(path)}
     done = subprocess.run(words, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -35,6 +40,32 @@ def test_autoencoder():
     assert figure(output_of("autoencoder"), "variance explained") > 0.85
     with Image.open("restored.png") as pairs:
         assert pairs.size == (12 * 28, 2 * 28)
+
+
+def test_transformer():
+    assert figure(output_of("transformer", epochs=1)) > 0.6
+
+
+def test_the_transformers_cfg(run):
+    assert figure(run("train", "transformer", "--set", "epochs=1").out, "top-1") > 0.6
+
+
+def test_variational():
+    assert figure(output_of("variational", epochs=1), "unseen loss") < 300  # 544 untrained
+
+
+def test_diffusion():
+    assert figure(output_of("diffusion", epochs=1), "loss") < 0.4  # 1.3 untrained
+    assert Path("drawn.png").exists()
+
+
+def test_gan():
+    assert figure(output_of("gan", epochs=1), "spread") > 0.6
+
+
+def test_contrastive():
+    output = output_of("contrastive", epochs=3)
+    assert figure(output, "\ntrained accuracy") > figure(output, "untrained accuracy")
 
 
 def test_adversarial():

@@ -17,10 +17,11 @@ projector = nn.Sequential(nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 32))
 
 
 def changed(image: Any) -> Any:
-    """Flipped, shifted and with a hole, as three of torchvision's transforms would give it."""
-    top, left, row, column = torch.randint(9, (2,)).tolist() + torch.randint(19, (2,)).tolist()
-    image = F.pad(image, [4] * 4)[:, top : top + 28, left : left + 28]
-    image[:, row : row + 10, column : column + 10] = 0
+    """Cropped, brightened and flipped, as three of torchvision's transforms would give it."""
+    side = int(28 * (0.4 + 0.6 * torch.rand(())) ** 0.5)
+    top, left = torch.randint(29 - side, (2,)).tolist()
+    image = F.interpolate(image[None, :, top:, left:][..., :side, :side], 28, mode="bilinear")[0]
+    image = (image * 3 ** (2 * torch.rand(()) - 1)).clamp(0, 1)
     return image.flip(2) if torch.rand(()) < 0.5 else image
 
 
@@ -38,7 +39,7 @@ def neighbour_accuracy() -> float:
 
 print(f"untrained accuracy {neighbour_accuracy():.3f}")
 optimizer = torch.optim.AdamW([*encoder.train().parameters(), *projector.parameters()], 0.003)
-for _ in range(15):
+for _ in range(20):
     for images, _ in DataLoader(TRAIN, 250):
         first, second = (torch.stack([changed(image) for image in images]) for _ in range(2))
         optimizer.zero_grad()
