@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnet import data, layers, losses, ops, optim
 from nnet._support.errors import Error, InputWarning, Interrupted, TrainingError
-from nnet.compiled import compile
+from nnet.compiled import compile as compile  # not in __all__, where it would hide Python's
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import Context
 from nnet.layers.gradcheck import gradcheck
@@ -34,7 +34,6 @@ __all__ = [
     "Progress",
     "TrainingError",
     "build",
-    "compile",
     "data",
     "gradcheck",
     "layers",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from nnet._support import random
 from nnet._support.errors import Error, printable, suggest, warn, whole_number
 from nnet._support.files import PathLike, check_path
+from nnet._support.threads import REQUESTED
 from nnet.backends import Reference, backend_for
 from nnet.engine.compiler import Compiler
 from nnet.formats.onnx import write_function
@@ -149,6 +151,18 @@ class Compiled:
                 "Pass what changes as a number or an array, and keep to a few shapes"
             )
         return results
+
+    def __reduce__(self) -> Any:
+        """A module's own goes by its name, as a function does. Any other leaves its programs."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        backend, precision = self._compiler.backend, self._compiler.dtype.name
+        threads = backend.threads if backend.budget.reason == REQUESTED else None
+        again = partial(
+            compile, precision=precision, device=backend.device, seed=self._seed, threads=threads
+        )
+        return again, (self._function,), {"_step": self._step}
 
     def __repr__(self) -> str:
         return f"<Compiled {self._name}: step {self._step}>"

@@ -272,6 +272,8 @@ class Network(LearnerFace, NetworkBase):
 
 
 def _listed(layers: LayerName | Iterable[LayerName]) -> list[LayerName]:
+    if isinstance(layers, bool):
+        raise Error(f"expected layers or their numbers, not {layers}; see print(net)")
     if isinstance(layers, Iterable) and not isinstance(layers, str):
         return list(layers)
     return [layers]

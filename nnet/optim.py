@@ -75,6 +75,7 @@ class Optimizer:
         parameters = [p for p in self._parameters() if not p.frozen]
         if not parameters:
             why = "a layer has no parameters until its first call"
+            why = why if self._owners else "it was given nothing; pass the layers themselves"
             why = "all parameters are frozen" if self._parameters() else why
             raise Error(f"there is nothing to update; {why}")
         key = [(id(p.value), p.rate) for p in parameters]  # taking a value tells its network

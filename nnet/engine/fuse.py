@@ -211,7 +211,7 @@ def _write_in_place(program: IndexedProgram, position: int, copy: op.Map) -> Non
     if any(t.size == whole.size for other in others for t in other.writes if t.root is whole):
         return  # a filling with zeros, which must come first
     names = [name for name in producer.outputs if getattr(producer, name) is x]
-    if isinstance(producer, BY_ROWS) and names and names[0] not in producer.optional:
+    if type(producer) in BY_ROWS and names and names[0] not in producer.optional:
         program.put(position, None)
         program.put(origin, replace(producer, **{names[0]: place}))
 

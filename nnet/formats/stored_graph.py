@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from nnet._support.errors import Error, printable, whole_number
+from nnet._support.limits import MOST_ELEMENTS
+from nnet.formats.changed_attributes import apply_changes, changed_attributes
 from nnet.ir.operand import FUNCTIONS_BY_NAME
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import (
     NetworkBase,
     direct_parameters,
     graph_of,
+    is_composite,
     made_from,
     members,
     named_parameters,
@@ -21,6 +24,7 @@ from nnet.layers.base import (
     set_seed,
     settings_of,
 )
+from nnet.layers.function import Function
 from nnet.layers.layer import BUILT_IN, KINDS, RESERVED_KINDS, Layer
 from nnet.models.graph import INPUT, Graph
 
@@ -45,6 +49,7 @@ class GraphWriter:
             "input": graph.input_shape[1:],
             "nodes": nodes,
             "returned": graph.returned,
+            "has_fixed_size": graph.has_fixed_size,
             "frozen": [name for name, parameter in parameters.items() if parameter.frozen],
             "rates": {name: p.rate for name, p in parameters.items() if p.rate != 1},
         }
@@ -54,12 +59,17 @@ class GraphWriter:
         if not (is_built_in or KINDS.get(layer.kind or "") is type(layer)):
             raise Error(f"cannot save {type(layer).__name__}; name it with nnet.register")
         settings = self._setting(settings_of(layer))
-        return {
+        description = {
             "kind": layer.kind,
             "built_in": is_built_in,
             "settings": settings,
             "seed": seed_of(layer),
         }
+        if not is_composite(layer) or isinstance(layer, Function):
+            return description
+        # The arguments are copies, so the constructor cannot disturb the layers that are in use.
+        changes = changed_attributes(layer, GraphReader(MOST_ELEMENTS).layer(description))
+        return description | ({"changes": self._setting(changes)} if changes else {})
 
     def _setting(self, setting: Any) -> Any:
         match setting:
@@ -112,6 +122,7 @@ class GraphReader:
         for name, parameter in named.items():
             parameter.frozen, parameter.rate = name in frozen, float(rates.get(name, 1))
         graph.returned = [range(len(graph.nodes))[n] for n in description.get("returned", ())]
+        graph.has_fixed_size = bool(description.get("has_fixed_size"))
         return graph, named
 
     def _layers(self, nodes: list[dict[str, Any]]) -> list[Layer]:
@@ -119,13 +130,15 @@ class GraphReader:
         layers, weighted = list[Layer](), dict[str, Layer]()
         for node in nodes:
             layer, identity = (
-                self._layer(node),
-                json.dumps([node[key] for key in ("kind", "settings", "parameters")]),
+                self.layer(node),
+                json.dumps(
+                    [node.get(key) for key in ("kind", "settings", "changes", "parameters")]
+                ),
             )
             layers.append(weighted.setdefault(identity, layer) if node["parameters"] else layer)
         return layers
 
-    def _layer(self, description: Mapping[str, Any]) -> Layer:
+    def layer(self, description: Mapping[str, Any]) -> Layer:
         name = description["kind"]
         is_built_in = description.get("built_in", name in RESERVED_KINDS)
         kind = (BUILT_IN if is_built_in else KINDS).get(name)
@@ -137,6 +150,7 @@ class GraphReader:
             )
         layer = made_from(kind, self._setting(description["settings"]))
         set_seed(layer, description.get("seed", seed_of(layer)))
+        apply_changes(layer, self._setting(description.get("changes", {})))
         return layer
 
     def _setting(self, setting: Any) -> Any:
@@ -151,7 +165,7 @@ class GraphReader:
         if (number := setting[NUMBER]) not in self._objects:
             is_layer = LAYER in setting
             self._objects[number] = (
-                self._layer(setting[LAYER])
+                self.layer(setting[LAYER])
                 if is_layer
                 else network_around(self.graph(setting[NETWORK])[0])
             )

@@ -17,7 +17,7 @@ from nnet._support.arrays import (
     synchronize,
 )
 from nnet._support.errors import Error
-from nnet.ir.operand import Operand, refuse_while_tracing
+from nnet.ir.operand import ACTIVE_TRACE, Operand, refuse_while_tracing
 
 Role = Literal["weight", "bias", "statistic"]
 
@@ -82,24 +82,41 @@ class Parameter(Operand):
         return vars(self) | {"_home": None}
 
     __hash__ = object.__hash__
+    __iter__ = None
 
     def __eq__(self, other: object) -> Any:
-        """Compares its elements with numbers, and itself with anything else."""
-        return super().__eq__(other) if isinstance(other, Number | np.ndarray) else NotImplemented
+        """Compares itself or, in a trace, its elements with numbers."""
+        return super().__eq__(other) if _compares_elements(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return super().__ne__(other) if isinstance(other, Number | np.ndarray) else NotImplemented
+        return super().__ne__(other) if _compares_elements(other) else NotImplemented
+
+    def _in_place(self, other: object) -> Any:
+        if ACTIVE_TRACE.get() is None:
+            raise Error("to change a Parameter, change its value, as in `p.value *= 2`")
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = _in_place
 
     def __repr__(self) -> str:
         return f"Parameter(shape={self.shape}, dtype={self._value.dtype}, role={self.role!r})"
 
     def _assign(self, array: Array, value: ArrayLike) -> None:
+        if isinstance(value, Operand):
+            raise Error(
+                f"a Parameter takes an array, not a {type(value).__name__}; use another's .value, "
+                "or return what a trace computes and assign that"
+            )
         if np.ndim(value) and np.shape(value) != self.shape:
             raise Error(f"expected an array of shape {self.shape}, not {np.shape(value)}")
         if value is not array:  # as after +=
             synchronize(array)  # its network may be on another stream than the caller
             assign(array, value)
             synchronize(array)
+
+
+def _compares_elements(other: object) -> bool:
+    return ACTIVE_TRACE.get() is not None and isinstance(other, Number | np.ndarray)
 
 
 # What nnet itself does with a parameter. These are functions, so that they are no part of the

@@ -55,7 +55,8 @@ class Recorder:
 
     def emit(self, operation: op.Operation) -> None:
         vars(operation)["origin"] = self.node, self.backward  # it is frozen, but still new
-        self.operations.append(operation)
+        if not operation.writes or any(tensor.size for tensor in operation.writes):
+            self.operations.append(operation)
 
     def end_pass(self) -> None:
         """Records the changes to parameters that had to wait until all had been read."""

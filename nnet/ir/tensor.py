@@ -43,6 +43,8 @@ class Tensor:
     def array(self) -> Array:
         if self.base is not None:
             return self.view(self.base.array)
+        if self.memory is None and not self.size:  # no operation writes it
+            return np.empty(self.shape, self.dtype)
         assert self.memory is not None, "the tensor has not been placed"
         return self.memory
 

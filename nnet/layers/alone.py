@@ -23,11 +23,13 @@ from nnet.ir.tensor import Tensor
 from nnet.layers.base import (
     BuiltInBase,
     LayerBase,
+    awaited_by,
     checked_shape,
     is_built,
     is_composite,
     is_enclosed,
     kept_programs,
+    members,
     next_call,
     parameters_of,
     seed_of,
@@ -60,7 +62,8 @@ def differentiate(
             checked_shape(layer, *shapes)
     _check_together(layer, "inputs", *arrays)
     backend = backend or backend_for(device_of(arrays[0]) if arrays else "cpu")
-    compiler, is_new = Compiler(backend, _float_type(layer, arrays)), not is_built(layer)
+    compiler = Compiler(backend, _float_type(layer, arrays))
+    is_new = not is_built(layer) and not any(awaited_by(part) for _, part in members(layer))
     seed, step, position = next_call(layer, training and all(x.size for x in arrays))
     seeds, counters = (
         Seeds((seed_of(layer) or seed,), layer),
@@ -85,8 +88,10 @@ def _traced(layer: LayerBase, /, *inputs: Any, **options: Any) -> Any:
 
 
 def _float_type(layer: LayerBase, arrays: list[Array]) -> np.dtype:
-    """That of the inputs or, if all of those are integers, that of the parameters."""
-    floats = [x for x in arrays if x.dtype.kind == "f"] or map(value_of, parameters_of(layer))
+    """That of the inputs or, where those can only be indices, that of the parameters."""
+    floats = [x for x in arrays if x.dtype.kind == "f"]
+    if is_composite(layer) or (isinstance(layer, BuiltInBase) and layer.looks_up_integers):
+        floats = floats or list(map(value_of, parameters_of(layer)))
     return np.dtype(np.float64 if any(x.dtype == np.float64 for x in floats) else np.float32)
 
 

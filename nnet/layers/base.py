@@ -28,7 +28,9 @@ from nnet.ops.value import Value, as_value, mixed_stream
 
 T = TypeVar("T")
 # What nnet keeps in a layer that no traced program depends on.
-BOOKKEEPING = frozenset({"_arguments", "_calls", "_programs", "_frozen", "_awaited", "_is_random"})
+BOOKKEEPING = frozenset(
+    {"_arguments", "_calls", "_nnet_programs", "_nnet_frozen", "_nnet_awaited", "_is_random"}
+)
 
 
 class Awaited(NamedTuple):
@@ -43,9 +45,10 @@ class LayerBase:
 
     kind: ClassVar[str | None] = None
     _is_random = False  # whether its seed decides its first weights or its masks
-    _frozen = False  # so that parameters which it makes later are, too
-    _awaited: Awaited | None = None
-    _programs: Any = None  # those that it keeps for calls on its own
+    # The prefix keeps these apart from a subclass's own attributes.
+    _nnet_frozen = False  # so that parameters which it makes later are, too
+    _nnet_awaited: Awaited | None = None
+    _nnet_programs: Any = None  # those that it keeps for calls on its own
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
@@ -96,8 +99,10 @@ class LayerBase:
     def _passes_input_on(self) -> bool:
         return False
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if name != "_programs"}
+    def __getstate__(self) -> Any:
+        whole = super().__getstate__()  # a pair, if a subclass has slots
+        state = {name: part for name, part in vars(self).items() if name != "_nnet_programs"}
+        return (state, whole[1]) if isinstance(whole, tuple) else state
 
     def __repr__(self) -> str:
         arguments = inspect.signature(type(self).__init__).parameters
@@ -115,6 +120,7 @@ class BuiltInBase(LayerBase):
     backward_reads_output: ClassVar[bool] = False
     holds_layers: ClassVar[bool] = False
     least_axes: ClassVar[int] = 2  # of an input
+    looks_up_integers: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if vars(cls).keys() & {"forward", "backward"}:
@@ -122,6 +128,14 @@ class BuiltInBase(LayerBase):
                 f"{cls.__name__}.forward and backward would never run, since a built-in layer runs "
                 "as kernels; derive from nnet.Layer, and hold the built-in one as an attribute"
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Parameter | np.ndarray) and name in vars(self).get("parameters", ()):
+            raise Error(
+                f"{type(self).__name__} keeps its {name} as parameters['{name}']; assign to that, "
+                "or to its value"
+            )
+        super().__setattr__(name, value)
 
     def parameter_shapes(self, *shapes: Any, **_: Any) -> dict[str, Shape]:
         """The parameters that `build` makes for inputs of these shapes."""
@@ -182,10 +196,15 @@ def passes_input_on(layer: LayerBase) -> bool:
     return layer._passes_input_on
 
 
+def is_nnets_call(layer: LayerBase) -> bool:
+    """Whether it is built in, and no subclass has given it another `call`."""
+    is_own = getattr(type(layer).call, "__module__", "").partition(".")[0] == "nnet"
+    return isinstance(layer, BuiltInBase) and is_own
+
+
 def is_leaf(layer: LayerBase) -> bool:
     """Whether it is one of nnet's own, with a few operations and no layers inside."""
-    is_own = getattr(type(layer).call, "__module__", "").partition(".")[0] == "nnet"
-    return isinstance(layer, BuiltInBase) and is_own and not layer.holds_layers
+    return isinstance(layer, BuiltInBase) and is_nnets_call(layer) and not layer.holds_layers
 
 
 def is_composite(layer: LayerBase, inputs: int | None = None) -> bool:
@@ -296,12 +315,19 @@ def checked_shape(layer: LayerBase, *shapes: Shape) -> Shape:
         else can_take(layer.forward, 1 + len(shapes))
     )
     if not (shapes and computes and can_take(layer.output_shape, len(shapes))):
-        raise Error(f"{type(layer).__name__} cannot take {len(shapes)} inputs")
+        raise wrong_inputs(layer, len(shapes))
     output = tuple(layer.output_shape(*shapes))
     for shape in (*shapes, output):
         check_elements(shape)
     check_parameters(layer, *shapes)
     return output
+
+
+def wrong_inputs(layer: LayerBase, count: int) -> Error:
+    text = f"{type(layer).__name__} cannot take {count} inputs"
+    if defines(layer, "forward") and can_take(layer.forward, count):
+        text += "; name its forward pass `call`, since `forward` takes a context first"
+    return Error(text)
 
 
 def needed_parameters(layer: LayerBase, *shapes: Shape) -> dict[str, Shape]:
@@ -332,28 +358,28 @@ def mark_built(layer: LayerBase, drew_numbers: bool) -> None:
 
 
 def is_frozen(layer: LayerBase) -> bool:
-    return layer._frozen
+    return layer._nnet_frozen
 
 
 def freeze(layer: LayerBase, frozen: bool) -> None:
     for _, member in members(layer):
-        member._frozen = frozen
+        member._nnet_frozen = frozen
     for parameter in parameters_of(layer):
         parameter.frozen = frozen
 
 
 def awaited_by(layer: LayerBase) -> Awaited | None:
-    return layer._awaited
+    return layer._nnet_awaited
 
 
 def set_awaited(layer: LayerBase, awaited: Awaited | None) -> None:
-    layer._awaited = awaited
+    layer._nnet_awaited = awaited
 
 
 def kept_programs(layer: LayerBase, make: Callable[[], T]) -> T:
-    if layer._programs is None:
-        layer._programs = make()
-    return layer._programs
+    if layer._nnet_programs is None:
+        layer._nnet_programs = make()
+    return layer._nnet_programs
 
 
 def share_parameters(layer: LayerBase, owner: LayerBase) -> None:

@@ -81,5 +81,6 @@ def warn_of_twin(layer: LayerBase) -> None:
     if _UNSEEDED.setdefault((type(layer), shapes), layer) is not layer:
         warn(
             f"this {type(layer).__name__} draws the same random numbers as an earlier one, since "
-            "neither has a seed; give each its own seed=, or join them with nnet.build"
+            "neither has a seed; give each, or its parts, their own seed=, or use both in one "
+            "compiled function or nnet.build"
         )

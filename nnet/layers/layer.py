@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error
 from nnet.ir.operand import ACTIVE_TRACE
+from nnet.ir.parameter import Parameter
 from nnet.layers import base, state
 from nnet.layers.alone import differentiate
 from nnet.layers.base import BuiltInBase, LayerBase
@@ -64,6 +65,8 @@ class Layer(LayerBase):
             return placeholders[0].through(self, inputs, training, options)
         if ACTIVE_TRACE.get() is not None:
             return apply_layer(self, inputs, training, options)
+        if type(self).vjp is not Layer.vjp:  # a subclass's own also decides its output
+            return self.vjp(*inputs, training=bool(training), **options)[0]
         return differentiate(self, inputs, bool(training), None, options, needs_back=False)[0]
 
     def vjp(self, *inputs: Any, training: bool = True) -> tuple[Any, Callable[[Any], Any]]:
@@ -85,6 +88,10 @@ class Layer(LayerBase):
         """Holds its parameters and running statistics, and those that it has yet to make; or lets
         them go again."""
         base.freeze(self, bool(frozen))
+
+    def all_parameters(self) -> dict[str, Parameter]:
+        """Its live parameters and those of all that it holds, by the names of `state_dict`."""
+        return dict(base.named_parameters(self))
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of its parameters and statistics, by paths such as "parts.0.grow.weight"."""

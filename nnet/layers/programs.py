@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnet._support.arrays import Array, Shape, assign, device_of, placed_like
+from nnet._support.arrays import Array, Shape, assign, device_of, module_of, placed_like
 from nnet._support.errors import Error
 from nnet._support.threads import after_fork
 from nnet.engine.compiler import Compiler
@@ -23,6 +23,7 @@ from nnet.layers.building import Seeds
 from nnet.layers.guards import WeightsAtForward, check_would_be_trained
 from nnet.layers.tracing import LayerTrace
 from nnet.layers.watch import Watch
+from nnet.ops.dispatch import leaves
 from nnet.ops.gradients import record_gradients
 from nnet.ops.value import Kind, Value, array_of, as_value, check_exact, kind_of, numbers_in
 
@@ -53,6 +54,13 @@ class Arguments:
         kinds = (*FIXED_KINDS, numbers.Real, tuple) if fixes_numbers else FIXED_KINDS
         given = dict[Name, Any]([*enumerate(by_place), *by_name.items()])
         fixed = {name: x for name, x in given.items() if isinstance(x, kinds)}
+        if any(
+            isinstance(part, module_of(part).ndarray)
+            for x in fixed.values()
+            if isinstance(x, tuple)
+            for part in leaves(x)
+        ):
+            raise Error("pass each array as an argument of its own, not in a tuple")
         return cls({name: numbers_in(x) for name, x in given.items() if name not in fixed}, fixed)
 
     @property
@@ -235,6 +243,10 @@ class Programs:
                 f"an argument lies on {arguments.device}, and {self._name} runs on "
                 f"{compiler.backend.device}"
             )
+
+        is_inference = not mode.training and mode.gradients == "none"
+        if not is_inference and not all(x.size for x in arguments.arrays.values()):
+            raise Error(f"{self._name} takes an empty array only for inference")
 
         def key() -> Hashable:
             wanted = frozenset(mode.wanted()) if mode.wanted else None

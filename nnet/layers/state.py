@@ -14,6 +14,7 @@ from nnet.layers.base import (
     awaited_by,
     defines,
     is_built,
+    is_leaf,
     members,
     named_parameters,
     set_awaited,
@@ -80,6 +81,8 @@ def load_layer_state(
         for prefix, member in inside
         if not is_built(member) and defines(member, "build") and id(member) not in settled
     }
+    if strict and not arrays and any(map(is_leaf, unbuilt.values())) and not settled:
+        raise Error("the state is empty; a layer has no parameters until its first call")
     others = tuple(prefix for prefix, member in inside if prefix and id(member) in settled)
     parameters = {
         name: parameter

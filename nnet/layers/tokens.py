@@ -51,7 +51,7 @@ class Embedding(BuiltIn):
     """Replaces each whole number from 0 to `count` - 1 by its row of the weight, (count, width),
     which starts from the standard normal distribution."""
 
-    least_axes = 0
+    least_axes, looks_up_integers = 0, True
 
     def __init__(self, count: int, width: int, seed: int = 0) -> None:
         super().__init__(seed)

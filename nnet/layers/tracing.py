@@ -22,11 +22,13 @@ from nnet.layers.base import (
     BuiltInBase,
     LayerBase,
     NetworkBase,
+    can_take,
     checked_shape,
     enclosing,
     is_built,
     is_composite,
     is_leaf,
+    is_nnets_call,
     mark_built,
     members,
     needed_parameters,
@@ -36,6 +38,7 @@ from nnet.layers.base import (
     takes_mode,
     trace_network,
     uses_call,
+    wrong_inputs,
 )
 from nnet.layers.building import Key, Seeds, build_once
 from nnet.ops.blame import blamed
@@ -113,13 +116,16 @@ def apply_layer(
     """What the layer gives in the current trace. `training` overrides the mode."""
     trace = current_trace()
     assert isinstance(trace, LayerTrace)
-    if is_composite(layer, len(inputs)):
+    if is_composite(layer, len(inputs)) and not is_nnets_call(layer):
+        if not options and not can_take(layer.call, len(inputs)):
+            raise blamed(wrong_inputs(layer, len(inputs)))
         inputs = [as_value(x) if _is_array(x) else x for x in inputs]
     else:
         inputs = [_as_floats(as_value(x)) for x in inputs]
     shapes = [x.shape for x in inputs if isinstance(x, Value)]
     if not is_composite(layer, len(inputs)) or (
-        isinstance(layer, BuiltInBase) and len(shapes) == 1
+        isinstance(layer, BuiltInBase)
+        and (len(shapes) == 1 or not can_take(layer.call, len(shapes)))
     ):
         with blaming(layer, shapes):
             checked_shape(layer, *shapes)

@@ -1,7 +1,6 @@
 """The things that have parameters, as optimizers and `wrt` take them."""
 
-import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,16 @@ import numpy as np
 from nnet._support.errors import Error
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import (
-    BOOKKEEPING,
     LayerBase,
     NetworkBase,
     defines,
     graph_of,
+    held_networks,
     is_built,
     members,
     named_parameters,
 )
+from nnet.layers.watch import Watch
 
 Owner = NetworkBase | LayerBase | Parameter
 Trainable = Owner | Iterable[Any]
@@ -55,36 +55,26 @@ class ParameterIndex:
         self._search()
 
     def current(self) -> dict[Parameter, str]:
-        if not (
-            all(graph_of(network) is graph for network, graph in self._graphs.items())
-            and all(_holds_the_same(live, items) for live, items in self._holders)
-        ):
+        has_new_graph = any(graph_of(network) is not graph for network, graph in self._graphs)
+        if has_new_graph or self._watch.saw_a_change():
             self._search()
         return self._parameters
 
     def _search(self) -> None:
-        self._parameters = parameters_in(self._owners)
-        self._graphs: dict[NetworkBase, Any] = {}
-        self._holders = [(live, tuple(live)) for live in self._holders_in(self._owners)]
-
-    def _holders_in(self, part: object) -> Iterator[Collection[Any]]:
-        """A live view of each collection that holds layers or parameters, or could come to."""
-        if isinstance(part, NetworkBase) and part not in self._graphs:
-            graph = self._graphs[part] = graph_of(part)
-            for node in graph.nodes:
-                yield from self._holders_in(node.layer)
-        elif isinstance(part, LayerBase):
-            yield vars(part).values()
-            for name in vars(part).keys() - BOOKKEEPING:
-                yield from self._holders_in(vars(part)[name])
-        elif isinstance(part, list | tuple | dict):
-            yield (items := part.values() if isinstance(part, dict) else part)
-            for item in items:
-                yield from self._holders_in(item)
+        self._parameters, parts = parameters_in(self._owners), list(_parts_of(self._owners))
+        self._graphs = [(part, graph_of(part)) for part in parts if isinstance(part, NetworkBase)]
+        self._watch = Watch((part for part in parts if isinstance(part, LayerBase)), arrays=False)
 
 
-def _holds_the_same(live: Collection[Any], items: tuple[Any, ...]) -> bool:
-    return len(live) == len(items) and all(map(operator.is_, live, items))
+def _parts_of(owners: Iterable[Owner]) -> Iterator[Owner]:
+    """All layers and networks in them."""
+    for owner in owners:
+        if isinstance(owner, NetworkBase):
+            yield owner
+            yield from _parts_of(node.layer for node in graph_of(owner).nodes)
+        elif isinstance(owner, LayerBase):
+            yield from (member for _, member in members(owner))
+            yield from _parts_of(held_networks(owner))
 
 
 def is_incomplete(owner: Owner) -> bool:

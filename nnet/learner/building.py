@@ -63,12 +63,13 @@ def assemble(
     held = [member for layer in layers for _, member in members(layer)]
     with undone_on_error([*held, *(p for member in held for p in member.parameters.values())]):
         for draft in (True, False):
-            graph = start_graph(settings.net, x.shape[1:], seed, draft)
+            graph = start_graph(settings.net, x.plain_shape[1:], seed, draft)
             numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
             for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
                 inputs = [numbers[source] for source in symbol.inputs]
                 numbers[symbol] = graph.add(layer, inputs, section)
         graph.returned = [numbers[end] for end in ends] if len(ends) > 1 else []
+        graph.has_fixed_size = any(symbol.size_was_read for symbol in (x, *symbols))
         learner = new_learner(graph, settings, backend)
     learner.model.has_learned = True  # or may have; its layers are the user's
     return learner

@@ -33,6 +33,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "input_shape": graph.input_shape[1:],
         "nodes": [vars(node) for node in graph.nodes],
         "returned": graph.returned,
+        "has_fixed_size": graph.has_fixed_size,
         "settings": asdict(settings),
         "changed_keys": changed_keys(learner),
         "fitted_classes": learner.fitted_classes,
@@ -64,7 +65,7 @@ def unpickled(saved: dict[str, Any]) -> Learner:
     graph = Graph(saved["input_shape"], saved["record"]["seed"])
     for node in saved["nodes"]:
         graph.append(Node(**node))
-    graph.returned = saved["returned"]
+    graph.returned, graph.has_fixed_size = saved["returned"], saved.get("has_fixed_size", False)
     record = RunRecord(**saved["record"])
     checkpoint = Checkpoint(graph, record, saved["optimizer"], saved["updates"], saved["names"])
 

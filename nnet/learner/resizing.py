@@ -17,6 +17,8 @@ def resized(learner: Learner, height: int, width: int) -> Learner:
     if len(old.input_shape) != 3:
         raise Error("this network's input is flat, and has no height or width")
     graph = Graph((*sides.values(), old.input_shape[2]), old.graph.seed)
+    old.graph.check_size(graph.input_shape[1:])
+    graph.has_fixed_size = old.graph.has_fixed_size
     for node in old.graph.nodes:
         with located(f"at {height}x{width}, layer {node.name}"):
             graph.add(node.layer, node.inputs, node.section)

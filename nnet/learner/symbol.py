@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error
-from nnet.ir.operand import no_array_error
+from nnet.ir.operand import FUNCTIONS_BY_NAME, no_array_error
 from nnet.layers.base import LayerBase, is_composite
 from nnet.layers.function import Function, described
 from nnet.layers.joins import Shortcut
@@ -26,6 +26,21 @@ MIXES_IMAGES = (
 _ORDER = itertools.count()
 
 
+class WatchedShape(tuple[int, ...]):
+    """A symbol's shape. It notes when anything but its first or last length is read."""
+
+    symbol: Symbol
+
+    def __getitem__(self, key: Any) -> Any:
+        axes = range(len(self))[key]
+        read = axes if isinstance(axes, range) else [axes]
+        self.symbol.size_was_read |= any(0 < axis < len(self) - 1 for axis in read)
+        return super().__getitem__(key)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self[:])
+
+
 class Symbol(Placeholder):
     """An output that has no values yet. Its `shape` is for one image, and `a + b` is a Shortcut."""
 
@@ -34,11 +49,38 @@ class Symbol(Placeholder):
     ) -> None:
         self.plain_shape, self.inputs, self.order = shape, tuple(inputs), next(_ORDER)
         self.layer = layer  # None for the network's input
+        self.size_was_read = False
+        # For `if`. What a function gives could be a comparison, and has none.
+        self._truth = None if isinstance(layer, Function) else True
 
     @property
     def shape(self) -> Shape:
         (images := Images(1)).placeholder = self
-        return images, *self.plain_shape[1:]
+        (shape := WatchedShape((images, *self.plain_shape[1:]))).symbol = self
+        return shape
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        """So that `if skip:` can ask whether there is one."""
+        return super().__bool__() if self._truth is None else self._truth
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared("equal", other, self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared("not_equal", other, self is not other)
+
+    def _compared(self, name: str, other: object, as_objects: bool) -> Any:
+        """Compares elements. To `if`, `in` and `index`, two symbols are compared as objects."""
+        if not isinstance(other, Symbol):
+            return NotImplemented if other is None else FUNCTIONS_BY_NAME[name](self, other)
+        try:
+            found = FUNCTIONS_BY_NAME[name](self, other)
+        except Error:
+            return NotImplemented
+        found._truth = as_objects  # noqa: SLF001
+        return found
 
     def through(
         self, layer: Any, inputs: tuple[Any, ...], training: bool | None, options: dict[str, Any]
@@ -62,7 +104,7 @@ class Symbol(Placeholder):
             name == "add"
             and isinstance(a, Symbol)
             and isinstance(b, Symbol)
-            and a.shape == b.shape
+            and a.plain_shape == b.plain_shape
             and a.ndim > 1
         ):
             return Shortcut()(a, b)
@@ -71,7 +113,9 @@ class Symbol(Placeholder):
         return _through_function(name, (), arguments)
 
     def __repr__(self) -> str:
-        return f"<Symbol: {'x'.join(map(str, self.shape[1:]))} from {self.layer or 'the input'}>"
+        return (
+            f"<Symbol: {'x'.join(map(str, self.plain_shape[1:]))} from {self.layer or 'the input'}>"
+        )
 
 
 def _mixes_images(name: str, arguments: dict[str, Any], shape: Shape) -> bool:

@@ -59,6 +59,15 @@ class Graph:
         self.heads: list[int] = []  # the nodes that have a loss
         self._own_seeds: set[int] = set()
         self.returned: list[int] = []  # the outputs of a network built in Python, if several
+        self.has_fixed_size = False  # the function that built it read a height or a width
+
+    def check_size(self, shape: Shape) -> None:
+        """Refuses images of another size, if its layers may have been made for its own."""
+        if self.has_fixed_size and shape != self.input_shape[1:]:
+            raise Error(
+                "nnet.build's function read a height or a width from a shape, so this network "
+                "suits its own size only; read them in a layer's call, or build it again"
+            )
 
     def add(self, layer: Layer, inputs: Sequence[int], section: int | None = None) -> int:
         """Adds a layer, creating its parameters if it has none yet, and returns its number."""

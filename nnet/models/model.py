@@ -114,6 +114,7 @@ class Model:
             raise blamed(
                 Error(f"a network for (N, {', '.join(map(str, shape[1:]))}) cannot take {x.shape}")
             )
+        self.graph.check_size(x.shape[1:])
         if self.awaits_moments and is_training:
             raise Error(
                 "this network's normalize=dataset has no mean and std yet; set them, or train it "

@@ -57,7 +57,7 @@ def resized(graph: Graph, classes: int, keeps_layers: bool) -> Graph:
             new.add(layer, node.inputs, node.section)
     if new.parameters().keys() != graph.parameters().keys():
         raise Error("to fit the classes, a head's layers must share no weights with other layers")
-    new.returned = graph.returned
+    new.returned, new.has_fixed_size = graph.returned, graph.has_fixed_size
     return new
 
 

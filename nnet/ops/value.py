@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 import numpy as np
 
 from nnet._support import random
-from nnet._support.arrays import Array, Shape, as_array, placed_like
+from nnet._support.arrays import Array, Shape, as_array, assign, placed_like
 from nnet._support.errors import Error
 from nnet.ir.exported import OnnxValue
 from nnet.ir.operand import ACTIVE_TRACE, Operand, no_array_error
@@ -70,7 +70,11 @@ class Trace:
                 return ()
 
             is_trained = parameter.role != "statistic"
-            value = Value(recorder.value(parameter), backward=add_to_grad if is_trained else None)
+            tensor = recorder.value(parameter)
+            if not is_trained and recorder.training and recorder.changes(parameter):
+                # It moves after the forward pass, and the backward one may still need it.
+                tensor = recorder.call(lambda now, kept: assign(kept, now), [tensor], tensor.shape)
+            value = Value(tensor, backward=add_to_grad if is_trained else None)
             value.parameter = parameter if is_trained else None
             self.parameters[parameter] = value
         return self.parameters[parameter]

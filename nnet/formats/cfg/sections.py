@@ -146,8 +146,10 @@ class _Builder:
             )
         if not issubclass(KINDS[section.kind], BuiltInBase):
             self.users(section)
-        else:
+        elif is_nnets_own(KINDS[section.kind]):
             special.get(section.kind, self.declared)(section)
+        else:
+            self.declared(section)
         self.ends.append(self.last)
 
     def node(self, layer: Layer, *inputs: int) -> None:

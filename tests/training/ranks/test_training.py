@@ -181,6 +181,7 @@ def test_ranks_on_gpus(make_cfg, monkeypatch, cards, reducer, reverse):
     assert not real.cupy or real.misfits(calls) == []
 
 
+@pytest.mark.filterwarnings("ignore:Darknet has no")
 def test_layers_that_are_written_with_call(make_cfg):
     cfg = make_cfg(composed.LAYERS, max_batches=6, learning_rate=0.002, batch=7, sync_batchnorm=1)
     nnet_on(2, "train", cfg, "--out", "many", "--import", "tests.layers.composed")
