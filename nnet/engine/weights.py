@@ -73,7 +73,9 @@ class Weights(Block):
         """Moves in the parameters that lie in other blocks, with their gradients."""
         while self._elsewhere:
             parameter = self._elsewhere.pop()
-            self.note_sharer(home := home_of(parameter))
+            if (home := home_of(parameter)) is self:
+                continue  # the call that took it away was refused, and undone
+            self.note_sharer(home)
             home.note_departure(parameter)
             assign(self.part(self.gradients, parameter), parameter.grad)
             self._move_in(parameter)
