@@ -75,8 +75,9 @@ class Weights(Block):
             parameter = self._elsewhere.pop()
             if (home := home_of(parameter)) is self:
                 continue  # the call that took it away was refused, and undone
-            self.note_sharer(home)
-            home.note_departure(parameter)
+            if home is not None:
+                self.note_sharer(home)
+                home.note_departure(parameter)
             assign(self.part(self.gradients, parameter), parameter.grad)
             self._move_in(parameter)
             Weights.moves += 1

@@ -1,5 +1,6 @@
 """A layer's learned arrays."""
 
+import weakref
 from numbers import Number
 from typing import Any, Literal, Protocol, get_args
 
@@ -40,7 +41,7 @@ class Parameter(Operand):
     """
 
     _momentum = 0.1  # of a statistic: the share of the way that it moves toward an observation
-    _home: Home | None = None
+    _home: weakref.ref[Home] | None = None  # weak, so that dropping a network frees its weights
 
     def __init__(self, value: ArrayLike, role: Role = "weight") -> None:
         refuse_while_tracing("Parameter")
@@ -58,8 +59,8 @@ class Parameter(Operand):
 
     @property
     def value(self) -> Array:
-        if self._home is not None:
-            self._home.lent.add(self)
+        if (home := home_of(self)) is not None:
+            home.lent.add(self)
         return self._value
 
     @value.setter
@@ -138,11 +139,11 @@ def blank_parameter(shape: Shape) -> Parameter:
 
 def home_of(parameter: Parameter) -> Any:
     """The block of the network in whose memory it lies, or None."""
-    return parameter._home
+    return parameter._home and parameter._home()
 
 
 def set_home(parameter: Parameter, home: Home) -> None:
-    parameter._home = home
+    parameter._home = weakref.ref(home)
 
 
 def momentum_of(statistic: Parameter) -> float:

@@ -59,7 +59,9 @@ class GraphTrace(LayerTrace):
 
         for number, joint in self._at_heads.items():
             joint.backward = partial(from_loss, number)
-        return self._gradients([(joint, joint) for joint in self._at_heads.values()], wanted)
+        found = self._gradients([(joint, joint) for joint in self._at_heads.values()], wanted)
+        self._at_heads = {}  # they lead back to this trace, which would then never be dropped
+        return found
 
     def record_gradients(
         self, ends: Sequence[int], wanted: Sequence[int], seeds: list[Tensor]

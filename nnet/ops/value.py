@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -163,13 +164,21 @@ class Value(Traced):
         onnx: OnnxForm | None = None,
         kind: Kind = "f",
     ) -> None:
-        self.trace, self.tensor, self.kind = current_trace(), tensor, kind
+        # Weak, or a trace and its values would keep their arrays until a garbage collection.
+        self._trace = weakref.ref(current_trace())
+        self.tensor, self.kind = tensor, kind
         self.inputs, self.backward = inputs, backward
         self.onnx_inputs, self.onnx = inputs, onnx
         self.order, self.node = next(self.trace.order), self.trace.recorder.node
         self.parameter: Parameter | None = None  # if it is a trained one
         self.number: float | None = None  # if it is a constant one
         self._copy: Tensor | None = None
+
+    @property
+    def trace(self) -> Trace:
+        if (trace := self._trace()) is None:
+            raise Error("this value was kept from an earlier trace; pass it as an argument")
+        return trace
 
     @property
     def shape(self) -> Shape:

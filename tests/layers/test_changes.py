@@ -1,7 +1,9 @@
 """What a user changes in a model after making it takes effect and is saved, or else is refused."""
 
 import copy
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -156,3 +158,23 @@ def test_nnet_builds_function_may_ask_which_outputs_it_has():
         return ops.where(x == y, 0, x)
 
     np.testing.assert_equal(nnet.build(model, X.shape[1:]).predict(X), X)
+
+
+def test_dropping_a_network_frees_its_weights_at_once():
+    net = nnet.load("net")
+    net.train_step(np.zeros((4, 28, 28, 1)), np.arange(4))
+    memory = weakref.ref(next(iter(net.parameters.values())).value.base)
+    gc.disable()
+    try:
+        del net
+        assert memory() is None
+    finally:
+        gc.enable()
+
+
+def test_a_resized_network_outlives_the_one_whose_weights_it_shares():
+    net = nnet.build([Conv(4, 3)], X.shape[1:])
+    expected, same = net.predict(X), net.resized(4, 4)
+    del net
+    gc.collect()
+    np.testing.assert_equal(same.predict(X), expected)
