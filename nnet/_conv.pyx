@@ -11,7 +11,7 @@ from cython.parallel cimport parallel, prange
 from nnet._kernels._filters cimport FilterKernel, Task
 from nnet._kernels._kernel cimport PERFORM, PREPARE, TOTAL, Machine
 from nnet._kernels._leaves cimport Lookahead, Product, index_t, pace_over, pieces, round_up
-from nnet._kernels._stage cimport GradientKernel, Range, block, moved
+from nnet._kernels._stage cimport Box, GradientKernel, Range, block, moved
 
 
 cdef class Convolution(FilterKernel):
@@ -23,15 +23,6 @@ cdef class Convolution(FilterKernel):
     convolution per phase, all from the same patch. A task is a band times a block of filters.
     """
 
-    cdef index_t patch, patch_pitch, patch_step, band, band_pitch, own_filters
-    cdef bint unpacked, unloaded
-    cdef index_t phases
-    cdef const index_t *patch_cells
-    cdef const index_t *band_cells
-    cdef const index_t *steps  # by phase, then channel, then tap
-    cdef const index_t *phase_offsets
-    cdef const index_t *phase_taps  # the first of each phase, and the end
-
     def __init__(self, Machine machine, operation, plan):
         FilterKernel.__init__(self, machine, operation, plan)
         grid, phases = plan.grid, plan.grid.phases()
@@ -42,22 +33,25 @@ cdef class Convolution(FilterKernel):
         self.unloaded = plan.unloaded
         if self.unloaded:
             self.patch_pitch = self.source.pitch
-        # Tasks that share a patch keep all of its blocks; otherwise each replaces the last.
-        floats = 0 if self.unloaded else round_up(grid.patch_pixels * self.patch_pitch, 16)
-        self.patch_step = floats if self.filter_blocks > 1 else 0
-        self.patch = self.reserve_scratch(floats + (self.channel_blocks - 1) * self.patch_step)
         self.band = self.reserve_scratch(grid.band_pixels * self.band_pitch)
-
         self.patch_cells = self.table(grid.cells_in_patch() * self.patch_pitch)
         self.band_cells = self.table(grid.cells_in_band() * self.band_pitch)
-        channels = np.arange(self.channel_block)[:, None]
-        self.steps = self.table(np.concatenate(
-            [(channels + phase.tap_offsets * self.patch_pitch).ravel() for phase in phases]
-        ))
         self.phases = len(phases)
         self.phase_offsets = self.table([phase.band_offset * self.band_pitch for phase in phases])
         self.phase_taps = self.table(np.cumsum([0] + [len(phase.tap_numbers) for phase in phases]))
+        self.lay_out_operands(plan)
 
+    cdef int lay_out_operands(self, plan) except -1:
+        """Makes room for the patches and the packed filters."""
+        # Tasks that share a patch keep all of its blocks; otherwise each replaces the last.
+        floats = 0 if self.unloaded else round_up(plan.grid.patch_pixels * self.patch_pitch, 16)
+        self.patch_step = floats if self.filter_blocks > 1 else 0
+        self.patch = self.reserve_scratch(floats + (self.channel_blocks - 1) * self.patch_step)
+        channels = np.arange(self.channel_block)[:, None]
+        self.steps = self.table(np.concatenate([
+            (channels + phase.tap_offsets * self.patch_pitch).ravel()
+            for phase in plan.grid.phases()
+        ]))
         self.unpacked = plan.packing == "none"
         self.reserve_packed(
             plan.packing, self.groups * self.panels * self.taps * self.inputs * self.filter_pitch
@@ -66,6 +60,7 @@ cdef class Convolution(FilterKernel):
             self.own_filters = self.reserve_scratch(
                 self.taps * self.channel_block * self.band_pitch
             )
+        return 0
 
     cdef void run(self) noexcept nogil:
         cdef index_t share
@@ -78,14 +73,18 @@ cdef class Convolution(FilterKernel):
             if self.sum_tasks:
                 for share in prange(self.team, schedule="static"):
                     self.work(TOTAL, share)
-        self.note_packed()
 
     cdef Range taps_of(self, index_t phase) noexcept nogil:
         return Range(self.phase_taps[phase], self.phase_taps[phase + 1] - self.phase_taps[phase])
 
-    cdef float *packed_panel(self, index_t group, index_t panel, Range taps,
+    cdef index_t depth_of(self, index_t terms) noexcept nogil:
+        """The depth of a product that sums so many terms."""
+        return terms
+
+    cdef float *packed_panel(self, index_t group, index_t panel, index_t phase,
                              index_t channel) noexcept nogil:
         """Packed filters lie by group, panel, phase, channel and tap."""
+        cdef Range taps = self.taps_of(phase)
         cdef index_t row = ((group * self.panels + panel) * self.taps + taps.start) * self.inputs
         return self.packed() + (row + channel * taps.count) * self.filter_pitch
 
@@ -94,64 +93,76 @@ cdef class Convolution(FilterKernel):
         cdef index_t panel = task % self.panels, rest = task // self.panels, phase
         cdef index_t group = rest // self.channel_blocks
         cdef Range channels = self.channels(rest % self.channel_blocks)
-        cdef Range taps
+        cdef Range filters = block(panel, self.panel, self.outputs)
         for phase in range(self.phases):
-            taps = self.taps_of(phase)
-            self.pack(group, taps, channels, block(panel, self.panel, self.outputs),
-                      self.packed_panel(group, panel, taps, channels.start), self.filter_pitch)
+            self.pack_panel(group, self.taps_of(phase), channels, filters,
+                            self.packed_panel(group, panel, phase, channels.start))
+
+    cdef void pack_panel(self, index_t group, Range taps, Range channels, Range filters,
+                         float *result) noexcept nogil:
+        self.pack(group, taps, channels, filters, result, self.filter_pitch)
 
     cdef void perform(self, index_t task_number, index_t previous) noexcept nogil:
         cdef Task task = self.task(task_number, previous)
-        cdef index_t band = task.bands.start, number, phase
+        cdef index_t number, phase
         cdef Range channels
-        cdef float *scratch = self.scratch()
-        cdef float *patch
+        cdef const float *loaded
         cdef Lookahead lookahead
         for number in range(self.channel_blocks):
             channels = self.channels(number)
-            patch = scratch + self.patch + number * self.patch_step
-            if self.unloaded:
-                patch = self.source.start_of(self.bands.patch(band))
-                patch += task.group * self.inputs + channels.start
-            elif task.loads:
-                self.source.load(self.bands.patch(band), moved(channels, task.group * self.inputs),
-                                 patch, self.patch_pitch, 0)
+            loaded = self.load(&task, number)
             self.look_past(&task, number, &lookahead)
-            pace_over(&lookahead, self.leaves, task.cells, channels.count * self.taps,
-                      task.filters.count)
+            pace_over(&lookahead, self.leaves, task.cells,
+                      self.depth_of(channels.count * self.taps), task.filters.count)
             for phase in range(self.phases):
-                self.multiply(&task, patch, phase, channels, &lookahead)
-        self.store(band, moved(task.filters, task.group * self.outputs), scratch + self.band,
-                   self.band_pitch)
+                self.multiply(&task, loaded, phase, channels, &lookahead)
+        self.store(task.bands.start, moved(task.filters, task.group * self.outputs),
+                   self.scratch() + self.band, self.band_pitch)
 
-    cdef void multiply(self, const Task *task, const float *patch, index_t phase, Range channels,
+    cdef const float *load(self, const Task *task, index_t number) noexcept nogil:
+        """Returns one block of channels of the task's patch."""
+        cdef Box box = self.bands.patch(task.bands.start)
+        cdef Range channels = moved(self.channels(number), task.group * self.inputs)
+        cdef float *patch = self.scratch() + self.patch + number * self.patch_step
+        if self.unloaded:
+            return self.source.start_of(box) + channels.start
+        if task.loads:
+            self.source.load(box, channels, patch, self.patch_pitch, 0)
+        return patch
+
+    cdef void point_at_windows(self, Product *product, const float *loaded,
+                               index_t phase) noexcept nogil:
+        product.a = loaded
+        product.a_rows = self.patch_cells
+        product.a_steps = self.steps + self.phase_taps[phase] * self.channel_block
+
+    cdef void multiply(self, const Task *task, const float *loaded, index_t phase, Range channels,
                        Lookahead *lookahead) noexcept nogil:
         cdef float *scratch = self.scratch()
         cdef Range taps = self.taps_of(phase), filters = task.filters, columns
         cdef index_t panels = pieces(filters.count, self.panel), number
-        cdef index_t first_panel = filters.start // self.panel
+        cdef index_t first_panel = filters.start // self.panel, after = channels.start + channels.count
         cdef const float *b
         cdef const float *afterwards = NULL
         cdef index_t panel_step = self.panel
         cdef Product product
-        product.a = patch
-        product.a_rows = self.patch_cells
-        product.a_steps = self.steps + taps.start * self.channel_block
+        self.point_at_windows(&product, loaded, phase)
         product.c_rows = self.band_cells
         product.rows = task.cells
-        product.depth = channels.count * taps.count
+        product.depth = self.depth_of(channels.count * taps.count)
         product.accumulate = channels.start > 0
         product.lookahead = lookahead
         product.upcoming_floats = 0
         if self.packs_ahead:
-            b = self.packed_panel(task.group, first_panel, taps, channels.start)
+            b = self.packed_panel(task.group, first_panel, phase, channels.start)
             product.b_pitch = self.filter_pitch
-            panel_step = self.taps * self.inputs * self.filter_pitch
+            panel_step = self.packed_panel(0, 1, 0, 0) - self.packed()
             product.upcoming_floats = product.depth * self.filter_pitch
-            afterwards = b + product.upcoming_floats
-            if channels.start + channels.count == self.inputs:
+            if after < self.inputs:
+                afterwards = self.packed_panel(task.group, first_panel, phase, after)
+            else:
                 afterwards = self.packed_panel(task.group, (first_panel + panels) % self.panels,
-                                               taps, 0)
+                                               phase, 0)
         elif self.unpacked:
             b = self.weights + channels.start * self.outputs + filters.start
             product.b_pitch = self.outputs
@@ -167,7 +178,10 @@ cdef class Convolution(FilterKernel):
             product.c = scratch + self.band + self.phase_offsets[phase] + columns.start
             product.columns = columns.count
             product.upcoming = product.b + panel_step if number + 1 < panels else afterwards
-            self.leaves.multiply(&product)
+            if product.depth:
+                self.multiplier(&product)
+            else:  # a phase without taps gives zeros, which need no scales
+                self.leaves.multiply(&product)
 
 
 cdef class FilterGradient(GradientKernel):
@@ -178,15 +192,10 @@ cdef class FilterGradient(GradientKernel):
     A task is a block of channels times a block of filters, over one chunk of the bands.
     """
 
-    cdef index_t groups, outputs, channel_block, channel_blocks, filter_block, filter_blocks
-    cdef index_t patch, patch_pitch, band, band_pitch, sums
-    cdef const index_t *patch_cells
-    cdef const index_t *patch_rows  # by tap, then channel
-    cdef const index_t *sum_rows
-
     def __init__(self, Machine machine, operation, plan):
         GradientKernel.__init__(self, machine, plan.grid, operation, plan.source_shape, plan.chunks)
         grid = plan.grid
+        self.multiplier = machine.multiplier(plan.rounded)
         self.groups = operation.groups
         self.outputs = self.filters // self.groups
         self.channel_block = plan.channel_block
@@ -220,11 +229,6 @@ cdef class FilterGradient(GradientKernel):
         cdef Range results = moved(filters, group * self.outputs)
         cdef Lookahead lookahead
         cdef Product product
-        product.a = scratch + self.patch
-        product.a_rows = self.patch_rows
-        product.a_steps = self.patch_cells
-        product.b = scratch + self.band
-        product.b_pitch = self.band_pitch
         product.c = scratch + self.sums
         product.c_rows = self.sum_rows
         product.columns = filters.count
@@ -239,11 +243,20 @@ cdef class FilterGradient(GradientKernel):
             self.gradient.load(self.bands.band(band), results, scratch + self.band,
                                self.band_pitch, 0)
             self.look_past(band, chunk, sources, channels, results, &lookahead)
-            product.depth = self.bands.cells(band)
+            self.point_at_operands(&product, self.bands.cells(band))
             product.accumulate = band > bands.start
             pace_over(&lookahead, self.leaves, product.rows, product.depth, filters.count)
-            self.leaves.multiply(&product)
+            self.multiplier(&product)
         for tap in range(self.taps):
             self.deliver(chunk, tap, channels, results,
                          scratch + self.sums + tap * self.channel_block * self.band_pitch,
                          self.band_pitch)
+
+    cdef void point_at_operands(self, Product *product, index_t cells) noexcept nogil:
+        """Has the product sum over so many cells of the patch and the band that were just loaded."""
+        product.a = self.scratch() + self.patch
+        product.a_rows = self.patch_rows
+        product.a_steps = self.patch_cells
+        product.b = self.scratch() + self.band
+        product.b_pitch = self.band_pitch
+        product.depth = cells

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from nnet._support import random
-from nnet._support.errors import Error, printable, suggest, warn, whole_number
+from nnet._support.errors import Error, warn, whole_number
 from nnet._support.files import PathLike, check_path
+from nnet._support.precision import PRECISIONS, checked_precision
 from nnet._support.threads import REQUESTED
 from nnet.backends import Reference, backend_for
 from nnet.engine.compiler import Compiler
@@ -24,7 +25,6 @@ from nnet.layers.programs import Arguments, Counters, Mode, Name, Programs, Reco
 from nnet.layers.trainable import Trainable, owners_in, parameters_in
 from nnet.ops.dispatch import Placeholder
 
-PRECISIONS = "float32", "float64"
 SUSPICIOUS_TRACES = 10
 
 
@@ -39,19 +39,22 @@ def compile(
     """Makes a function of values into one of arrays and numbers, which runs on the kernels and has
     gradients. It also serves as a decorator, with or without arguments.
 
-    "float64" runs on the slow reference code. Layers without a seed of their own start from `seed`
-    and their order of first use.
+    `precision` is "float32"; "mixed", for 16 bits wherever they are faster; or "float64", which
+    runs on the slow reference code. Layers without a seed of their own start from `seed` and their
+    order of first use.
     """
     if function is None:
         return partial(compile, precision=precision, device=device, seed=seed, threads=threads)
     if not callable(function):
         raise Error(f"expected a function, a layer or a network, not a {type(function).__name__}")
-    if precision not in PRECISIONS:
-        raise Error(f"unknown precision '{printable(precision)}'; {suggest(precision, PRECISIONS)}")
+    checked_precision(str(precision), (*PRECISIONS, "float64"))
     if precision == "float64" and device != "cpu":
         raise Error('precision="float64" runs on the cpu only')
-    backend = Reference() if precision == "float64" else backend_for(device, threads)
-    return Compiled(function, Compiler(backend, np.dtype(precision)), random.check_seed(seed))
+    if precision == "float64":
+        compiler = Compiler(Reference(), np.dtype(np.float64))
+    else:
+        compiler = Compiler(backend_for(device, threads), np.dtype(np.float32), precision=precision)
+    return Compiled(function, compiler, random.check_seed(seed))
 
 
 class Compiled:

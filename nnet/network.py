@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from nnet._support.arrays import Array, Shape, assign, on_host
 from nnet._support.errors import Error, real_number, whole_number
 from nnet._support.files import PathLike, check_path
+from nnet._support.precision import checked_precision
 from nnet.backends import backend_for
 from nnet.data.survey import channel_moments
 from nnet.ir.operand import ACTIVE_TRACE
@@ -44,14 +45,19 @@ def load(
     threads: int | None = None,
     *,
     settings: Mapping[str, object] | None = None,
+    precision: str | None = None,
 ) -> Network:
     """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
 
     `weights` is a .weights file, a checkpoint, or a ResNet from PyTorch: a safetensors file or
     "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the command line's --set does. On a
     checkpoint, either starts it afresh from step 0. With `seed=0`, a checkpoint keeps its own.
+
+    `precision` is "float32" or "mixed", for all that the network does. By default it trains as its
+    settings say, and predicts in float32.
     """
-    return Network(Request(model, weights, settings or {}, seed, threads, device).load())
+    request = Request(model, weights, settings or {}, seed, threads, device, precision=precision)
+    return Network(request.load())
 
 
 def build(
@@ -62,6 +68,7 @@ def build(
     threads: int | None = None,
     *,
     settings: Mapping[str, object] | None = None,
+    precision: str | None = None,
 ) -> Network:
     """A network from a list of layers, or from a function that calls layers on its argument and
     returns the output, or a tuple of them. It runs once.
@@ -69,9 +76,12 @@ def build(
     `input_shape` is (height, width, channels), or (inputs,). `settings` has keys of a cfg's [net].
     A layer that is called twice shares its parameters. The network keeps the layers themselves;
     those of another network are copied, with their weights. A layer with a seed of its own draws
-    from that, and the others from `seed`.
+    from that, and the others from `seed`. `precision` is as for `load`.
     """
-    return Network(assemble(model, input_shape, backend_for(device, threads), seed, settings or {}))
+    checked_precision(precision)  # before the layers are taken
+    learner = assemble(model, input_shape, backend_for(device, threads), seed, settings or {})
+    learner.use_precision(precision, precision)
+    return Network(learner)
 
 
 class Network(LearnerFace, NetworkBase):

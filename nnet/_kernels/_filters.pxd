@@ -1,4 +1,5 @@
-from nnet._kernels._leaves cimport Block, Lookahead, index_t
+from nnet._kernels._balance cimport Balance
+from nnet._kernels._leaves cimport Block, Lookahead, Multiplier, index_t
 from nnet._kernels._stage cimport BandKernel, Range
 
 
@@ -19,11 +20,12 @@ cdef class FilterKernel(BandKernel):
     cdef bint packs_ahead
     cdef index_t tile_tasks, packing_tasks, packed_at  # the early tasks are of these two kinds
     cdef float *kept
+    cdef Multiplier multiplier
+    cdef Balance balance  # None unless the operands are rounded
 
     cdef Task task(self, index_t number, index_t previous) noexcept nogil
     cdef Range channels(self, index_t number) noexcept nogil
     cdef int reserve_packed(self, str packing, index_t floats) except -1
-    cdef void note_packed(self) noexcept nogil
     cdef float *packed(self) noexcept nogil
     cdef Block stored(self, index_t group, index_t tap, Range inputs, Range outputs) noexcept nogil
     cdef void pack(self, index_t group, Range taps, Range inputs, Range outputs, float *result,

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nnet._kernels._kernel cimport Machine
+from nnet._kernels._balance cimport Balance
+from nnet._kernels._kernel cimport Machine, Share
 from nnet._kernels._leaves cimport Block, Lookahead, index_t, look_afresh, look_at, pieces, round_up
 from nnet._kernels._stage cimport BandKernel, Range, block, moved
 
@@ -29,6 +30,8 @@ cdef class FilterKernel(BandKernel):
         BandKernel.__init__(self, machine, plan.grid, operation.source, operation.result,
                             plan.source_shape, self.groups * self.outputs)
         self.weights = <float *>self.address(operation.filters)
+        self.multiplier = machine.multiplier(plan.rounded)
+        self.balance = Balance(machine, operation, self.transposed) if plan.rounded else None
         self.taps = plan.grid.taps
         self.tap_numbers = self.table(
             np.concatenate([phase.tap_numbers for phase in plan.grid.phases()])
@@ -45,6 +48,14 @@ cdef class FilterKernel(BandKernel):
 
     def refresh(self):
         self.early_tasks = self.tile_tasks + self.packing_tasks
+
+    cdef void launch(self, Share *shares) noexcept nogil:
+        cdef bint has_packed = self.kept and self.early_tasks == self.tile_tasks
+        if self.balance is not None and not has_packed:
+            self.balance.launch(shares)
+        BandKernel.launch(self, shares)
+        if self.kept:  # they need no packing until the next `refresh`
+            self.early_tasks = self.tile_tasks
 
     cdef Task task(self, index_t number, index_t previous) noexcept nogil:
         """Tasks are numbered by stack of bands, then group, then block of filters."""
@@ -74,11 +85,6 @@ cdef class FilterKernel(BandKernel):
             self.kept = <float *>self.address(Tensor.of(aligned_zeros(floats, np.float32)))
         self.refresh()
         return 0
-
-    cdef void note_packed(self) noexcept nogil:
-        """After a run. Filters that are kept need no packing until the next `refresh`."""
-        if self.kept:
-            self.early_tasks = self.tile_tasks
 
     cdef float *packed(self) noexcept nogil:
         return self.kept if self.kept else self.shared + self.packed_at

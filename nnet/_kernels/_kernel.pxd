@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from nnet._kernels._leaves cimport Leaves, index_t
+from nnet._kernels._leaves cimport Leaves, Multiplier, index_t
 
 
 # What one thread of a team has to do, and has done.
@@ -17,7 +17,11 @@ cdef enum Phase:
 
 cdef class Machine:
     cdef const Leaves *leaves
+    cdef Multiplier multiply_pairs
+    cdef readonly double pair_speed  # of 16-bit products against float32's, or 0 if it has none
     cdef readonly int threads
+
+    cdef Multiplier multiplier(self, bint is_rounded) except NULL
 
 
 cdef class Kernel:

@@ -4,6 +4,7 @@ from nnet._kernels._team import Team
 from nnet._support.arrays import Array
 
 OPENMP: bool
+LONGEST_ROUNDED_SUM: int
 TEAM: Team
 INSTRUCTION_SETS: tuple[str, ...]
 
@@ -15,6 +16,8 @@ class Machine:
     def lanes(self) -> int: ...
     @property
     def panel(self) -> int: ...
+    @property
+    def pair_speed(self) -> float: ...
 
 class Kernel:
     @property

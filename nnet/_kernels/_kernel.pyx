@@ -10,18 +10,19 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from nnet._kernels._leaves cimport (
-    HAS_OPENMP, Leaves, flush_denormals, index_t, pieces, round_up, set_float_mode,
-    supported_leaves, take_task, thread_number,
+    HAS_OPENMP, MOST_ROUNDED_COLUMNS, InstructionSet, Multiplier, flush_denormals, index_t, pieces,
+    round_up, set_float_mode, supported_sets, take_task, thread_number,
 )
 from nnet._kernels._team cimport Team, core_seconds, wall_seconds
 
 from nnet._support.errors import warn
 from nnet._support.threads import allowed_cores, openmp_stack_bytes
 
-cdef const Leaves *supported[3]
-cdef int supported_count = supported_leaves(supported)
+cdef InstructionSet supported[4]
+cdef int supported_count = supported_sets(supported)
 
 OPENMP = HAS_OPENMP
+LONGEST_ROUNDED_SUM = MOST_ROUNDED_COLUMNS
 INSTRUCTION_SETS = tuple([supported[i].name.decode() for i in range(supported_count)])
 
 cdef enum:
@@ -49,8 +50,16 @@ cdef class Machine:
     """An instruction set, and the most threads to use."""
 
     def __init__(self, str instruction_set, int threads):
-        self.leaves = supported[<int>INSTRUCTION_SETS.index(instruction_set)]
+        cdef InstructionSet chosen = supported[<int>INSTRUCTION_SETS.index(instruction_set)]
+        self.leaves = chosen.leaves
+        self.multiply_pairs, self.pair_speed = chosen.multiply_pairs, chosen.pair_speed
         self.threads = threads
+
+    cdef Multiplier multiplier(self, bint is_rounded) except NULL:
+        """The product for operands that are rounded to 16-bit integers, or else for floats."""
+        if is_rounded and not self.multiply_pairs:
+            raise ValueError("this instruction set has no 16-bit products")
+        return self.multiply_pairs if is_rounded else self.leaves.multiply
 
     @property
     def lanes(self):

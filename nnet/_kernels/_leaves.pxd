@@ -26,6 +26,20 @@ cdef extern from "leaves.h" nogil:
         index_t upcoming_floats
         Lookahead *lookahead
 
+    ctypedef void (*Multiplier)(const Product *) noexcept nogil
+
+    enum: MOST_ROUNDED_COLUMNS
+
+    ctypedef struct Rounding:
+        const float *source
+        const index_t *rows
+        const index_t *runs
+        index_t row_count, run_count, run_length
+        const float *factors
+        float *result
+        index_t result_pitch
+        bint dithers
+
     ctypedef enum ActivationKind:
         LINEAR
     const char *ACTIVATION_NAMES[]
@@ -35,6 +49,7 @@ cdef extern from "leaves.h" nogil:
         index_t pitch
         const float *scale
         const float *shift
+        bint is_narrow
 
     ctypedef struct Pipeline:
         const float *scale
@@ -54,7 +69,7 @@ cdef extern from "leaves.h" nogil:
         index_t first_pixel, pixel_step, first_channel
         float *sums
         index_t sums_pitch
-        bint starts_sums, source_is_far, result_is_far
+        bint starts_sums, source_is_far, result_is_far, source_is_narrow, result_is_narrow
 
     ctypedef enum Opcode:
         ACTIVATION, SLOPE
@@ -110,7 +125,7 @@ cdef extern from "leaves.h" nogil:
         index_t row, column
 
     ctypedef enum WinogradKind:
-        F2X3, F4X3, F2X5, F4X5
+        F2X3, F4X3, F2X5, F4X5, F5X3
 
     ctypedef enum TransformKind:
         INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT
@@ -129,7 +144,10 @@ cdef extern from "leaves.h" nogil:
         const char *name
         int lanes
         int panel
-        void multiply(const Product *) noexcept nogil
+        Multiplier multiply
+        void round_rows(const Rounding *) noexcept nogil
+        void round_columns(const Rounding *) noexcept nogil
+        void add_squares(const Block *, bint) noexcept nogil
         void copy(const Block *) noexcept nogil
         void transpose(const Block *) noexcept nogil
         void pointwise(const Pipeline *, const Span *) noexcept nogil
@@ -164,8 +182,15 @@ cdef extern from "leaves.h" nogil:
 
 cdef extern from "machine.h" nogil:
     const bint HAS_OPENMP
+
+    ctypedef struct InstructionSet:
+        const char *name
+        const Leaves *leaves
+        Multiplier multiply_pairs
+        float pair_speed
+
     int thread_number()
-    int supported_leaves(const Leaves **found)
+    int supported_sets(InstructionSet *found)
     index_t take_task(uint64_t *range, bint from_front)
     uint64_t flush_denormals()
     void set_float_mode(uint64_t mode)
@@ -177,6 +202,16 @@ cdef inline index_t pieces(index_t total, index_t size) noexcept nogil:
 
 cdef inline index_t round_up(index_t count, index_t multiple) noexcept nogil:
     return pieces(count, multiple) * multiple
+
+
+cdef inline index_t pairs_of(index_t terms) noexcept nogil:
+    """The depth of a product that sums so many 16-bit terms."""
+    return (terms + 1) // 2
+
+
+cdef inline index_t rounded_row_pitch(const Leaves *leaves, index_t terms) noexcept nogil:
+    """Room for what `round_rows` makes of a row: whole vectors of pairs, and the scale."""
+    return round_up(pairs_of(terms) + 1, leaves.lanes)
 
 
 cdef inline void look_afresh(Lookahead *lookahead) noexcept nogil:

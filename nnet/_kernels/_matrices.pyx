@@ -4,8 +4,14 @@ import math
 
 import numpy as np
 
+from libc.string cimport memset
+
+from nnet._kernels._balance cimport balance_factors
 from nnet._kernels._kernel cimport Kernel, Machine
-from nnet._kernels._leaves cimport Block, Lookahead, Product, index_t, look_afresh, pieces
+from nnet._kernels._leaves cimport (
+    Block, Lookahead, Multiplier, Product, Rounding, index_t, look_afresh, pairs_of, pieces,
+    rounded_row_pitch,
+)
 from nnet._kernels._stage cimport Range, block
 
 
@@ -92,9 +98,72 @@ cdef class Multiply(MatrixKernel):
                 part = Block(b, self.b.column_stride, packed, self.pitch, columns.count,
                              depth.count)
                 self.leaves.transpose(&part)
-            self.multiply(element(&self.a, matrix, rows.start, depth.start), self.a_tables, packed,
-                          self.pitch, sums, self.sum_tables, rows.count, depth.count,
-                          columns.count, number > 0)
+            self.add_block(element(&self.a, matrix, rows.start, depth.start), rows.count,
+                           depth.count, columns.count, number > 0)
         part = Block(sums, self.pitch, element(&self.result, matrix, rows.start, columns.start),
                      self.result.row_stride, rows.count, columns.count)
         self.leaves.scale_rows(&part, &one, 0)
+
+    cdef void add_block(self, const float *a, index_t rows, index_t depth, index_t columns,
+                        bint accumulate) noexcept nogil:
+        """Multiplies this block of a by the block of b that was just packed."""
+        self.multiply(a, self.a_tables, self.scratch() + self.packed, self.pitch,
+                      self.scratch() + self.sums, self.sum_tables, rows, depth, columns, accumulate)
+
+
+cdef class RoundedMultiply(Multiply):
+    """The same in 16-bit integers. Each block of b is balanced by itself, as _balance describes."""
+
+    cdef Multiplier multiplier
+    cdef index_t a_factors, b_factors, transposed_a, rounded_a, rounded_b
+    cdef index_t transposed_pitch, rounded_pitch
+    cdef const index_t *a_rows
+    cdef const index_t *b_rows
+    cdef Tables rounded_tables
+
+    def __init__(self, Machine machine, operation, blocks):
+        Multiply.__init__(self, machine, operation, blocks)
+        self.multiplier = machine.multiplier(True)
+        self.a_rows = self.a_tables.rows
+        if self.a.column_stride != 1:
+            if self.a.row_stride != 1:
+                raise ValueError("a 16-bit product needs contiguous rows or columns in each matrix")
+            self.transposed_pitch = self.pitch_for(self.depth_block)
+            self.transposed_a = self.reserve_scratch(self.row_block * self.transposed_pitch)
+            self.a_rows = self.table(np.arange(self.row_block) * self.transposed_pitch)
+        self.b_rows = self.table(np.arange(self.depth_block) * self.pitch)
+        self.a_factors = self.reserve_scratch(self.depth_block)
+        self.b_factors = self.reserve_scratch(self.depth_block)
+        self.rounded_pitch = rounded_row_pitch(self.leaves, self.depth_block)
+        self.rounded_a = self.reserve_scratch(self.row_block * self.rounded_pitch)
+        self.rounded_b = self.reserve_scratch((pairs_of(self.depth_block) + 1) * self.pitch)
+        self.rounded_tables = self.tables(self.row_block, self.rounded_pitch, self.rounded_pitch, 1)
+
+    cdef void add_block(self, const float *a, index_t rows, index_t depth, index_t columns,
+                        bint accumulate) noexcept nogil:
+        cdef float *scratch = self.scratch()
+        cdef Block part = Block(scratch + self.packed, self.pitch, scratch + self.a_factors, 0,
+                                depth, columns)
+        memset(part.result, 0, depth * sizeof(float))
+        self.leaves.add_squares(&part, True)
+        balance_factors(part.result, scratch + self.b_factors, depth)
+        if self.transposed_pitch:
+            part = Block(a, self.a.column_stride, scratch + self.transposed_a,
+                         self.transposed_pitch, depth, rows)
+            self.leaves.transpose(&part)
+            a = part.result
+
+        cdef Rounding of_a = Rounding(a, self.a_rows, self.a_rows, rows, 1, depth,
+                                      scratch + self.a_factors, scratch + self.rounded_a,
+                                      self.rounded_pitch, False)
+        cdef Rounding of_b = Rounding(scratch + self.packed, self.b_rows, self.b_rows, depth, 1,
+                                      columns, scratch + self.b_factors, scratch + self.rounded_b,
+                                      self.pitch, False)
+        self.leaves.round_rows(&of_a)
+        self.leaves.round_columns(&of_b)
+        cdef Product product = Product(
+            of_a.result, self.rounded_tables.rows, self.rounded_tables.columns, of_b.result,
+            self.pitch, scratch + self.sums, self.sum_tables.rows, rows, pairs_of(depth), columns,
+            accumulate, NULL, 0, self.lookahead(),
+        )
+        self.multiplier(&product)

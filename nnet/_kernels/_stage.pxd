@@ -38,13 +38,15 @@ cdef class Port:
     cdef index_t pitch, height, width, channels, all_pixels
     cdef Pipeline pipeline
     cdef bint plain
+    cdef bint is_narrow  # its tensor is bfloat16
     cdef bint from_tensor  # what it stores comes from another tensor, not from scratch
+    cdef bint from_narrow
     cdef double *sums
     cdef index_t image_pixels  # 0 unless the pipeline differs between images
     cdef ImagePitches own_pitches, addend_pitches, gate_pitches, partner_pitches
     cdef list held
 
-    cdef float *address(self, tensor, index_t *pitch) except? NULL
+    cdef float *address(self, tensor, index_t *pitch, bint *is_narrow) except? NULL
     cdef int describe(self, affine, Operand *operand, ImagePitches *pitches) except -1
     cdef const float *factors(self, tensor, index_t *image_pitch) except? NULL
     cdef void apply(self, const Span *span) noexcept nogil

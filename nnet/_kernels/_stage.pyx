@@ -14,6 +14,7 @@ from nnet._kernels._leaves cimport (
 )
 
 from nnet.ir.operations import Load, Stage
+from nnet.ir.tensor import BFLOAT16
 
 FUSED_ACTIVATIONS = []  # in the order of ActivationKind
 while ACTIVATION_NAMES[len(FUSED_ACTIVATIONS)]:
@@ -83,6 +84,10 @@ cdef inline void fill(float *start, index_t count, float value) noexcept nogil:
             start[i] = value
 
 
+cdef inline float *past(const float *start, index_t elements, bint is_narrow) noexcept nogil:
+    return <float *>(<char *>start + elements * (2 if is_narrow else 4))
+
+
 cdef inline void move_to(index_t image, const float **scale, const float **shift,
                          ImagePitches pitches) noexcept nogil:
     if pitches.scale:
@@ -99,9 +104,9 @@ cdef class Port:
         self.leaves = machine.leaves
         self.held = []
         _, self.height, self.width, self.channels = shape
-        self.data = self.address(access.tensor, &self.pitch)
+        self.data = self.address(access.tensor, &self.pitch, &self.is_narrow)
         self.all_pixels = shape[0] * self.height * self.width
-        self.plain = stage == Stage()
+        self.plain = stage == Stage() and not self.is_narrow
         self.pipeline.scale = self.factors(stage.scale, &self.own_pitches.scale)
         self.pipeline.shift = self.factors(stage.shift, &self.own_pitches.shift)
         self.pipeline.activation = <ActivationKind><int>FUSED_ACTIVATIONS.index(stage.activation)
@@ -113,21 +118,26 @@ cdef class Port:
             self.held.append(stage.sums.array)
             self.sums = <double *><size_t>stage.sums.array.ctypes.data
 
-    cdef float *address(self, tensor, index_t *pitch) except? NULL:
+    cdef float *address(self, tensor, index_t *pitch, bint *is_narrow) except? NULL:
+        """Only a caller that asks whether it is narrow can take a tensor of bfloat16."""
         if tensor is None:
             return NULL
         array = tensor.array
+        if is_narrow:
+            is_narrow[0] = array.dtype == BFLOAT16
+        dtype = BFLOAT16 if is_narrow and is_narrow[0] else np.float32
         pixels = array.reshape(-1, self.channels)
         copied = pixels.ctypes.data != array.ctypes.data
-        if copied or array.dtype != np.float32 or (self.channels > 1 and pixels.strides[1] != 4):
+        has_gaps = self.channels > 1 and pixels.strides[1] != array.itemsize
+        if copied or array.dtype != dtype or has_gaps:
             raise ValueError("a kernel needs evenly spaced pixels of float32")
         self.held.append(array)
-        pitch[0] = pixels.strides[0] // 4
+        pitch[0] = pixels.strides[0] // array.itemsize
         return <float *><size_t>array.ctypes.data
 
     cdef int describe(self, affine, Operand *operand, ImagePitches *pitches) except -1:
         if affine is not None:
-            operand.data = self.address(affine.tensor, &operand.pitch)
+            operand.data = self.address(affine.tensor, &operand.pitch, &operand.is_narrow)
             operand.scale = self.factors(affine.scale, &pitches.scale)
             operand.shift = self.factors(affine.shift, &pitches.shift)
         return 0
@@ -135,7 +145,7 @@ cdef class Port:
     cdef const float *factors(self, tensor, index_t *image_pitch) except? NULL:
         """A scale or a shift."""
         cdef index_t pitch
-        cdef const float *first = self.address(tensor, &pitch)
+        cdef const float *first = self.address(tensor, &pitch, NULL)
         if tensor is not None and tensor.size > self.channels:
             image_pitch[0], self.image_pixels = pitch, self.all_pixels // tensor.shape[0]
         return first
@@ -160,9 +170,10 @@ cdef class Port:
             self.leaves.pointwise(&own, &part)
             left -= part.pixels
             part.first_pixel += part.pixels * part.pixel_step
-            part.source += part.pixels * part.source_pitch
+            part.source = past(part.source, part.pixels * part.source_pitch, part.source_is_narrow)
             if part.result:
-                part.result += part.pixels * part.result_pitch
+                part.result = past(part.result, part.pixels * part.result_pitch,
+                                   part.result_is_narrow)
             part.starts_sums = False
 
     cdef void load(self, Box box, Range channels, float *scratch, index_t pitch,
@@ -184,14 +195,16 @@ cdef class Port:
         span.pixel_step = box.column_step
         span.sums = NULL
         span.source_is_far = True
-        span.result_is_far = False
+        span.result_is_far = span.result_is_narrow = False
+        span.source_is_narrow = self.is_narrow
 
         for image in range(box.images.start, box.images.start + box.images.count):
             fill(scratch, rows.start * line, padding)
             row = rows.start
             while row < rows.start + rows.count:
                 span.first_pixel = self.pixel_at(box, image, row, columns.start)
-                span.source = self.data + span.first_pixel * self.pitch + channels.start
+                span.source = past(self.data, span.first_pixel * self.pitch + channels.start,
+                                   self.is_narrow)
                 span.result = scratch + row * line + columns.start * pitch
                 fill(scratch + row * line, columns.start * pitch, padding)
                 self.read(&span)
@@ -207,7 +220,8 @@ cdef class Port:
         cdef Range columns = inside(box.columns, box.column_step, self.width)
         cdef Operand operands[4]
         cdef index_t i, image, row, pixel
-        operands[0] = Operand(self.data, self.pitch, NULL, NULL)
+        cdef bint is_narrow
+        operands[0] = Operand(self.data, self.pitch, NULL, NULL, self.is_narrow)
         operands[1] = self.pipeline.addend
         operands[2] = self.pipeline.gate
         operands[3] = self.pipeline.partner
@@ -218,12 +232,16 @@ cdef class Port:
                 i == 3 and operands[3].data == operands[2].data
             ):
                 continue
+            is_narrow = operands[i].is_narrow
             for image in range(box.images.start, box.images.start + box.images.count):
                 for row in range(rows.start, rows.start + rows.count):
                     pixel = self.pixel_at(box, image, row, columns.start)
-                    look_at(lookahead,
-                            operands[i].data + pixel * operands[i].pitch + channels.start,
-                            operands[i].pitch * box.column_step, columns.count, channels.count)
+                    look_at(
+                        lookahead,
+                        past(operands[i].data, pixel * operands[i].pitch + channels.start, is_narrow),
+                        operands[i].pitch * box.column_step >> is_narrow, columns.count,
+                        channels.count >> is_narrow,
+                    )
 
     cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil:
         """The number of the pixel at this row and column of the box."""
@@ -231,7 +249,8 @@ cdef class Port:
                 + box.columns.start + column * box.column_step)
 
     cdef float *start_of(self, Box box) noexcept nogil:
-        return self.data + self.pixel_at(box, box.images.start, 0, 0) * self.pitch
+        cdef index_t pixel = self.pixel_at(box, box.images.start, 0, 0)
+        return past(self.data, pixel * self.pitch, self.is_narrow)
 
     cdef void read(self, const Span *span) noexcept nogil:
         if self.plain and span.source_pitch == span.result_pitch == span.channels:
@@ -245,7 +264,7 @@ cdef class Port:
         cdef index_t rows = min(box.rows.count, self.height - box.rows.start)
         cdef index_t columns = min(box.columns.count, self.width - box.columns.start)
         cdef index_t rows_at_once = rows if box.columns.count == self.width else 1
-        cdef index_t image, run, row
+        cdef index_t image, run, row, pixel
         cdef Span span
         span.source_pitch = pitch
         span.result = NULL
@@ -258,15 +277,18 @@ cdef class Port:
         span.sums_pitch = self.channels
         span.starts_sums = True
         span.source_is_far = self.from_tensor
+        span.source_is_narrow, span.result_is_narrow = self.from_narrow, self.is_narrow
         span.result_is_far = True
 
         for image in range(box.images.count):
             for run in range(rows // rows_at_once):
                 row = run * rows_at_once
                 span.first_pixel = self.pixel_at(box, box.images.start + image, row, 0)
-                span.source = scratch + (image * box.rows.count + row) * box.columns.count * pitch
+                pixel = (image * box.rows.count + row) * box.columns.count
+                span.source = past(scratch, pixel * pitch, self.from_narrow)
                 if self.data:
-                    span.result = self.data + span.first_pixel * self.pitch + channels.start
+                    span.result = past(self.data, span.first_pixel * self.pitch + channels.start,
+                                       self.is_narrow)
                 self.apply(&span)
                 span.starts_sums = False
         return box.images.count * rows * columns
@@ -339,7 +361,7 @@ cdef class Pointwise(BandKernel):
         shape = (grid.images, grid.vertical.length, 1, channels)
         BandKernel.__init__(self, machine, grid, Load(x), result, shape, channels)
         self.tasks = self.bands.count
-        self.result.from_tensor = True
+        self.result.from_tensor, self.result.from_narrow = True, self.source.is_narrow
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
         cdef float *first = self.source.start_of(self.bands.band(task))
@@ -412,7 +434,7 @@ cdef class GradientKernel(Kernel):
         span.pixel_step = 1
         span.result_is_far = True
         if self.accumulate and self.chunks == 1:
-            pipeline.addend = Operand(span.result, self.filters, NULL, NULL)
+            pipeline.addend = Operand(span.result, self.filters, NULL, NULL, False)
         self.leaves.pointwise(&pipeline, &span)
 
     cdef void total(self, index_t task) noexcept nogil:

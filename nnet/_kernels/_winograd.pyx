@@ -9,32 +9,13 @@ import numpy as np
 from nnet._kernels._filters cimport FilterKernel, Task
 from nnet._kernels._kernel cimport Kernel, Machine
 from nnet._kernels._leaves cimport (
-    F2X3, F2X5, F4X3, F4X5, FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Leaves,
-    Lookahead, Product, Squares, TransformKind, WinogradKind, index_t, pace_over, pieces, round_up,
+    FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Lookahead, Multiplier, Product, Squares,
+    TransformKind, WinogradKind, index_t, pace_over, pieces, round_up,
+)
+from nnet._kernels._planes cimport (
+    Planes, RoundedColumns, RoundedRows, Transform, algorithm_for, lay_out, squares_of,
 )
 from nnet._kernels._stage cimport Bands, GradientKernel, Port, Range, block, moved
-
-
-cdef WinogradKind algorithm_for(grid) except *:
-    kinds = {(2, 3): F2X3, (4, 3): F4X3, (2, 5): F2X5, (4, 5): F4X5}
-    return kinds[grid.vertical.cell, grid.vertical.size]
-
-
-cdef struct Planes:
-    # Row r of plane p starts at p * plane + rows[r].
-    index_t side, pitch, plane, floats
-    const index_t *rows
-
-
-cdef Planes lay_out(Kernel kernel, grid, index_t rows, index_t columns) except *:
-    cdef index_t side = grid.vertical.span, pitch = round_up(columns, kernel.leaves.lanes)
-    # An odd number of cache lines apart, the planes that a transform visits share no cache set.
-    cdef index_t plane = (pieces(rows * pitch, 16) | 1) * 16
-    return Planes(side, pitch, plane, side * side * plane, kernel.table(np.arange(rows) * pitch))
-
-
-cdef inline Squares squares_of(const Planes *planes, float *data) noexcept nogil:
-    return Squares(data, planes.rows, planes.side * planes.plane, planes.plane)
 
 
 cdef class Tiles:
@@ -43,9 +24,8 @@ cdef class Tiles:
     Those that many tasks need are transformed ahead, once. Otherwise a task makes its own.
     """
 
-    cdef const Leaves *leaves
-    cdef WinogradKind algorithm
-    cdef TransformKind kind
+    cdef Transform transform
+    cdef const float *factors  # of all channels, for a rounding
     cdef Port port
     cdef Bands bands
     cdef Planes planes
@@ -55,7 +35,7 @@ cdef class Tiles:
     cdef bint ahead
 
     def __init__(self, Kernel kernel, Bands bands, Port port, plan, TransformKind kind,
-                 index_t groups, bint keeps_blocks):
+                 transform, index_t groups, bint keeps_blocks):
         grid = plan.grid
         if kind == INPUT:
             self.block, self.ahead = plan.channel_block, plan.tiles_ahead
@@ -63,17 +43,15 @@ cdef class Tiles:
         else:
             self.block, self.ahead = plan.filter_block, plan.gradients_ahead
             (images, rows, columns), cells = grid.band_shape, grid.cells_in_band()
-        self.leaves = kernel.leaves
-        self.algorithm = algorithm_for(grid)
-        self.kind = kind
         self.port = port
         self.bands = bands
         self.stack = plan.stack
         self.groups = groups
         self.channels = port.channels // groups
         self.blocks = pieces(self.channels, self.block)
-        self.planes = lay_out(kernel, grid, self.stack * grid.band_cells, self.block)
-        pitch = self.planes.pitch
+        self.transform = transform(kernel, grid, kind, self.stack * grid.band_cells, self.block)
+        self.planes = self.transform.planes
+        pitch = round_up(self.block, kernel.leaves.lanes)
         self.pixels = Squares(NULL, kernel.table(cells * pitch), columns * pitch, pitch)
         self.loaded = kernel.reserve_scratch(images * rows * columns * pitch)
         if self.ahead:
@@ -93,16 +71,17 @@ cdef class Tiles:
                    index_t number) noexcept nogil:
         cdef Range channels = moved(block(number, self.block, self.channels), group * self.channels)
         cdef Range bands = block(stack, self.stack, self.bands.count)
-        cdef Squares pixels = self.pixels, planes = squares_of(&self.planes, result)
+        cdef const float *factors = self.factors + channels.start if self.factors else NULL
+        cdef bint reads_patches = self.transform.kind == INPUT
+        cdef Squares pixels = self.pixels
         cdef index_t band, cells
         pixels.data = scratch + self.loaded
         for band in range(bands.start, bands.start + bands.count):
             cells = self.bands.cells(band)
-            self.port.load(self.bands.patch(band) if self.kind == INPUT else self.bands.band(band),
-                           channels, pixels.data, self.planes.pitch, 0)
-            self.leaves.transform(self.algorithm, self.kind, &pixels, &planes, cells,
-                                  channels.count)
-            planes.squares += cells
+            self.port.load(self.bands.patch(band) if reads_patches else self.bands.band(band),
+                           channels, pixels.data, pixels.column, 0)
+            self.transform.apply(pixels, cells, channels.count, factors, result, scratch)
+            result += cells * self.planes.pitch
 
     cdef void make_ahead(self, float *shared, float *scratch, index_t task) noexcept nogil:
         self.make(shared + self.start + task * self.planes.floats, scratch,
@@ -120,6 +99,7 @@ cdef class Winograd(FilterKernel):
 
     cdef WinogradKind algorithm
     cdef Tiles tiles
+    cdef Transform filter_transform
     cdef Planes filter_planes, sum_planes
     cdef Squares raw_squares, band_squares
     cdef index_t raw_filters, own_filters, sums, band
@@ -129,13 +109,17 @@ cdef class Winograd(FilterKernel):
         FilterKernel.__init__(self, machine, operation, plan)
         grid, pitch = plan.grid, self.filter_pitch
         self.algorithm = algorithm_for(grid)
-        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, self.groups,
+        of_tiles, of_filters = (RoundedRows, RoundedColumns) if plan.rounded else (Transform,) * 2
+        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, of_tiles, self.groups,
                            self.panels > 1)
+        if plan.rounded:
+            self.tiles.factors = self.balance.for_sources
         self.tile_tasks = self.tiles.tasks
-        self.filter_planes = lay_out(self, grid, self.channel_block, pitch)
+        self.filter_transform = of_filters(self, grid, FILTER, self.channel_block, pitch)
+        self.filter_planes = self.filter_transform.planes
         self.sum_planes = lay_out(self, grid, self.stack * grid.band_cells, pitch)
         channels = np.arange(self.channel_block)
-        self.channel_steps = self.table(channels)
+        self.channel_steps = self.table(np.arange(self.channel_block + 1))
         self.raw_squares = Squares(NULL, self.table(channels * self.taps * pitch),
                                    grid.horizontal.size * pitch, pitch)
         self.band_squares = Squares(NULL, self.table(grid.cells_in_band() * pitch),
@@ -147,10 +131,6 @@ cdef class Winograd(FilterKernel):
         self.reserve_packed(plan.packing, blocks * self.filter_planes.floats)
         if not self.packs_ahead:
             self.own_filters = self.reserve_scratch(self.filter_planes.floats)
-
-    cdef void run(self) noexcept nogil:
-        Kernel.run(self)
-        self.note_packed()
 
     cdef void prepare(self, index_t task) noexcept nogil:
         """Transforms tiles ahead or, in the later tasks, filters."""
@@ -168,10 +148,14 @@ cdef class Winograd(FilterKernel):
                                 index_t number) noexcept nogil:
         cdef Range channels = self.channels(number)
         cdef Range filters = block(panel, self.panel, self.outputs)
-        cdef Squares raw = self.raw_squares, planes = squares_of(&self.filter_planes, result)
+        cdef Squares raw = self.raw_squares
+        cdef const float *factors = NULL
+        if self.balance is not None:
+            factors = self.balance.for_filters + group * self.inputs + channels.start
         raw.data = self.scratch() + self.raw_filters
         self.pack(group, Range(0, self.taps), channels, filters, raw.data, self.filter_pitch)
-        self.leaves.transform(self.algorithm, FILTER, &raw, &planes, channels.count, filters.count)
+        self.filter_transform.apply(raw, channels.count, filters.count, factors, result,
+                                    self.scratch())
 
     cdef void perform(self, index_t task_number, index_t previous) noexcept nogil:
         cdef Task task = self.task(task_number, previous)
@@ -208,7 +192,7 @@ cdef class Winograd(FilterKernel):
                 )
             else:
                 self.transform_filters(weights, task.group, panel, number)
-            product.depth = self.channels(number).count
+            product.depth = self.filter_transform.depth_of(self.channels(number).count)
             product.accumulate = number > 0
             self.look_past(task, number, &lookahead)
             pace_over(&lookahead, self.leaves, task.cells, planes * product.depth, product.columns)
@@ -219,7 +203,7 @@ cdef class Winograd(FilterKernel):
                 product.upcoming = (
                     (product.b if self.packs_ahead else product.a) + product.upcoming_floats
                 )
-                self.leaves.multiply(&product)
+                self.multiplier(&product)
 
     cdef void store_panel(self, const Task *task) noexcept nogil:
         cdef Squares sums = squares_of(&self.sum_planes, self.scratch() + self.sums)
@@ -241,6 +225,7 @@ cdef class WinogradGradient(GradientKernel):
     """
 
     cdef WinogradKind algorithm
+    cdef Multiplier multiplier
     cdef Tiles tiles, gradients
     cdef Planes sum_planes
     cdef Squares raw_squares
@@ -251,9 +236,11 @@ cdef class WinogradGradient(GradientKernel):
         grid, groups = plan.grid, operation.groups
         GradientKernel.__init__(self, machine, grid, operation, plan.source_shape, plan.chunks)
         self.algorithm = algorithm_for(grid)
-        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, groups, False)
-        self.gradients = Tiles(self, self.bands, self.gradient, plan, OUTPUT_GRADIENT, groups,
-                               False)
+        self.multiplier = machine.multiplier(plan.rounded)
+        transform = RoundedColumns if plan.rounded else Transform
+        self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, transform, groups, False)
+        self.gradients = Tiles(self, self.bands, self.gradient, plan, OUTPUT_GRADIENT, transform,
+                               groups, False)
         self.source_ahead, self.gradient_ahead = plan.tiles_ahead, plan.gradients_ahead
         self.early_tasks = self.tiles.tasks + self.gradients.tasks
         self.tasks = self.chunks * groups * self.tiles.blocks * self.gradients.blocks
@@ -300,7 +287,7 @@ cdef class WinogradGradient(GradientKernel):
             gradients = self.gradients.find(self.shared, scratch, band, group, panel, 0)
             if not self.gradients.ahead:
                 self.gradients.make(gradients, scratch, band, group, panel)
-            product.depth = self.bands.cells(band)
+            product.depth = self.tiles.transform.depth_of(self.bands.cells(band))
             product.accumulate = band > bands.start
             self.look_past(band, chunk, moved(channels, group * self.inputs), channels, results,
                            &lookahead)
@@ -310,7 +297,7 @@ cdef class WinogradGradient(GradientKernel):
                 product.b = gradients + plane * self.gradients.planes.plane
                 product.c = sums.data + plane * self.sum_planes.plane
                 product.upcoming = product.b + product.upcoming_floats
-                self.leaves.multiply(&product)
+                self.multiplier(&product)
 
         raw.data = scratch + self.raw_filters
         self.leaves.transform(self.algorithm, FILTER_GRADIENT, &sums, &raw, channels.count,

@@ -28,6 +28,7 @@ class Step:
     run: Callable[[], object]
     kernel: str = "reference"
     tasks: int = 1
+    rounded: bool = False  # its products are of 16-bit integers
 
 
 class Program:
@@ -112,10 +113,22 @@ class Backend:
         """Whether its other operations can do this work on their way."""
         return True
 
-    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
+    @property
+    def gains_from_mixed(self) -> bool:
+        """Whether it has 16-bit products that are faster than float32's."""
+        return False
+
+    def can_take_bfloat16(self, operation: op.Operation) -> bool:
+        """Whether the tensors that this operation loads and stores may be bfloat16."""
+        return False
+
+    def bind(
+        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
+    ) -> Program:
         """Binds operations whose tensors have their memory.
 
         With `keep_packed_filters`, the program packs filters once, and again only when refreshed.
+        If `mixed`, which only a back end that gains from it is given, products may be in 16 bits.
         """
         raise NotImplementedError
 

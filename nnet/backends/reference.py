@@ -26,7 +26,9 @@ class Reference(Backend):
     def describe(self) -> str:
         return "reference (NumPy)"
 
-    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
+    def bind(
+        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
+    ) -> Program:
         return Program([reference_step(operation) for operation in operations])
 
 

@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 from nnet._support.errors import OutputError, printable
 from nnet._support.text import figure, table
+from nnet.engine.compiler import Compiler
 from nnet.tasks.base import Task
 
 
@@ -85,3 +86,14 @@ def class_table(task: Task, metrics: dict[str, Any]) -> list[str]:
     )
     header = "", "class", count, *(task.column_titles.get(key, key) for key in keys)
     return table("><>" + ">" * len(keys), header, cells).split("\n")
+
+
+def precision_line(compiler: Compiler) -> str:
+    """What a precision comes to on this device."""
+    if compiler.is_mixed:
+        return "precision: mixed, with 16 bits wherever they are faster"
+    if compiler.precision == "mixed":
+        return (
+            "precision: mixed, which is float32 here, since this device gains nothing from 16 bits"
+        )
+    return f"precision: {compiler.precision}"

@@ -34,6 +34,7 @@ def check(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
@@ -41,7 +42,17 @@ def check(
     preflight, learner = Preflight(), None
     with preflight.noting():
         learner = options.open_model(
-            cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
+            cfg,
+            weights,
+            settings,
+            imports,
+            names,
+            seed,
+            threads,
+            device,
+            fit_classes,
+            freeze,
+            precision=precision,
         )
     if learner:
         location = data or learner.named_data or learner.state.data

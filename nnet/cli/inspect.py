@@ -9,7 +9,7 @@ from nnet._support.errors import printable
 from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
-from nnet.cli.console import say
+from nnet.cli.console import precision_line, say
 from nnet.learner.saving import save
 from nnet.report.profile import (
     Timing,
@@ -32,12 +32,20 @@ def init(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Print the mean and variance of each layer's output and gradient on one batch."""
     learner = options.open_model(
-        model, weights, settings, imports, seed=seed, threads=threads, device=device
+        model,
+        weights,
+        settings,
+        imports,
+        seed=seed,
+        threads=threads,
+        device=device,
+        precision=precision,
     )
     images = min(MOST_INSPECTED, -(-learner.recipe.batch // learner.recipe.subdivisions))
     location = data or learner.state.data or learner.named_data
@@ -78,11 +86,14 @@ def export(
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Write a model in the format that the file's suffix names."""
-    save(options.open_model(model, weights, settings, imports, names, seed), to)
+    save(
+        options.open_model(model, weights, settings, imports, names, seed, precision=precision), to
+    )
     print(f"wrote {printable(to)}")
 
 
@@ -92,14 +103,19 @@ def bench(
     json: options.Json = False,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Time each layer and pass of a training step, and name the kernel that ran."""
-    learner = options.open_model(model, None, settings, imports, threads=threads, device=device)
+    learner = options.open_model(
+        model, None, settings, imports, threads=threads, device=device, precision=precision
+    )
     backend = learner.model.runner.backend
     peak = backend.peak_flops() if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))
+    compiler = learner.model.runner.compiler_for(training=not inference)
+    say(precision_line(compiler))
     profile = (profile_inference if inference else profile_training)(learner)
 
     def rates(seconds: float, flops: int) -> dict[str, Any]:
@@ -109,9 +125,11 @@ def bench(
     # Subdivisions repeat each operation, and batch norm has several small ones: add them up.
     groups: defaultdict[tuple[Any, ...], list[Timing]] = defaultdict(list)
     for timing in profile.timings:
-        groups[timing.layer, timing.kind, timing.direction, timing.kernel].append(timing)
+        groups[timing.layer, timing.kind, timing.direction, timing.kernel, timing.precision].append(
+            timing
+        )
     rows = [
-        dict(zip(("layer", "kind", "pass", "kernel"), key, strict=True))
+        dict(zip(("layer", "kind", "pass", "kernel", "precision"), key, strict=True))
         | {"tasks": max(timing.tasks for timing in group)}
         | rates(sum(timing.seconds for timing in group), sum(timing.flops for timing in group))
         for key, group in groups.items()
@@ -119,6 +137,7 @@ def bench(
     total = rates(profile.seconds, profile.flops)
     if json:
         machine = {"device": backend.describe(), "peak_gflops": peak and peak / 1e9}
+        machine["precision"] = compiler.precision
         print(json_line(machine | total | {"layers": rows}))
         return
 
@@ -126,7 +145,7 @@ def bench(
         forms = {"ms": ".3f", "gflops": ".0f", "share_of_peak": ".0%"}
         return tuple(format(row[key], form) if row[key] else "" for key, form in forms.items())
 
-    named = "layer", "kind", "pass", "kernel", "tasks"
+    named = "layer", "kind", "pass", "kernel", "precision", "tasks"
     cells = [(*("" if row[k] is None else row[k] for k in named), *figures(row)) for row in rows]
-    header = "", "layer", "pass", "kernel", "tasks", "ms", "GFLOP/s", "of peak"
-    print(table("><<<>>>>", header, [*cells, ("", "total", "", "", "", *figures(total))]))
+    header = "", "layer", "pass", "kernel", "precision", "tasks", "ms", "GFLOP/s", "of peak"
+    print(table("><<<<>>>>", header, [*cells, ("", "total", "", "", "", "", *figures(total))]))

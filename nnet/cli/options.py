@@ -23,6 +23,10 @@ Names = Annotated[str | None, Option(metavar="FILE", help="Class names, one on e
 Seed = Annotated[int, Option(metavar="N", help="For initial weights, order and augmentation.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Default: the cores that may be used.")]
 Device = Annotated[str, Option(metavar="cpu|cuda[:N]", help="Where to compute.")]
+Precision = Annotated[
+    str | None,
+    Option(metavar="float32|mixed", help="mixed computes in 16 bits wherever that is faster."),
+]
 FitClasses = Annotated[
     bool,
     Option("--fit-classes", help="Resize the last layer, or each head, to the data's classes."),
@@ -57,11 +61,14 @@ def open_model(
     device: str = "cpu",
     fit_classes: bool = False,
     freeze: str | None = None,
+    precision: str | None = None,
 ) -> Learner:
     keep_to(device)
     import_layers(imports or ())
     pairs = pairs_of(settings, freeze)
-    return Request(model, weights, pairs, seed, threads, device, names, fit_classes).load()
+    return Request(
+        model, weights, pairs, seed, threads, device, names, fit_classes, precision=precision
+    ).load()
 
 
 def warn_if_untrained(learner: Learner, weights: str | None) -> None:

@@ -53,11 +53,14 @@ def predict(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Print the likeliest classes of images, or the boxes that a detector finds."""
-    learner = options.open_model(model, weights, settings, imports, names, seed, threads, device)
+    learner = options.open_model(
+        model, weights, settings, imports, names, seed, threads, device, precision=precision
+    )
     options.warn_if_untrained(learner, weights)
     task = learner.task
     if (labels or coco) and not task.targets.has_boxes:

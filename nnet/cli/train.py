@@ -10,7 +10,7 @@ import typer
 from nnet._support.errors import printable
 from nnet._support.ranks import world
 from nnet.cli import options
-from nnet.cli.console import class_table, say, scores, show
+from nnet.cli.console import class_table, precision_line, say, scores, show
 from nnet.data.loader import order_for
 from nnet.data.samplers import image_classes
 from nnet.layers import BatchNorm
@@ -39,6 +39,7 @@ def train(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
@@ -48,7 +49,7 @@ def train(
     )
     share_host(learner, world())
     say(learner.model.runner.backend.describe())
-    with Trainer(Network(learner), data, out, resume) as trainer:
+    with Trainer(Network(learner), data, out, resume, precision=precision) as trainer:
         say(layer_table(learner.model.graph))
         where = printable(trainer.path)
         if trainer.is_finished:
@@ -103,6 +104,7 @@ def introduce(trainer: Trainer) -> None:
         f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
         f"seed {learner.state.seed}"
     )
+    say(precision_line(learner.model.runner.training_compiler))
     ranks, team = trainer.ranks.size, learner.model.runner.team
     if team:
         say(

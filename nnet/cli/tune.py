@@ -51,6 +51,7 @@ def tune(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
@@ -60,7 +61,7 @@ def tune(
     dimensions = parse_space([*(space or ()), *(more_space or ())])
     pairs = options.pairs_of(settings, freeze)
     order = Order(cfg, weights, pairs, seed, threads, device, names, fit_classes)
-    order = replace(order, data=data, imports=imports or ())
+    order = replace(order, data=data, imports=imports or (), training_precision=precision)
     tuner = Tuner(order, dimensions, None if grid else trials or TRIALS, seeds, prune, out, resume)
     folder, cores = tuner.study.folder, cpu_budget(threads).threads
     if jobs > cores:

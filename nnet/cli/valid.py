@@ -38,12 +38,15 @@ def valid(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Score models, by default on the data that the first was trained on."""
     learners = [
-        options.open_model(model, weights, settings, imports, names, seed, threads, device)
+        options.open_model(
+            model, weights, settings, imports, names, seed, threads, device, precision=precision
+        )
         for model in models
     ]
     for model, learner in zip(models, learners, strict=True):

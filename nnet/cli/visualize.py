@@ -30,12 +30,22 @@ def visualize(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = None,
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
     """Draw filters, activations, a class-activation map, and an augmented batch."""
     learner = options.open_model(
-        model, weights, settings, imports, names, seed, threads, device, fit_classes
+        model,
+        weights,
+        settings,
+        imports,
+        names,
+        seed,
+        threads,
+        device,
+        fit_classes,
+        precision=precision,
     )
     if len(learner.model.input_shape) != 3:
         raise Error(f"{printable(model)}: its input is no image, so there is nothing to draw")

@@ -12,6 +12,7 @@ from nnet.backends.base import Backend, Clock, Program
 from nnet.backends.reference import Reference
 from nnet.engine.fuse import fuse, prune
 from nnet.engine.memory import Layout
+from nnet.engine.narrow import narrow
 from nnet.ir import operations as op
 from nnet.ir.recorder import Recorder
 from nnet.ir.tensor import Tensor
@@ -28,6 +29,11 @@ class Compiler:
     backend: Backend
     dtype: np.dtype
     fused: bool = True
+    precision: str = "float32"  # or "mixed", which only float32 programs heed
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.precision == "mixed" and self.performer.gains_from_mixed
 
     def input(self, shape: Shape) -> Tensor:
         """A tensor with memory of its own, which a caller fills."""
@@ -42,7 +48,11 @@ class Compiler:
         """The operations that are needed, fused. The tensors of `keep` will exist."""
         recorder.end_pass()
         operations = prune(recorder.operations, keep)
-        return fuse(operations, keep, self.backend) if self.fused else operations
+        if self.fused:
+            operations = fuse(operations, keep, self.backend)
+        if self.is_mixed and recorder.training:
+            narrow(operations, keep, self.backend)
+        return operations
 
     def place(self, lists: Sequence[list[op.Operation]], keep: Collection[Tensor]) -> int:
         """Gives the operations' tensors memory in one arena, and returns its size. The lists share
@@ -58,12 +68,15 @@ class Compiler:
         """Kernels take float32 only. Other floats run as the reference, where they lie."""
         return self.backend if self.dtype == np.float32 else Reference()
 
+    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
+        return self.performer.bind(operations, keep_packed_filters, self.is_mixed)
+
     def compile(
         self, recorder: Recorder, keep: Collection[Tensor], keep_packed_filters: bool = False
     ) -> Program:
         operations = self.simplify(recorder, keep)
         arena_bytes = self.place([operations], keep)
-        program = self.performer.bind(operations, keep_packed_filters)
+        program = self.bind(operations, keep_packed_filters)
         program.nbytes += arena_bytes
         return program
 

@@ -97,7 +97,7 @@ class CompiledStep:
         for variant, operations in zip(recorders, lists, strict=True):
             if team and variant.reduces:
                 operations = with_reductions(operations, weights, team.reducer)
-            programs[variant] = backend.bind(operations)
+            programs[variant] = compiler.bind(operations)
         self.nbytes += arena_bytes + sum(program.nbytes for program in programs.values())
 
         first = parts[0].start

@@ -43,8 +43,8 @@ class Tape:
             read_later = {tensor.root for operation in backward for tensor in operation.reads}
             keep += [t for operation in forward for t in operation.writes if t.root in read_later]
         arena_bytes = compiler.place([operations], keep)
-        self.forward = compiler.performer.bind([*forward, *after_forward])
-        self._backward = compiler.performer.bind(backward)
+        self.forward = compiler.bind([*forward, *after_forward])
+        self._backward = compiler.bind(backward)
         self.nbytes = arena_bytes + self.forward.nbytes + self._backward.nbytes
 
     def backward(self, seeds: Sequence[Array]) -> None:

@@ -14,6 +14,8 @@ from nnet._support.limits import check_elements
 # A basic index with an entry for every axis, and None for each new one.
 Index = tuple[int | slice | None, ...]
 
+BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, so it holds their bits
+
 
 class Tensor:
     """Channels come last. A tensor has its own memory, or is a view of a `base`.

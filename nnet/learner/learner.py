@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from nnet._support.arrays import Array, Shape, device_context, on_host
 from nnet._support.errors import Error, Fault, Place, Report, refuse
 from nnet._support.files import PathLike
+from nnet._support.precision import Precisions, checked_precision
 from nnet._support.settings import Settings
 from nnet._support.undo import undone_on_error
 from nnet.backends.base import Backend, PendingLoss
@@ -40,6 +42,7 @@ class Learner:
     ) -> None:
         self.settings, self.recipe = settings, read_recipe(settings)
         self.state = TrainState(seed=graph.seed, optimizer=Optimizer(self.recipe.rule))
+        self.asked = Precisions()  # by an argument or a flag, and so not by the settings
         self.file = Path("network")  # that it was loaded from
         self.fits_classes = False  # to the data, once that is opened
         self.fitted_classes: int | None = None  # once they are no longer those of the settings
@@ -58,7 +61,26 @@ class Learner:
     def model_of(self, graph: Graph, preprocess: Preprocess, backend: Backend) -> Model:
         model = Model(graph, preprocess, backend, len(self.settings.layers))
         model.runner.edits = None if self.has_cfg else Edits(graph)
+        self._pass_on_precisions(model)
         return model
+
+    def use_precision(self, training: str | None = None, prediction: str | None = None) -> None:
+        """None leaves a use as it is."""
+        self.asked = Precisions(
+            checked_precision(training) or self.asked.training,
+            checked_precision(prediction) or self.asked.prediction,
+        )
+        self.recipe = replace(self.recipe, precision=self.asked.training or self.recipe.precision)
+        self._pass_on_precisions(self.model)
+
+    def _pass_on_precisions(self, model: Model) -> None:
+        model.set_precisions(self.recipe.precision, self.asked.prediction or "float32")
+
+    def take_recipe(self, settings: Settings) -> None:
+        """Takes settings that differ from its own in the recipe alone, before a run starts."""
+        self.settings, self.recipe = settings, read_recipe(settings)
+        self.state.optimizer = Optimizer(self.recipe.rule)
+        self.use_precision()
 
     @property
     def has_cfg(self) -> bool:
@@ -73,6 +95,7 @@ class Learner:
             with undone_on_error([*parts, *graph.members(), *graph.parameters().values()]):
                 yield
         except BaseException:
+            self._pass_on_precisions(model)
             model.runner.forget_programs()
             raise
 

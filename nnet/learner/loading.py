@@ -15,6 +15,7 @@ from nnet.backends import backend_for
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.recipe import settle_length
 from nnet.formats.cfg.sections import build_graph
+from nnet.formats.cfg.shipped import editions_of, shipped_cfg
 from nnet.formats.cfg.text import read_cfg
 from nnet.formats.checkpoint import (
     Checkpoint,
@@ -61,6 +62,9 @@ class Request:
     fit_classes: bool = False  # the cfg and the weights may be for other classes than the data's
     any_backbone: bool = False  # the weights may end after any layer, whatever their name
     searched: Sequence[str] = ()  # those of the settings that came from --space
+    precision: str | None = None  # for all uses
+    training_precision: str | None = None
+    edition: int = 0  # of a shipped cfg
 
     def load(self) -> Learner:
         check_path("the model", self.model)
@@ -69,6 +73,7 @@ class Request:
             _refuse_foreign(self.weights)
         resnet = open_resnet(self.weights) if self.weights and is_resnet(self.weights) else None
         learner = self._without_weights(resnet)
+        learner.use_precision(self.training_precision or self.precision, self.precision)
         learner.file, learner.fits_classes = Path(self.model), self.fit_classes
         if resnet:
             if self.fit_classes and resnet.classes:
@@ -88,6 +93,7 @@ class Request:
         checkpoint = read_checkpoint(model) if is_checkpoint(model) else None
         settings = settings_in(checkpoint, model) if checkpoint else read_cfg(find_cfg(model))
         apply_overrides(settings, self.settings, self.searched)
+        settings = editions_of(settings)[self.edition] if self.edition else settings
         if resnet:
             resnet.set_preprocessing(settings.net)
 
@@ -202,13 +208,11 @@ def _refuse_foreign(path: PathLike) -> None:
 
 
 def find_cfg(model: PathLike) -> Path:
-    path, package = Path(model), Path(__file__).parents[1]
+    path = Path(model)
     if path.suffix.lower() == ".weights":
         raise Error(
             f"{printable(model)}: weights need their cfg; give the cfg, and these as weights"
         )
     _refuse_foreign(path)
-    # Installed, the cfgs lie in the package; in a checkout, beside it.
-    shipped = [folder / "cfg" / f"{path.name}.cfg" for folder in (package, package.parent)]
     bare = os.fspath(model) == path.stem and not os.path.isfile(path)  # noqa: PTH113 (never raises)
-    return next(filter(os.path.isfile, shipped if bare else ()), path)
+    return (shipped_cfg(path.name) if bare else None) or path

@@ -21,7 +21,7 @@ from nnet.models.graph import Graph, Node
 from nnet.recipes.progress import RunRecord
 from nnet.tasks import choose_task
 
-VERSION = 2  # old_pickles reads the first, which had no number
+VERSION = 3  # old_pickles reads the first, which had no number; the second had no precisions
 
 
 def pickled(learner: Learner) -> dict[str, Any]:
@@ -51,6 +51,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "has_learned": model.has_learned,
         "file": learner.file,
         "fits_classes": learner.fits_classes,
+        "precisions": tuple(learner.asked),
         "forwards": model.runner.forwards,
         "backend": (
             backend.device,
@@ -60,7 +61,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
 
 
 def unpickled(saved: dict[str, Any]) -> Learner:
-    if saved["version"] != VERSION:
+    if saved["version"] not in (2, VERSION):
         raise Error(f"this network was pickled in format {saved['version']}; upgrade nnet")
     graph = Graph(saved["input_shape"], saved["record"]["seed"])
     for node in saved["nodes"]:
@@ -79,6 +80,8 @@ def unpickled(saved: dict[str, Any]) -> Learner:
     model.preprocess = read_preprocess(changed, graph.input_shape)
     learner.task = choose_task(graph, model.preprocess, settings, known=saved["task"])
     learner.task.chosen_by_targets = saved["chosen_by_targets"]
+
+    learner.use_precision(*saved.get("precisions", ()))
 
     restore(learner, checkpoint)
     if saved["average"] is not None and learner.state.average:

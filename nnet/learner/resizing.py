@@ -30,6 +30,7 @@ def resized(learner: Learner, height: int, width: int) -> Learner:
         settings = with_keys(settings, dict.fromkeys(keys.keys() & settings.net.entries.keys()))
         settings = replace(settings, as_built=settings.as_built | keys)
     new = Learner(graph, settings, old.runner.backend, learner.task.name)
+    new.use_precision(*learner.asked)
     graph.learning = learning  # the settings have had their say already
     if not new.recipe.needs_epoch:
         new.set_epoch(0)

@@ -65,6 +65,10 @@ class Model:
     def predicted_at_once(self) -> int:
         return max(1, min(PREDICTED_IMAGES, PREDICTED_PIXELS // math.prod(self.input_shape[:-1])))
 
+    def set_precisions(self, training: str, prediction: str) -> None:
+        self.runner.set_precisions(training, prediction)
+        self._logits = None
+
     def give_names(self, names: Iterable[str] | None) -> None:
         self.names = None if names is None else [class_name(str(name)) for name in names]
         self.names_are_given = names is not None
@@ -135,7 +139,7 @@ class Model:
                 runner.forwards + training,
             )
             return self._logits.run(
-                runner.compiler, Arguments.of([images], {}), Mode(training), counters
+                runner.compiler_for(training), Arguments.of([images], {}), Mode(training), counters
             )
 
     def parameters_of(self, layers: Iterable[LayerName]) -> list[Parameter]:

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Runner:
         self, graph: Graph, backend: Backend, dtype: DTypeLike = np.float32, fused: bool = True
     ) -> None:
         self.graph, self.backend = graph, backend
-        self.compiler = Compiler(backend, np.dtype(dtype), fused)
+        self.compiler = Compiler(backend, np.dtype(dtype), fused)  # for predictions
+        self.training_compiler = self.compiler
         with backend.active():
             self._weights = Weights(graph.parameters(), dtype, backend)
             self.clock = backend.clock(graph.seed)
@@ -74,6 +76,15 @@ class Runner:
         """From now on, a training step is given this rank's images, and needs all the others."""
         self.forget_programs()
         self.team = team
+
+    def set_precisions(self, training: str, prediction: str) -> None:
+        if (training, prediction) != (self.training_compiler.precision, self.compiler.precision):
+            self.training_compiler = replace(self.compiler, precision=training)
+            self.compiler = replace(self.compiler, precision=prediction)
+            self.forget_programs()
+
+    def compiler_for(self, training: bool) -> Compiler:
+        return self.training_compiler if training else self.compiler
 
     def parameters_changed(self) -> None:
         self.backend.synchronize()
@@ -127,7 +138,13 @@ class Runner:
             function = partial(trace.losses_of, self.graph)
             with self.backend.active():
                 step = CompiledStep(
-                    self.compiler, self.clock, function, shape, self.weights, optimizer, self.team
+                    self.training_compiler,
+                    self.clock,
+                    function,
+                    shape,
+                    self.weights,
+                    optimizer,
+                    self.team,
                 )
             untouched = 0 if self._has_trained else self.training_bytes(optimizer)
             self.backend.check_room(step.nbytes + untouched, "a training step")
@@ -166,8 +183,8 @@ class Runner:
             if borrowed := next((idle for idle in list(self._tapes) if idle.key == key), None):
                 self._tapes.remove(borrowed)
             else:
-                graph = self.graph
-                tape = GraphTape(self.compiler, graph, self.weights, x.shape, training, ends, kept)
+                graph, compiler = self.graph, self.compiler_for(training)
+                tape = GraphTape(compiler, graph, self.weights, x.shape, training, ends, kept)
                 borrowed = BorrowedTape(
                     tape, graph.parameters_in(graph.needed_by(ends + kept)), key
                 )
@@ -201,5 +218,5 @@ class Runner:
                 scalars = Tensor.of(self.backend.zeros(2, np.float64))
                 gradients = traced.record_losses(holding(targets), scalars, 1 / len(x), numbers)
             pairs = list(zip(traced.tensors(numbers), gradients, strict=True))
-            self.compiler.compile(recorder, [t for pair in pairs for t in pair if t])()
+            self.training_compiler.compile(recorder, [t for pair in pairs for t in pair if t])()
             return [(on_host(y.array), on_host(dy.array) if dy else None) for y, dy in pairs]

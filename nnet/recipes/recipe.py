@@ -29,6 +29,7 @@ class Recipe:
     batch: int
     subdivisions: int
     sync_batchnorm: bool
+    precision: str
     rule: UpdateRule
     schedule: Schedule
     max_batches: int

@@ -25,6 +25,7 @@ class Timing:
     kind: str
     direction: str
     kernel: str
+    precision: str  # of its arithmetic: float32, or int16
     tasks: int
     seconds: float
     flops: int  # as a direct convolution would need, whatever the kernel
@@ -94,10 +95,11 @@ def _profile(
 
 def _timing(learner: Learner, step: Step, seconds: float) -> Timing:
     operation = step.operation
+    precision = "int16" if step.rounded else "float32"
     if operation.origin is None:
-        return Timing(None, "optimizer", "update", step.kernel, step.tasks, seconds, 0)
+        return Timing(None, "optimizer", "update", step.kernel, precision, step.tasks, seconds, 0)
     number, backward = operation.origin
     node = learner.model.graph.nodes[number]
     direction = PASSES.get(type(operation), "backward" if backward else "forward")
     kind, flops = str(node.layer.kind), flops_of(operation)
-    return Timing(node.section, kind, direction, step.kernel, step.tasks, seconds, flops)
+    return Timing(node.section, kind, direction, step.kernel, precision, step.tasks, seconds, flops)

@@ -5,17 +5,19 @@ import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from nnet._support.arrays import assign, on_host
 from nnet._support.errors import Error, located, printable, warn
-from nnet._support.files import replacing
+from nnet._support.files import PathLike, replacing
 from nnet._support.ranks import Ranks
 from nnet._support.settings import Settings
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
 from nnet.data.sources import Arrays, Encoded, Source, Stored, whole
+from nnet.formats.cfg.shipped import editions_of, nearest_edition
 from nnet.formats.checkpoint import (
     check_same_parameters,
     copy_parameters,
@@ -26,7 +28,7 @@ from nnet.learner.average import MovingAverage
 from nnet.learner.learner import Learner
 from nnet.learner.saving import current_settings, restore, set_updates, updates_by_name
 from nnet.recipes.progress import RunRecord
-from nnet.training.run_folder import RunFolder
+from nnet.training.run_folder import LAST, RunFolder, default_folder
 
 # These do not touch a run's weights, or name files that are compared by their content.
 LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
@@ -34,6 +36,17 @@ FREE_KEYS = (
     *LOCAL_KEYS, "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged",
     "tensorboard",
 )  # fmt: skip
+
+
+def take_up_earlier_recipe(learner: Learner, out: PathLike | None, ranks: Ranks) -> None:
+    """Gives a shipped cfg the recipe that it had when the run in this folder was started."""
+    editions, number = editions_of(learner.settings), 0
+    if len(editions) > 1 and ranks.leads:
+        with suppress(Error, OSError):  # `resume` reports a checkpoint that cannot be read
+            last = Path(out or default_folder(learner.file.stem, True), LAST)
+            number = nearest_edition(editions, settings_in(read_checkpoint(last), last).keys())
+    if number := ranks.gather(number)[0]:
+        learner.take_recipe(editions[number])
 
 
 def resume(learner: Learner, folder: RunFolder) -> None:
@@ -46,7 +59,8 @@ def resume(learner: Learner, folder: RunFolder) -> None:
     with located(printable(path)):
         before = _identity(settings, saved, checkpoint.names, FREE_KEYS)
         after = _identity(current_settings(learner), now, learner.model.names, FREE_KEYS)
-        default = {"batch": "1"}  # which earlier versions wrote out for a user's Loader
+        # Earlier versions wrote out a batch of 1 for a user's Loader.
+        default = {"batch": "1", "precision": "float32"}
         if difference := _difference(default | before, default | after):
             raise Error(
                 "that run had {} {}, and this one has {}; repeat its settings, or start a new run "

@@ -27,6 +27,7 @@ def train(
     seed: int = 0,
     threads: int | None = None,
     settings: Mapping[str, object] | None = None,
+    precision: str | None = None,
 ) -> Network:
     """Trains a cfg or a network as the train command does, and returns the network.
 
@@ -34,9 +35,9 @@ def train(
     it defaults to the cfg's. `valid` takes the same kinds, and replaces the data's validation. Each
     callback gets the Progress after every step, and stops the run by returning True. With
     `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
-    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only. A call that is refused
-    leaves the network as it was. Under an MPI launcher, every rank must make this call, and all end
-    with the same network.
+    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only, but for `precision`,
+    which replaces the recipe's. A call that is refused leaves the network as it was. Under an MPI
+    launcher, every rank must make this call, and all end with the same network.
     """
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, callbacks)):
@@ -51,7 +52,7 @@ def train(
     elif (freeze, weights, device, seed, threads, settings) != (None, None, "cpu", 0, None, None):
         raise Error("this network is made already; give its options to nnet.load or nnet.build")
     learner_of(model).fits_classes = fit_classes
-    with Trainer(model, data, out, resume, valid) as trainer:
+    with Trainer(model, data, out, resume, valid, precision) as trainer:
         for _ in trainer.steps(callbacks):
             pass
     if trainer.pending_exit:

@@ -70,6 +70,7 @@ class Trainer:
         out: PathLike | None,
         resume: bool = False,
         valid: Data | None = None,
+        precision: str | None = None,
     ) -> None:
         self.network, self.ranks = network, world()
         self.learner = learner = learner_of(network)
@@ -81,6 +82,9 @@ class Trainer:
         if resume and out is None and learner.file.name == "last.safetensors":
             out = learner.file.parent
         with self.ranks.together(), learner.unchanged_if_refused(), ExitStack() as undo:
+            learner.use_precision(training=precision)
+            if resume:
+                continuity.take_up_earlier_recipe(learner, out, self.ranks)
             self._prepare(data, valid, undo)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST

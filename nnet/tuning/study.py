@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,22 @@ def import_optuna() -> Any:
     return optuna
 
 
+def stored_identity(folder: Path) -> dict[str, Any] | None:
+    """That of the study in this folder, if there is one and its journal is sound."""
+    optuna = import_optuna()
+    if not (folder / JOURNAL).is_file():
+        return None
+    with suppress(OSError, ValueError, LookupError), warnings.catch_warnings(action="ignore"):
+        study = optuna.load_study(study_name="nnet", storage=_storage(optuna, folder))
+        return dict(study.user_attrs["identity"])
+    return None
+
+
+def _storage(optuna: Any, folder: Path) -> Any:
+    journal, lock = optuna.storages.journal, FileLock(folder / ".journal.lock")
+    return journal.JournalStorage(journal.JournalFileBackend(str(folder / JOURNAL), lock))
+
+
 class Study:
     """A study's folder and journal. A tuner can join it only with the same `identity`."""
 
@@ -65,7 +81,7 @@ class Study:
         self.folder, self.design, self._optuna = folder, design, import_optuna()
         self._lock = FileLock(folder / ".study.lock")
         self._own: dict[int, tuple[Any, FileLock]] = {}
-        journal, where = self._optuna.storages.journal, printable(folder)
+        where = printable(folder)
         with file_errors(folder, "use it as the output folder"):
             folder.mkdir(parents=True, exist_ok=True)
         with self._turn():
@@ -78,12 +94,9 @@ class Study:
                 raise Error(
                     f"{where}: it holds {printable(at_risk[0])} already; choose another --out"
                 )
-            backend = journal.JournalFileBackend(
-                str(folder / JOURNAL), FileLock(folder / ".journal.lock")
-            )
             try:
                 self._study = self._optuna.create_study(
-                    storage=journal.JournalStorage(backend),
+                    storage=_storage(self._optuna, folder),
                     pruner=self._optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_PERCENT),
                     study_name="nnet",
                     direction="maximize" if design.maximises else "minimize",

@@ -23,6 +23,7 @@ from nnet._support.signals import deferred_signals
 from nnet._support.threads import cpu_budget
 from nnet.backends import device_for
 from nnet.data import Dataset
+from nnet.formats.cfg.shipped import editions_of, nearest_edition
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.learner.learner import Learner
 from nnet.training.continuity import identity_of, weights_digest
@@ -31,7 +32,7 @@ from nnet.training.run_folder import JOURNAL, RUNS, default_folder
 from nnet.tuning.process import TrialProcess
 from nnet.tuning.results import Group, publish
 from nnet.tuning.space import Dimension, Settings, checked, grid_of
-from nnet.tuning.study import LOST, Design, Study, Trial, import_optuna
+from nnet.tuning.study import LOST, Design, Study, Trial, import_optuna, stored_identity
 from nnet.tuning.trial import UNWRITTEN, Order
 
 POLL_SECONDS = 0.1
@@ -57,8 +58,18 @@ class Tuner:
         self._order = order
         if both := order.settings.keys() & {dimension.key for dimension in space}:
             raise Error(f"{printable(min(both))} has both --set and --space; keep one")
+        if order.training_precision and any(d.key.endswith("precision") for d in space):
+            raise Error("--precision would override --space precision; drop one of them")
         space = checked(space, self._check)
-        learner = self._learner({dimension.key: dimension.samples[0] for dimension in space})
+        first = {dimension.key: dimension.samples[0] for dimension in space}
+        learner = self._learner(first)
+        with file_errors(RUNS, "use it as the output folder"):
+            folder = Path(out or default_folder(f"{learner.file.stem}-tune", resume, JOURNAL))
+        if stored := stored_identity(folder) if resume else None:
+            self._order = replace(
+                order, edition=nearest_edition(editions_of(learner.settings), stored)
+            )
+            learner = self._learner(first) if self._order.edition else learner
         dataset = self._check_data(learner)
         self.metric = learner.task.metric
         design = Design(
@@ -80,8 +91,6 @@ class Tuner:
         }
         if trials and (cells := math.prod(d.count for d in space)) <= trials:
             warn(f"the space has only {cells:g} choices, which will repeat; --grid tries each once")
-        with file_errors(RUNS, "use it as the output folder"):
-            folder = Path(out or default_folder(f"{learner.file.stem}-tune", resume, JOURNAL))
         self.study = Study(folder, design, identity, resume)
 
     def _learner(self, settings: Settings) -> Learner:

@@ -10,7 +10,7 @@ from nnet import layers
 from nnet._kernels._kernel import INSTRUCTION_SETS
 from nnet._kernels._stage import FUSED_ACTIVATIONS
 from nnet.backends import Cpu, Reference
-from nnet.backends.cpu.convolutions import WINOGRAD
+from nnet.backends.cpu.methods import WINOGRAD
 from nnet.layers.alone import differentiate
 from tests.backends.ragged import channels, images, pairs, passes, posed, sides
 from tests.helpers import assert_close, normal

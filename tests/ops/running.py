@@ -10,8 +10,8 @@ from tests.helpers import assert_close, normal
 
 
 class OnlyKernels(Cpu):
-    def bind(self, operations, keep_packed_filters=False):
-        program = super().bind(operations, keep_packed_filters)
+    def bind(self, operations, *options):
+        program = super().bind(operations, *options)
         in_numpy = {type(step.operation) for step in program.steps if step.kernel == "reference"}
         assert in_numpy <= {Refuse}  # which only looks at one number, and raises
         return program

@@ -16,6 +16,9 @@
 #define NAME "avx2"
 #define LANES 8
 #define REGISTERS 16
+#if __has_include(<avxvnniintrin.h>) /* older tools cannot assemble it */
+#define VNNI_INSTRUCTION "%{vex%} vpdpwssd"
+#endif
 #include "table.h"
 
 #if defined(__clang__)

@@ -19,7 +19,10 @@ typedef struct {
 /* c[c_rows[m] + n] (+)= sum over k of a[a_rows[m] + a_steps[k]] * b[k * b_pitch + n]
  *
  * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
- * runs in the order of k, so cutting the rows or the columns leaves the bits as they are. */
+ * runs in the order of k, so cutting the rows or the columns leaves the bits as they are.
+ *
+ * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them, and
+ * those at k = depth are the scales of a's rows and of b's columns. */
 typedef struct {
     const float *a;
     const ptrdiff_t *a_rows, *a_steps;
@@ -33,6 +36,19 @@ typedef struct {
     ptrdiff_t upcoming_floats;
     Lookahead *lookahead;
 } Product;
+
+/* A matrix of floats, to be rounded to pairs of 16-bit integers along the axis that a product sums.
+ * Row m starts at source[rows[m]], and is made of the runs that start at runs[n] from there. */
+enum { MOST_ROUNDED_COLUMNS = 2048 }; /* for `round_rows` */
+typedef struct {
+    const float *source;
+    const ptrdiff_t *rows, *runs;
+    ptrdiff_t row_count, run_count, run_length;
+    const float *factors; /* multiply the terms of each sum first; `round_columns` takes NULL too */
+    float *result;
+    ptrdiff_t result_pitch;
+    int dithers; /* for `round_columns` without factors */
+} Rounding;
 
 typedef enum {
     LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU,
@@ -52,6 +68,7 @@ typedef struct {
     const float *data;
     ptrdiff_t pitch;
     const float *scale, *shift;
+    int is_narrow; /* the data is bfloat16, which its pitch then counts */
 } Operand;
 
 /* Pointwise work, as nnet.ir.operations.Stage describes it. */
@@ -76,6 +93,7 @@ typedef struct {
     ptrdiff_t sums_pitch;
     int starts_sums;
     int source_is_far, result_is_far; /* in a tensor, not in scratch, and so worth prefetching */
+    int source_is_narrow, result_is_narrow;
 } Span;
 
 typedef enum {
@@ -161,7 +179,7 @@ typedef struct {
     ptrdiff_t row, column;
 } Squares;
 
-typedef enum { F2X3, F4X3, F2X5, F4X5 } WinogradKind;
+typedef enum { F2X3, F4X3, F2X5, F4X5, F5X3 } WinogradKind;
 typedef enum { INPUT, FILTER, OUTPUT, OUTPUT_GRADIENT, FILTER_GRADIENT } TransformKind;
 
 /* One optimizer step over `count` parameters. */
@@ -175,11 +193,17 @@ typedef struct {
     int nesterov;
 } Update;
 
+typedef void (*Multiplier)(const Product *);
+
 typedef struct {
     const char *name;
     int lanes; /* floats in a vector */
     int panel; /* columns of the widest register tile */
-    void (*multiply)(const Product *);
+    Multiplier multiply;
+    Multiplier multiply_pairs, multiply_pairs_by_vnni; /* either may be NULL */
+    void (*round_rows)(const Rounding *);
+    void (*round_columns)(const Rounding *);
+    void (*add_squares)(const Block *, int of_rows);
     void (*copy)(const Block *);
     void (*transpose)(const Block *);
     void (*pointwise)(const Pipeline *, const Span *);

@@ -13,17 +13,48 @@ static inline int thread_number(void) { return omp_get_thread_num(); }
 static inline int thread_number(void) { return 0; }
 #endif
 
+typedef struct {
+    const char *name;
+    const Leaves *leaves;
+    Multiplier multiply_pairs; /* NULL if it has no 16-bit products */
+    float pair_speed;          /* theirs, as a multiple of float32's */
+} InstructionSet;
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* A bit of CPUID's list of extended features, for those that older compilers cannot name. */
+enum { EAX, EBX, ECX };
+static inline int has_feature(unsigned page, int word, int bit) {
+    unsigned words[4] = {0};
+    __get_cpuid_count(7, page, words, words + 1, words + 2, words + 3);
+    return words[word] >> bit & 1;
+}
+
+/* Before Skylake, which brought CLFLUSHOPT, and Zen 3, which brought VAES, only one of a core's
+ * units multiplied 16-bit integers. */
+static inline int multiplies_pairs_quickly(void) {
+    return __builtin_cpu_is("intel") ? has_feature(0, EBX, 23) : has_feature(0, ECX, 9);
+}
+#endif
+
 /* Fills `found` with the instruction sets that can run here, best first, and counts them. */
-static inline int supported_leaves(const Leaves *found[3]) {
+static inline int supported_sets(InstructionSet found[4]) {
     int count = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-        found[count++] = &nnet_avx512;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        found[count++] = &nnet_avx2;
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+        Multiplier vnni = has_feature(0, ECX, 11) ? nnet_avx512.multiply_pairs_by_vnni : NULL;
+        found[count++] = (InstructionSet){"avx512", &nnet_avx512, vnni, vnni ? 2 : 0};
+    }
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        Multiplier vnni = has_feature(1, EAX, 4) ? nnet_avx2.multiply_pairs_by_vnni : NULL;
+        if (vnni) found[count++] = (InstructionSet){"avxvnni", &nnet_avx2, vnni, 2};
+        float speed = multiplies_pairs_quickly() ? 1.5f : 1;
+        found[count++] = (InstructionSet){"avx2", &nnet_avx2, nnet_avx2.multiply_pairs, speed};
+    }
 #endif
-    found[count++] = &nnet_baseline;
+    found[count++] = (InstructionSet){nnet_baseline.name, &nnet_baseline, NULL, 0};
     return count;
 }
 

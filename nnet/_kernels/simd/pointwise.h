@@ -8,7 +8,7 @@
 
 /* Some channels of some pixels. Its sizes are constants wherever it is inlined. */
 typedef struct {
-    int pixels, vectors;
+    int pixels, vectors, may_be_narrow;
     int lanes; /* fewer than LANES only with one vector */
     ptrdiff_t offset, channel; /* its first, in the span and in the tensors */
 } Strip;
@@ -21,28 +21,54 @@ typedef struct {
 typedef struct {
     uintptr_t address, pitch;
     uintptr_t ahead; /* of the pixel to prefetch: the processor follows a strip's order badly */
+    int is_narrow;
 } Cursor;
 
 typedef struct {
     Cursor source, addend, gate, partner, result;
 } Cursors;
 
-INLINE Cursor cursor_at(const float *first, ptrdiff_t pitch, ptrdiff_t pixels_ahead) {
-    return (Cursor){(uintptr_t)first, 4 * pitch, 4 * pitch * pixels_ahead};
+INLINE Cursor cursor_at(const float *first, int is_narrow, ptrdiff_t pitch, ptrdiff_t pixels_ahead) {
+    pitch *= is_narrow ? 2 : 4;
+    return (Cursor){(uintptr_t)first, pitch, pitch * pixels_ahead, is_narrow};
 }
 
 INLINE Cursor cursor_in(const Operand *operand, const Span *s, ptrdiff_t pixels_ahead) {
-    Cursor cursor = cursor_at(operand->data, s->pixel_step * operand->pitch, pixels_ahead);
-    cursor.address += 4 * (s->first_pixel * operand->pitch + s->first_channel);
+    const int is_narrow = operand->is_narrow;
+    Cursor cursor = cursor_at(operand->data, is_narrow, s->pixel_step * operand->pitch, pixels_ahead);
+    cursor.address += (is_narrow ? 2 : 4) * (s->first_pixel * operand->pitch + s->first_channel);
     return cursor;
 }
 
-/* The cursor's pixel. It then moves to the next. */
-INLINE float *next_pixel(Cursor *cursor, const Strip strip, int is_first) {
-    cursor->address += is_first ? 4 * (uintptr_t)strip.offset : cursor->pitch;
+/* The cursor's pixel, whose elements have so many bytes. It then moves to the next. */
+INLINE void *next_pixel(Cursor *cursor, const Strip strip, int is_first, const int bytes) {
+    cursor->address += is_first ? bytes * (uintptr_t)strip.offset : cursor->pitch;
     __asm__("" : "+r"(cursor->address)); /* or the compiler keeps every address on the stack */
     __builtin_prefetch((const void *)(cursor->address + cursor->ahead));
-    return (float *)cursor->address;
+    return (void *)cursor->address;
+}
+
+/* Runs the statements for each vector of the strip, with what lies at the cursor as `stored`. */
+#define EACH_STORED(start, ...) do { \
+    Cursor cursor = start; \
+    if (strip.may_be_narrow && cursor.is_narrow) EACH_PIXEL { \
+        const uint16_t *pixel = next_pixel(&cursor, strip, i == 0, 2); \
+        EACH_COLUMN { vec stored = load_narrow(pixel + n * LANES, strip.lanes); __VA_ARGS__; } \
+    } else EACH_PIXEL { \
+        const float *pixel = next_pixel(&cursor, strip, i == 0, 4); \
+        EACH_COLUMN { vec stored = load_some(pixel + n * LANES, strip.lanes); __VA_ARGS__; } \
+    } \
+} while (0)
+
+/* A narrow result leaves v rounded, so that its sums are those of what was stored. */
+INLINE void write_result(vec *v, Cursor cursor, const Strip strip) {
+    if (strip.may_be_narrow && cursor.is_narrow) EACH_PIXEL {
+        uint16_t *pixel = next_pixel(&cursor, strip, i == 0, 2);
+        EACH_COLUMN store_narrow(pixel + n * LANES, AT(v) = narrowed(AT(v)), strip.lanes);
+    } else EACH_PIXEL {
+        float *pixel = next_pixel(&cursor, strip, i == 0, 4);
+        EACH_COLUMN store_some(pixel + n * LANES, AT(v), strip.lanes);
+    }
 }
 
 INLINE void read_factors(vec *factors, const float *all, float otherwise, const Strip strip) {
@@ -53,17 +79,10 @@ INLINE void read_factors(vec *factors, const float *all, float otherwise, const 
 
 /* Runs the statements for each vector of the strip, with the operand's as `value`. */
 #define EACH_OF_OPERAND(operand, start, ...) do { \
-    Cursor cursor = start; \
     vec scale[STRIP_VECTORS], shift[STRIP_VECTORS]; \
     read_factors(scale, (operand).scale, 1, strip); \
     read_factors(shift, (operand).shift, 0, strip); \
-    EACH_PIXEL { \
-        const float *pixel = next_pixel(&cursor, strip, i == 0); \
-        EACH_COLUMN { \
-            vec value = load_some(pixel + n * LANES, strip.lanes) * scale[n] + shift[n]; \
-            __VA_ARGS__; \
-        } \
-    } \
+    EACH_STORED(start, vec value = stored * scale[n] + shift[n]; __VA_ARGS__); \
 } while (0)
 
 INLINE void activate(vec *v, ActivationKind kind, const Strip strip) {
@@ -121,16 +140,12 @@ INLINE void add_to_sums(vec *v, const Pipeline *p, const Span *s, const Cursors 
 }
 
 /* The parts of a pipeline that a copy of the routine is compiled for. */
-enum { MAY_ADD = 1, MAY_GATE = 2, MAY_SUM = 4, MAY_DO_ALL = 7 };
+enum { MAY_ADD = 1, MAY_GATE = 2, MAY_SUM = 4, MAY_DO_ALL = 7, MAY_BE_NARROW = 8 * HAS_NARROW };
 
 INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int starts_sums,
                       const int parts, const Strip strip) {
     vec v[STRIP_SIZE];
-    Cursor source = at->source, result = at->result;
-    EACH_PIXEL {
-        const float *pixel = next_pixel(&source, strip, i == 0);
-        EACH_COLUMN AT(v) = load_some(pixel + n * LANES, strip.lanes);
-    }
+    EACH_STORED(at->source, AT(v) = stored);
     if (p->scale || p->shift) {
         vec scale[STRIP_VECTORS], shift[STRIP_VECTORS];
         read_factors(scale, p->scale, 1, strip), read_factors(shift, p->shift, 0, strip);
@@ -141,10 +156,7 @@ INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int s
         multiply_by_slopes(v, p, at, strip);
     else
         activate(v, p->activation, strip);
-    if (s->result) EACH_PIXEL {
-        float *pixel = next_pixel(&result, strip, i == 0);
-        EACH_COLUMN store_some(pixel + n * LANES, AT(v), strip.lanes);
-    }
+    if (s->result) write_result(v, at->result, strip);
     if (parts & MAY_SUM && s->sums) add_to_sums(v, p, s, at, starts_sums, strip);
 }
 
@@ -153,7 +165,7 @@ INLINE ptrdiff_t strips(const Pipeline *p, const Span *s, Cursors *at, ptrdiff_t
                         const int parts, const int pixels) {
 #define STRIP_OF(vectors, lanes) \
     one_strip(p, s, at, s->starts_sums && first == 0, parts, \
-              (Strip){pixels, vectors, lanes, offset, s->first_channel + offset})
+              (Strip){pixels, vectors, parts & MAY_BE_NARROW, lanes, offset, s->first_channel + offset})
     for (; first + pixels <= s->pixels; first += pixels) {
         ptrdiff_t offset = 0;
         for (; offset + STRIP_VECTORS * LANES <= s->channels; offset += STRIP_VECTORS * LANES)
@@ -169,23 +181,36 @@ INLINE ptrdiff_t strips(const Pipeline *p, const Span *s, Cursors *at, ptrdiff_t
     return first;
 }
 
-static void pointwise(const Pipeline *restrict p, const Span *restrict s) {
+INLINE void whole_span(const Pipeline *p, const Span *s, const int narrow) {
     ptrdiff_t first, ahead = STRIP_PIXELS;
     while (ahead * s->channels < PREFETCH_FLOATS) ahead *= 2;
     Cursors at = {
-        cursor_at(s->source, s->source_pitch, s->source_is_far ? ahead : 0),
+        cursor_at(s->source, s->source_is_narrow, s->source_pitch, s->source_is_far ? ahead : 0),
         cursor_in(&p->addend, s, ahead),
         cursor_in(&p->gate, s, ahead),
         cursor_in(&p->partner, s, ahead),
-        cursor_at(s->result, s->result_pitch, s->result_is_far ? ahead : 0),
+        cursor_at(s->result, s->result_is_narrow, s->result_pitch, s->result_is_far ? ahead : 0),
     };
     if (p->gate.data || (s->sums && p->addend.data))
-        first = strips(p, s, &at, 0, MAY_DO_ALL, STRIP_PIXELS);
+        first = strips(p, s, &at, 0, narrow | MAY_DO_ALL, STRIP_PIXELS);
     else if (s->sums)
-        first = strips(p, s, &at, 0, MAY_SUM, STRIP_PIXELS);
+        first = strips(p, s, &at, 0, narrow | MAY_SUM, STRIP_PIXELS);
     else if (p->addend.data)
-        first = strips(p, s, &at, 0, MAY_ADD, STRIP_PIXELS);
+        first = strips(p, s, &at, 0, narrow | MAY_ADD, STRIP_PIXELS);
     else
-        first = strips(p, s, &at, 0, 0, STRIP_PIXELS);
-    strips(p, s, &at, strips(p, s, &at, first, MAY_DO_ALL, 2), MAY_DO_ALL, 1);
+        first = strips(p, s, &at, 0, narrow, STRIP_PIXELS);
+    first = strips(p, s, &at, first, narrow | MAY_DO_ALL, 2);
+    strips(p, s, &at, first, narrow | MAY_DO_ALL, 1);
+}
+
+static __attribute__((noinline)) void narrow_span(const Pipeline *restrict p, const Span *restrict s) {
+    whole_span(p, s, MAY_BE_NARROW);
+}
+
+static void pointwise(const Pipeline *restrict p, const Span *restrict s) {
+    const int has_narrow_operand = p->addend.is_narrow | p->gate.is_narrow | p->partner.is_narrow;
+    if (HAS_NARROW && (s->source_is_narrow | s->result_is_narrow | has_narrow_operand))
+        narrow_span(p, s);
+    else
+        whole_span(p, s, 0);
 }

@@ -3,6 +3,9 @@
 #define TILE_VECTORS (REGISTERS / 8)
 #define PANEL (TILE_VECTORS * LANES)
 
+/* What a tile multiplies, and with which instructions. */
+typedef enum { FLOATS, PAIRS, PAIRS_BY_VNNI } Arithmetic;
+
 typedef struct {
     uintptr_t address; /* not a pointer, since it may run past the end */
     ptrdiff_t step;
@@ -27,19 +30,54 @@ INLINE void fetch_some(Prefetcher *ahead) {
     }
 }
 
+INLINE vec splat_pair(const float *place) {
+    int32_t pair;
+    memcpy(&pair, place, sizeof(pair));
+    return (vec)((ivec){0} + pair);
+}
+
+/* *sum += a * b. For pairs, each lane of the sum is an int32 that gains two products. */
+INLINE void add_terms(vec *sum, vec a, vec b, const Arithmetic arithmetic) {
+    if (arithmetic == FLOATS) add_product(sum, a, b);
+#if LANES == 8
+    vec terms;
+    if (arithmetic == PAIRS)
+        __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                         : "+x"(*sum), "=&x"(terms) : "x"(a), "x"(b));
+#endif
+#if defined(VNNI_INSTRUCTION)
+    if (arithmetic == PAIRS_BY_VNNI)
+        __asm__ volatile(VNNI_INSTRUCTION " %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+#endif
+}
+
 INLINE void tile_round(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t step, const float *b,
-                       const int rows, const int vectors) {
+                       const Arithmetic arithmetic, const int rows, const int vectors) {
     vec column[TILE_VECTORS];
     UNROLL for (int n = 0; n < vectors; n++) column[n] = load(b + n * LANES);
     UNROLL for (int m = 0; m < rows; m++) {
-        vec factor = splat(a[m][step]);
-        UNROLL for (int n = 0; n < vectors; n++) add_product(&sum[m][n], factor, column[n]);
+        vec factor = arithmetic == FLOATS ? splat(a[m][step]) : splat_pair(a[m] + step);
+        UNROLL for (int n = 0; n < vectors; n++)
+            add_terms(&sum[m][n], factor, column[n], arithmetic);
+    }
+}
+
+/* Turns sums of integers into floats. The two scales are applied in turn, since their own product
+ * could be too small for a float. */
+INLINE void scale_sums(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t step, const float *b,
+                       const int rows, const int vectors) {
+    UNROLL for (int m = 0; m < rows; m++) {
+        vec row_scale = splat(a[m][step]);
+        UNROLL for (int n = 0; n < vectors; n++) {
+            vec whole = __builtin_convertvector((ivec)sum[m][n], vec);
+            sum[m][n] = opaque(whole * load(b + n * LANES) * row_scale);
+        }
     }
 }
 
 /* `rows` x `vectors` sums stay in registers while k runs. */
-INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const int rows,
-                 const int vectors) {
+INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const Arithmetic arithmetic,
+                 const int rows, const int vectors) {
     vec sum[8][TILE_VECTORS];
     const float *a[8], *b = p->b;
     UNROLL for (int m = 0; m < rows; m++) {
@@ -53,11 +91,13 @@ INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const int r
     for (; end - step >= 4; step += 4) {
         UNROLL for (int k = 0; k < 4; k++, b += b_pitch) {
             __asm__("" : "+r"(b)); /* keeps the rounds apart, or their loads would spill */
-            tile_round(sum, a, step[k], b, rows, vectors);
+            tile_round(sum, a, step[k], b, arithmetic, rows, vectors);
         }
         fetch_some(ahead);
     }
-    for (; step < end; step++, b += b_pitch) tile_round(sum, a, *step, b, rows, vectors);
+    for (; step < end; step++, b += b_pitch)
+        tile_round(sum, a, *step, b, arithmetic, rows, vectors);
+    if (arithmetic != FLOATS) scale_sums(sum, a, *end, b, rows, vectors);
     UNROLL for (int m = 0; m < rows; m++) {
         float *line = p->c + p->c_rows[row + m];
         /* Added last, so that a long sum rounds like several short ones. */
@@ -68,35 +108,51 @@ INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const int r
     }
 }
 
-INLINE void tiles(const Product *p, Prefetcher *ahead, const int vectors) {
-    const int tall = vectors == TILE_VECTORS ? 6 : 8;
-    ptrdiff_t row = 0, left = p->rows;
-    /* Two tiles of 4 rows keep the multipliers busier than one of 6 and one of 2. */
-    for (; left >= tall && (tall == 8 || left != 8); row += tall, left -= tall)
-        tile(p, row, ahead, tall, vectors);
-    for (; left >= 4; row += 4, left -= 4) tile(p, row, ahead, 4, vectors);
-    if (left == 3) tile(p, row, ahead, 3, vectors);
-    if (left == 2) tile(p, row, ahead, 2, vectors);
-    if (left == 1) tile(p, row, ahead, 1, vectors);
+/* Without VNNI, products need registers of their own on their way to the sums. */
+INLINE int tile_rows(const Arithmetic arithmetic, const int vectors) {
+    return vectors < TILE_VECTORS ? 8 : arithmetic == PAIRS ? 4 : 6;
 }
 
-static void multiply(const Product *whole) {
+INLINE void tiles(const Product *p, Prefetcher *ahead, const Arithmetic arithmetic,
+                  const int vectors) {
+    const int tall = tile_rows(arithmetic, vectors);
+    ptrdiff_t row = 0, left = p->rows;
+    /* Two tiles of 4 rows keep the multipliers busier than one of 6 and one of 2. */
+    for (; tall > 4 && left >= tall && (tall == 8 || left != 8); row += tall, left -= tall)
+        tile(p, row, ahead, arithmetic, tall, vectors);
+    for (; left >= 4; row += 4, left -= 4) tile(p, row, ahead, arithmetic, 4, vectors);
+    if (left == 3) tile(p, row, ahead, arithmetic, 3, vectors);
+    if (left == 2) tile(p, row, ahead, arithmetic, 2, vectors);
+    if (left == 1) tile(p, row, ahead, arithmetic, 1, vectors);
+}
+
+INLINE void multiply_with(const Product *whole, const Arithmetic arithmetic) {
     Product p = *whole;
     Prefetcher ahead = {(uintptr_t)p.upcoming, 0, p.lookahead};
     if (p.upcoming_floats) {
-        ptrdiff_t fours = (p.columns + PANEL - 1) / PANEL * ((p.rows + 5) / 6) * (p.depth / 4) + 1;
+        const int tall = tile_rows(arithmetic, TILE_VECTORS);
+        ptrdiff_t tile_count = (p.columns + PANEL - 1) / PANEL * ((p.rows + tall - 1) / tall);
+        ptrdiff_t fours = tile_count * (p.depth / 4) + 1;
         ahead.step = 4 * least(PIECE_FLOATS, (p.upcoming_floats + fours - 1) / fours);
     }
     for (; p.columns > 0; p.columns -= PANEL, p.b += PANEL, p.c += PANEL)
         switch ((least(p.columns, PANEL) + LANES - 1) / LANES) {
-        case 1: tiles(&p, &ahead, 1); break;
-        case 2: tiles(&p, &ahead, 2); break;
+        case 1: tiles(&p, &ahead, arithmetic, 1); break;
+        case 2: tiles(&p, &ahead, arithmetic, 2); break;
 #if TILE_VECTORS == 4
-        case 3: tiles(&p, &ahead, 3); break;
-        case 4: tiles(&p, &ahead, 4); break;
+        case 3: tiles(&p, &ahead, arithmetic, 3); break;
+        case 4: tiles(&p, &ahead, arithmetic, 4); break;
 #endif
         }
 }
+
+static void multiply(const Product *p) { multiply_with(p, FLOATS); }
+#if LANES == 8
+static void multiply_pairs(const Product *p) { multiply_with(p, PAIRS); }
+#endif
+#if defined(VNNI_INSTRUCTION)
+static void multiply_pairs_by_vnni(const Product *p) { multiply_with(p, PAIRS_BY_VNNI); }
+#endif
 
 /* Multiply-adds on registers alone, to measure the peak. Returns the operations done. */
 static double spin(ptrdiff_t rounds) {

@@ -2,6 +2,7 @@
 #include "vector.h"
 
 #include "functions.h"
+#include "narrow.h"
 
 #include "activations.h"
 #include "attention.h"
@@ -10,6 +11,9 @@
 #include "pack.h"
 #include "pointwise.h"
 #include "product.h"
+#if LANES > 4
+#include "rounding.h"
+#endif
 #include "rows.h"
 #include "tiles.h"
 #include "update.h"
@@ -21,6 +25,17 @@ const Leaves LEAVES = {
     .lanes = LANES,
     .panel = PANEL,
     .multiply = multiply,
+#if LANES == 8
+    .multiply_pairs = multiply_pairs,
+#endif
+#if defined(VNNI_INSTRUCTION)
+    .multiply_pairs_by_vnni = multiply_pairs_by_vnni,
+#endif
+#if LANES > 4
+    .round_rows = round_rows,
+    .round_columns = round_columns,
+    .add_squares = add_squares,
+#endif
     .copy = copy,
     .transpose = transpose,
     .pointwise = pointwise,

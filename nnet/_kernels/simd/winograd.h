@@ -53,6 +53,26 @@ static Matrix B8 = {
 static Matrix G8_5 = {SEVEN_POINTS(-1, -2.0 / 9, 1.0 / 90, 32.0 / 45), {0, 0, 0, 0, 1}};
 static Matrix A8_4 = {SEVEN_POINTS(1, 1, 1, 1), {0, 0, 0, 1}};
 
+/* Seven points, for mixed precision: U, -U, V, -V, W, -W. Spread so, they round least. */
+#define U 0.25
+#define V 0.8125
+#define W 2.0
+#define AT_PAIR(x, y, z) (1 / (2 * x * (x * x - y * y) * (x * x - z * z)))
+#define OMITTING(x, y, z) /* (t + x) (t^2 - y^2) (t^2 - z^2), and minus that for -x */ \
+    {x * y * y * z * z, y * y * z * z, -x * (y * y + z * z), -(y * y + z * z), x, 1}, \
+    {x * y * y * z * z, -y * y * z * z, -x * (y * y + z * z), y * y + z * z, x, -1}
+#define THREE_PAIRS(at_u, at_v, at_w) \
+    POWERS(U, at_u), POWERS(-U, at_u), POWERS(V, at_v), POWERS(-V, at_v), POWERS(W, at_w), \
+    POWERS(-W, at_w)
+
+static Matrix B7 = {
+    OMITTING(U, V, W), OMITTING(V, U, W), OMITTING(W, U, V),
+    {-U * U * V * V * W * W, 0, U * U * V * V + U * U * W * W + V * V * W * W, 0,
+     -(U * U + V * V + W * W), 0, 1},
+};
+static Matrix G7_3 = {THREE_PAIRS(AT_PAIR(U, V, W), AT_PAIR(V, U, W), AT_PAIR(W, U, V)), {0, 0, 1}};
+static Matrix A7_5 = {THREE_PAIRS(1, 1, 1), {0, 0, 0, 0, 1}};
+
 /* Row `i` of the matrix, or of its transpose, times x. The matrix is known when this is compiled,
  * so its zeros cost nothing. The sum runs backwards because most rows end in a one. */
 INLINE vec row_times(Matrix matrix, const int transposed, const int i, const vec *x,
@@ -65,6 +85,39 @@ INLINE vec row_times(Matrix matrix, const int transposed, const int i, const vec
     return sum;
 }
 
+/* The terms of row `i` times x that have this parity. */
+INLINE vec half_row_times(Matrix matrix, const int i, const int parity, const vec *x,
+                          const int size) {
+    vec sum = splat(-0.0f);
+    UNROLL for (int j = size - 1; j >= 0; j--)
+        if (j % 2 == parity && matrix[i][j] != 0) sum += matrix[i][j] * x[j];
+    return sum;
+}
+
+/* y = M x, or M' x. With seven points, no row has zeros; but the rows of a pair of points differ
+ * only in the signs of their odd columns, and so can share their work. */
+INLINE void matrix_times(Matrix matrix, const int transposed, const int in, const int out,
+                         const vec *x, vec *y) {
+    const int points = transposed ? in : out;
+    if (points != 7) {
+        UNROLL for (int i = 0; i < out; i++) y[i] = row_times(matrix, transposed, i, x, in);
+    } else if (transposed) {
+        const vec sums[3] = {x[0] + x[1], x[2] + x[3], x[4] + x[5]};
+        const vec differences[3] = {x[0] - x[1], x[2] - x[3], x[4] - x[5]};
+        UNROLL for (int i = 0; i < out; i++) {
+            y[i] = i == out - 1 ? x[6] : splat(-0.0f);
+            UNROLL for (int pair = 0; pair < 3; pair++)
+                y[i] += matrix[2 * pair][i] * (i % 2 ? differences : sums)[pair];
+        }
+    } else {
+        UNROLL for (int i = 0; i < 6; i += 2) {
+            vec even = half_row_times(matrix, i, 0, x, in), odd = half_row_times(matrix, i, 1, x, in);
+            y[i] = even + odd, y[i + 1] = even - odd;
+        }
+        y[6] = row_times(matrix, 0, 6, x, in);
+    }
+}
+
 /* result = M source M', from squares of side `in` to squares of side `out`. */
 INLINE void sandwich(Matrix matrix, const int transposed, const int in, const int out,
                      const Squares source, const Squares result, ptrdiff_t count,
@@ -73,17 +126,17 @@ INLINE void sandwich(Matrix matrix, const int transposed, const int in, const in
         for (ptrdiff_t channel = 0; channel < channels; channel += LANES) {
             const float *from = source.data + source.squares[square] + channel;
             float *to = result.data + result.squares[square] + channel;
-            vec line[8], half[8][8];
+            vec line[8], made[8], half[8][8];
             UNROLL for (int j = 0; j < in; j++, from += source.column) {
                 __asm__("" : "+r"(from)); /* or all addresses are precomputed and spilled */
                 UNROLL for (int i = 0; i < in; i++) line[i] = load(from + i * source.row);
-                UNROLL for (int i = 0; i < out; i++)
-                    half[i][j] = row_times(matrix, transposed, i, line, in);
+                matrix_times(matrix, transposed, in, out, line, made);
+                UNROLL for (int i = 0; i < out; i++) half[i][j] = made[i];
             }
             UNROLL for (int i = 0; i < out; i++, to += result.row) {
                 __asm__("" : "+r"(to));
-                UNROLL for (int j = 0; j < out; j++)
-                    store(to + j * result.column, row_times(matrix, transposed, j, half[i], in));
+                matrix_times(matrix, transposed, in, out, half[i], made);
+                UNROLL for (int j = 0; j < out; j++) store(to + j * result.column, made[j]);
             }
         }
 }
@@ -107,6 +160,7 @@ static void transform(WinogradKind algorithm, TransformKind kind, const Squares 
     case F2X3: transform_with(B4, G4_3, A4_2, 2, 3, kind, source, result, count, channels); break;
     case F4X3: transform_with(B6, G6_3, A6_4, 4, 3, kind, source, result, count, channels); break;
     case F2X5: transform_with(B6, G6_5, A6_2, 2, 5, kind, source, result, count, channels); break;
+    case F5X3: transform_with(B7, G7_3, A7_5, 5, 3, kind, source, result, count, channels); break;
     case F4X5: transform_with(B8, G8_5, A8_4, 4, 5, kind, source, result, count, channels); break;
     }
 }

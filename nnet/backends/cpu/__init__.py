@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from nnet._kernels import (
     _norm,
     _optim,
     _resize,
+    _rounded,
     _stage,
     _standardize,
     _winograd,
@@ -28,7 +29,7 @@ from nnet._support.arrays import Array, aligned_empty
 from nnet._support.errors import Error, printable
 from nnet._support.threads import Budget, cpu_budget
 from nnet.backends.base import Backend, Feed, Program, Step
-from nnet.backends.cpu import convolutions, cutting, maps
+from nnet.backends.cpu import convolutions, cutting, maps, methods
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.ir import operations as op
@@ -38,8 +39,19 @@ from nnet.ir.formulas import Formula
 PARALLEL_WORK = 20_000
 PEAK_ROUNDS = 4_000_000
 
-CONVOLUTIONS = {"direct": _conv.Convolution, "depthwise": _depthwise.Depthwise}
-FILTER_GRADIENTS = {"direct": _conv.FilterGradient, "depthwise": _depthwise.DepthwiseGradient}
+# By algorithm and by whether it is rounded. Winograd's are the rest.
+CONVOLUTIONS = {
+    ("direct", False): _conv.Convolution,
+    ("direct", True): _rounded.RoundedConvolution,
+    ("depthwise", False): _depthwise.Depthwise,
+}
+FILTER_GRADIENTS = {
+    ("direct", False): _conv.FilterGradient,
+    ("direct", True): _rounded.RoundedFilterGradient,
+    ("depthwise", False): _depthwise.DepthwiseGradient,
+}
+# Their kernels touch tensors only through loads and stores.
+PORTED = op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool, op.Resize
 PLANNED_KERNELS: dict[type[op.Operation], Callable[..., Kernel]] = {
     op.Pool: _pool.Pool,
     op.Unpool: _pool.Unpool,
@@ -66,9 +78,17 @@ PLAIN_KERNELS: dict[type[op.Operation], Callable[[Machine, op.Operation], Kernel
 }
 
 
+class Choice(NamedTuple):
+    name: str
+    kernel: Kernel
+    rounded: bool = False
+
+
 class Cpu(Backend):
     """`instruction_set` defaults to NNET_ISA, or else the best. `algorithm` forces one on the
     convolutions that it can do; NNET_WINOGRAD=0 forces the direct one."""
+
+    always_rounds = False  # tests have mixed precision round even where that is slower
 
     def __init__(
         self,
@@ -97,6 +117,15 @@ class Cpu(Backend):
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
+    @property
+    def gains_from_mixed(self) -> bool:
+        return self.machine.pair_speed > (0 if self.always_rounds else 1)
+
+    def can_take_bfloat16(self, operation: op.Operation) -> bool:
+        if isinstance(operation, op.Pointwise):
+            return self.can_fuse(operation.result.stage)
+        return isinstance(operation, PORTED)
+
     def can_fuse(self, work: op.Stage | Formula) -> bool:
         if isinstance(work, op.Stage):
             return work.activation in _stage.FUSED_ACTIVATIONS
@@ -123,63 +152,73 @@ class Cpu(Backend):
         spin = Spin(self.machine, PEAK_ROUNDS)
         return spin.operations / min(self.seconds_of(Sequence([spin])) for _ in range(10))
 
-    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
+    def bind(
+        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
+    ) -> Program:
+        rounding: methods.Rounding = "always" if self.always_rounds else "if faster"
+        choices = methods.Choices(self.algorithm, rounding if mixed else "never")
         steps: list[Step] = []
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
-            name, tasks, parts = "reference", 1, []
+            name, tasks, rounded, parts = "reference", 1, False, []
             for part in widen_groups(operation, self.machine.lanes):
-                if choice := self._choose(part, keep_packed_filters):
-                    name, shared = choice[0], choice[1].threads == self.threads
-                    tasks = choice[1].tasks if shared else 1
-                parts.append(choice[1] if choice else reference_step(part).run)
-            steps.append(Step(operation, _in_turn(parts), name, tasks))
+                if choice := self._choose(part, choices, keep_packed_filters):
+                    name, kernel, rounded = choice
+                    tasks = kernel.tasks if kernel.threads == self.threads else 1
+                parts.append(choice.kernel if choice else reference_step(part).run)
+            steps.append(Step(operation, _in_turn(parts), name, tasks, rounded))
             calls += parts
         return CompiledProgram(steps, calls)
 
     def _choose(
-        self, operation: op.Operation, keep_packed_filters: bool
-    ) -> tuple[str, Kernel] | None:
-        """The name and the kernel for an operation, if it has one."""
+        self, operation: op.Operation, choices: methods.Choices, keep_packed_filters: bool
+    ) -> Choice | None:
+        """The kernel for an operation, if it has one."""
         if operation.changes_other_floats:
             return None
         work = sum(tensor.size for tensor in (*operation.reads, *operation.writes))
         machine = self._machine_for(work)
         match operation:
             case op.Convolve() | op.InputGradient():
-                plan = convolutions.convolution(
-                    operation, machine, self.algorithm, keep_packed_filters
-                )
-                kernel = CONVOLUTIONS.get(plan.algorithm, _winograd.Winograd)
-                return plan.algorithm, kernel(machine, operation, plan)
+                plan = convolutions.convolution(operation, machine, choices, keep_packed_filters)
+                kernel = CONVOLUTIONS.get((plan.algorithm, plan.rounded), _winograd.Winograd)
+                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.rounded)
             case op.FilterGradient():
-                plan = convolutions.filter_gradient(operation, machine, self.algorithm)
-                kernel = FILTER_GRADIENTS.get(plan.algorithm, _winograd.WinogradGradient)
-                return plan.algorithm, kernel(machine, operation, plan)
+                plan = convolutions.filter_gradient(operation, machine, choices)
+                kernel = FILTER_GRADIENTS.get(
+                    (plan.algorithm, plan.rounded), _winograd.WinogradGradient
+                )
+                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.rounded)
             case op.Pool() | op.Unpool():
                 plan = cutting.pooling(operation, machine)
-                return "pool", PLANNED_KERNELS[type(operation)](machine, operation, plan)
+                return Choice("pool", PLANNED_KERNELS[type(operation)](machine, operation, plan))
             case op.Pointwise(x, result) if self.can_fuse(result.stage):
                 grid = cutting.pointwise(x.shape, result.stage.sums_by_image)
-                return "pointwise", _stage.Pointwise(machine, grid, x, result)
+                return Choice("pointwise", _stage.Pointwise(machine, grid, x, result))
             case op.Map(formula, _, shape) if self.can_fuse(formula):
                 machine = self._machine_for(max(work, len(formula) * math.prod(shape) // 4))
-                return "formula", maps.map_kernel(machine, operation)
+                return Choice("formula", maps.map_kernel(machine, operation))
             case op.Multiply(a, _, result):
                 machine = self._machine_for(work + result.size * a.shape[-1] // 32)
-                blocks = cutting.matrix_blocks(operation, machine)
-                return "product", _matrices.Multiply(machine, operation, blocks)
+                rounded = methods.rounds_matrices(operation, machine, choices.rounding)
+                blocks = cutting.matrix_blocks(operation, rounded, machine)
+                product = _matrices.RoundedMultiply if rounded else _matrices.Multiply
+                return Choice("product", product(machine, operation, blocks), rounded)
             case op.Attend(inputs) | op.AttendGradient(inputs):
                 sides = cutting.attention_blocks(inputs, machine)
-                return "attention", PLANNED_KERNELS[type(operation)](machine, operation, sides)
+                return Choice(
+                    "attention", PLANNED_KERNELS[type(operation)](machine, operation, sides)
+                )
             case op.Standardize(source) | op.StandardizeGradient(source):
                 grid = cutting.whole_pixels(source.tensor.shape)
-                return "compiled", PLANNED_KERNELS[type(operation)](machine, operation, grid)
+                return Choice(
+                    "compiled", PLANNED_KERNELS[type(operation)](machine, operation, grid)
+                )
             case op.Resize():
                 plan = cutting.resizing(operation, machine)
-                return "resize", _resize.Resize(machine, operation, plan)
+                return Choice("resize", _resize.Resize(machine, operation, plan))
         plain = PLAIN_KERNELS.get(type(operation))
-        return ("compiled", plain(machine, operation)) if plain else None
+        return Choice("compiled", plain(machine, operation)) if plain else None
 
 
 def _in_turn(parts: list[Any]) -> Callable[[], object]:

@@ -1,123 +1,74 @@
-"""Rules on shapes that choose a convolution's algorithm and blocking.
+"""Rules on shapes that cut a convolution into blocks.
 
 Sizes count floats. A task's scratch is meant for a second-level cache of half a megabyte or more.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import numpy as np
 
 from nnet._kernels._geometry import Grid
 from nnet._kernels._kernel import Machine
-from nnet._support.arrays import Shape
 from nnet.backends.cpu.cutting import (
     MANY_THREADS,
     WIDE_PANEL,
     Plan,
     channelwise,
     clamp,
-    column_of,
     cut,
     even_block,
     pieces,
     shared_out,
-    window_grid,
 )
+from nnet.backends.cpu.methods import Choices, Method, Problem
 from nnet.ir import operations as op
 
-# Winograd's algorithms, with the sides of their tiles and filters.
-WINOGRAD = {
-    "winograd 2x3": (2, 3),
-    "winograd 4x3": (4, 3),
-    "winograd 2x5": (2, 5),
-    "winograd 4x5": (4, 5),
-}
 DEPTH = 576  # of a direct product, so that a panel of filters stays in the cache
 LONG_SUM = 1 << 15  # inputs, beyond which small blocks would cost accuracy
 SHARED_FILTERS = 2 << 20  # transformed filters that a shared cache can be trusted with
 SHARED_TILES = 8 << 20  # the most memory to spend on tiles that are transformed ahead
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A convolution as its kernel sees it. `inputs` and `outputs` count one group's channels."""
-
-    grid: Grid
-    source: Shape
-    groups: int
-    inputs: int
-    outputs: int
-    dense_window: bool  # square, with no stride or dilation
-
-    @classmethod
-    def of(
-        cls,
-        window: op.Window,
-        source: Shape,
-        result: Shape,
-        groups: int,
-        backward: bool,
-        by_image: bool = False,
-    ) -> "Problem":
-        seen: Shape
-        plain = window.stride == window.dilation == (1, 1) and window.size[0] == window.size[1]
-        if plain and window.size == (1, 1) and window.padding == (0, 0):
-            grid = column_of(source, by_image)
-            seen = grid.images, grid.vertical.length, 1, source[-1]
-        else:
-            grid, seen = window_grid(window, result, backward, by_image), op.image_shape(source)
-        return cls(grid, seen, groups, source[-1] // groups, result[-1] // groups, plain)
-
-    def tiled(self, algorithm: str) -> Grid:
-        grid, (tile, _) = self.grid, WINOGRAD[algorithm]
-        return replace(
-            grid, vertical=grid.vertical.tiled(tile), horizontal=grid.horizontal.tiled(tile)
-        )
-
-    def algorithm(self, machine: Machine, forced: str | None) -> str:
-        """The one that needs the fewest vector operations, by estimate."""
-        if self.inputs == self.outputs == 1:
-            return "depthwise"
-        size = self.grid.vertical.size
-        possible = [
-            name for name, (_, side) in WINOGRAD.items() if side == size and self.dense_window
-        ]
-        if forced:
-            return forced if forced in possible else "direct"
-        reads, writes = (pieces(count, machine.lanes) for count in (self.inputs, self.outputs))
-        products = self.inputs * writes
-
-        def winograd_cost(name: str) -> int:
-            # Transforming a number costs about 12 multiplications, or 8 for a filter's.
-            grid = self.tiled(name)
-            per_tile = products + 12 * (reads + writes)
-            return grid.vertical.span**2 * (grid.cells * per_tile + 8 * products)
-
-        costs = {name: winograd_cost(name) for name in possible}
-        costs["direct"] = self.grid.taps * products * (self.grid.cells + 4)
-        return min(costs, key=costs.__getitem__)
+# The terms that share a scale in 16 bits. The error grows with their root, and with the tile.
+ROUNDED_TERMS = {"winograd 4x5": 48}
+USUAL_ROUNDED_TERMS = 128
 
 
 def convolution(
     operation: op.Convolve | op.InputGradient,
     machine: Machine,
-    forced: str | None,
+    choices: Choices,
     keep_packed_filters: bool,
 ) -> Plan:
-    backward = isinstance(operation, op.InputGradient)
-    shapes = operation.source.tensor.shape, operation.result.shape
+    backward, source = isinstance(operation, op.InputGradient), operation.source
+    shapes = source.tensor.shape, operation.result.shape
     by_image = operation.result.stage.sums_by_image
     problem = Problem.of(operation.window, *shapes, operation.groups, backward, by_image)
-    match algorithm := problem.algorithm(machine, forced):
-        case "depthwise":
-            # A prediction sums nothing over a band, and larger bands load fewer rows twice.
-            tasks = 2 * machine.threads if keep_packed_filters else MANY_THREADS
-            return channelwise(algorithm, problem.grid, problem.source, machine, tasks=tasks)
-        case "direct":
-            plain = operation.source.stage == op.Stage()
-            windowless = operation.window == op.Window((1, 1))
-            plan = _direct(problem, machine, backward, keep_packed_filters)
-            return replace(plan, unloaded=plain and windowless)
-    return _winograd(problem, algorithm, machine, keep_packed_filters)
+    method = problem.method(machine, choices, "prediction" if keep_packed_filters else "training")
+    if method.algorithm == "depthwise":
+        # A prediction sums nothing over a band, and larger bands load fewer rows twice.
+        tasks = 2 * machine.threads if keep_packed_filters else MANY_THREADS
+        return channelwise("depthwise", problem.grid, problem.source, machine, tasks=tasks)
+    if method.algorithm != "direct":
+        return _winograd(problem, method, machine, keep_packed_filters)
+    if method.rounded:
+        plan = _rounded_direct(problem, machine, keep_packed_filters)
+    else:
+        plan = _direct(problem, machine, backward, keep_packed_filters)
+    plain = source.stage == op.Stage() and source.tensor.root.dtype == np.float32
+    return replace(plan, unloaded=plain and operation.window == op.Window((1, 1)))
+
+
+def _bands(problem: Problem, most: int, keep_packed_filters: bool) -> Grid:
+    """A direct convolution's grid, in bands of at most so many cells."""
+    grid = problem.grid
+    if keep_packed_filters and grid.cells <= min(problem.outputs, 256):
+        return cut(grid, grid.cells)  # threads share out the filters, which outweigh the pixels
+    panels = problem.groups * pieces(problem.outputs, WIDE_PANEL)
+    return cut(grid, clamp(grid.cells * panels // MANY_THREADS, 48, most))
+
+
+def _filters_at_once(grid: Grid) -> int:
+    return (16384 if grid.taps == 1 else 32768) // grid.band_pixels
 
 
 def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filters: bool) -> Plan:
@@ -126,15 +77,8 @@ def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filt
     depth = even_block(inputs, DEPTH * phases // grid.taps, machine.lanes)
     reads = depth * grid.vertical.advance * grid.horizontal.advance
     most = clamp(32768 // max(reads, min(outputs, 256) * phases, 16), 96, 768)
-    panels = problem.groups * pieces(outputs, WIDE_PANEL)
-    cells = clamp(grid.cells * panels // MANY_THREADS, 48, most)
-    if keep_packed_filters and grid.cells <= min(outputs, 256):
-        cells = grid.cells  # threads share out the filters, which outweigh the pixels
-    grid = cut(grid, cells)
-    width, packing = (
-        (16384 if grid.taps == 1 else 32768) // grid.band_pixels,
-        "kept" if keep_packed_filters else "shared",
-    )
+    grid = _bands(problem, most, keep_packed_filters)
+    width, packing = _filters_at_once(grid), "kept" if keep_packed_filters else "shared"
 
     if grid.bands == 1 and not keep_packed_filters:
         # Each weight is used in one task only, so what matters is to read them in long runs.
@@ -158,13 +102,28 @@ def _direct(problem: Problem, machine: Machine, backward: bool, keep_packed_filt
     return Plan("direct", grid, problem.source, depth, width, packing, machine.panel)
 
 
+def _rounded_direct(problem: Problem, machine: Machine, keep_packed_filters: bool) -> Plan:
+    grid, outputs = problem.grid, problem.outputs
+    phases = grid.phases()
+    taps = max(len(phase.tap_numbers) for phase in phases)
+    depth = even_block(problem.inputs, DEPTH // taps, machine.lanes)
+    most = clamp(16384 // max(depth * grid.taps // 2, min(outputs, 256) * len(phases)), 48, 768)
+    grid = _bands(problem, most, keep_packed_filters)
+    others = grid.bands * problem.groups
+    width = shared_out(outputs, _filters_at_once(grid), machine.panel, others, machine)
+    packing = "kept" if keep_packed_filters else "shared"
+    return Plan("direct", grid, problem.source, depth, width, packing, machine.panel, rounded=True)
+
+
 def _winograd(
-    problem: Problem, algorithm: str, machine: Machine, keep_packed_filters: bool
+    problem: Problem, method: Method, machine: Machine, keep_packed_filters: bool
 ) -> Plan:
-    grid, inputs, outputs = problem.tiled(algorithm), problem.inputs, problem.outputs
-    planes = grid.vertical.span**2
+    (algorithm, rounded), inputs, outputs = method, problem.inputs, problem.outputs
+    grid = problem.tiled(algorithm)
+    weights = grid.vertical.span**2 * inputs * outputs
     # Large filters are transformed again by each task, which beats fetching them from memory.
-    heavy = planes * inputs * outputs > SHARED_FILTERS
+    # Rounded ones are half the size, and take twice as long to make.
+    heavy = weights > SHARED_FILTERS * (4 if rounded else 1)
     tiles = 64 if heavy else 28
     panels = problem.groups * pieces(outputs, WIDE_PANEL)
     grid = cut(grid, clamp(grid.cells * panels // (2 * MANY_THREADS), 8, 28))
@@ -172,24 +131,24 @@ def _winograd(
     stack = even_block(grid.bands, max(1, stack))
     stacks = pieces(grid.bands, stack)
     packing = "kept" if keep_packed_filters else "task" if heavy or stacks == 1 else "shared"
-    depth = even_block(inputs, 64, machine.lanes)
+    terms = ROUNDED_TERMS.get(algorithm, USUAL_ROUNDED_TERMS) if rounded else 64
+    depth = even_block(inputs, terms, machine.lanes)
     width = shared_out(outputs, outputs, WIDE_PANEL, stacks * problem.groups, machine)
     ahead = width < outputs and stacks * problem.groups < 2 * machine.threads
-    return Plan(
-        algorithm, grid, problem.source, depth, width, packing, stack=stack, tiles_ahead=ahead
-    )
+    plan = Plan(algorithm, grid, problem.source, depth, width, packing, rounded=rounded)
+    return replace(plan, stack=stack, tiles_ahead=ahead)
 
 
-def filter_gradient(operation: op.FilterGradient, machine: Machine, forced: str | None) -> Plan:
+def filter_gradient(operation: op.FilterGradient, machine: Machine, choices: Choices) -> Plan:
     shapes = operation.source.tensor.shape, operation.gradient.tensor.shape
     problem = Problem.of(operation.window, *shapes, operation.groups, backward=False)
-    match algorithm := problem.algorithm(machine, forced):
-        case "depthwise":
-            plan = channelwise(algorithm, problem.grid, problem.source, machine)
-            return replace(plan, chunks=min(plan.grid.bands, MANY_THREADS))
-        case "direct":
-            return _direct_gradient(problem, machine)
-    return _winograd_gradient(problem, algorithm, machine)
+    method = problem.method(machine, choices, "filter gradient")
+    if method.algorithm == "depthwise":
+        plan = channelwise("depthwise", problem.grid, problem.source, machine)
+        return replace(plan, chunks=min(plan.grid.bands, MANY_THREADS))
+    if method.algorithm == "direct":
+        return _direct_gradient(problem, method.rounded, machine)
+    return _winograd_gradient(problem, method, machine)
 
 
 def _blocks(problem: Problem, channels: int, filters: int) -> int:
@@ -220,23 +179,26 @@ def _gradient_blocks(
     return chunks, channels, filters
 
 
-def _direct_gradient(problem: Problem, machine: Machine) -> Plan:
+def _direct_gradient(problem: Problem, rounded: bool, machine: Machine) -> Plan:
     grid = cut(problem.grid, clamp(problem.grid.cells // MANY_THREADS, 160, 256))
-    most, least = (max(256 // grid.taps, 64), 256), (64 if grid.taps == 1 else 16, 64)
+    most = max(256 // grid.taps, 32 if rounded else 64), 256  # rounded windows share no pixels
+    least = 64 if grid.taps == 1 else 16, 64
     chunks, channels, filters = _gradient_blocks(problem, grid, most, least, machine)
-    return Plan("direct", grid, problem.source, channels, filters, chunks=chunks)
+    return Plan("direct", grid, problem.source, channels, filters, chunks=chunks, rounded=rounded)
 
 
-def _winograd_gradient(problem: Problem, algorithm: str, machine: Machine) -> Plan:
-    grid, inputs, outputs = problem.tiled(algorithm), problem.inputs, problem.outputs
-    grid = cut(grid, 64 if inputs > 64 else 28)
+def _winograd_gradient(problem: Problem, method: Method, machine: Machine) -> Plan:
+    (algorithm, rounded), inputs, outputs = method, problem.inputs, problem.outputs
+    cells = 64 if inputs > 64 else 28
+    if rounded:
+        cells = min(128 if inputs > 64 else 64, ROUNDED_TERMS.get(algorithm, USUAL_ROUNDED_TERMS))
+    grid = cut(problem.tiled(algorithm), cells)
     most, least = (64, WIDE_PANEL), (16, WIDE_PANEL)
     chunks, channels, filters = _gradient_blocks(problem, grid, most, least, machine)
 
     def ahead(count: int, uses: int) -> bool:
-        return (
-            uses > 2 and grid.vertical.span**2 * grid.cells * count * problem.groups <= SHARED_TILES
-        )
+        floats = grid.vertical.span**2 * grid.cells * count * problem.groups // (1 + rounded)
+        return uses > (1 if rounded else 2) and floats <= SHARED_TILES
 
     return Plan(
         algorithm,
@@ -245,6 +207,7 @@ def _winograd_gradient(problem: Problem, algorithm: str, machine: Machine) -> Pl
         channels,
         filters,
         chunks=chunks,
+        rounded=rounded,
         tiles_ahead=ahead(inputs, pieces(outputs, filters)),
         gradients_ahead=ahead(outputs, pieces(inputs, channels)),
     )

@@ -31,6 +31,7 @@ class Plan:
     chunks: int = 1
     tiles_ahead: bool = False
     gradients_ahead: bool = False
+    rounded: bool = False  # the product is of 16-bit integers
 
 
 def pieces(total: int, size: int) -> int:
@@ -142,11 +143,17 @@ def resizing(operation: op.Resize, machine: Machine) -> Plan:
     return Plan("resize", replace(grid, band=(1, rows, width)), source, block)
 
 
-def matrix_blocks(operation: op.Multiply, machine: Machine) -> tuple[int, int, int]:
+def matrix_blocks(operation: op.Multiply, rounded: bool, machine: Machine) -> tuple[int, int, int]:
     """The rows, depth and columns of a block of a product."""
     *leading, rows, columns = operation.result.shape
     row_block = even_block(rows, 192, 6)
     others = math.prod(leading) * pieces(rows, row_block)
+    if rounded:  # a block's columns decide how it is rounded, so they cannot follow the threads
+        return (
+            row_block,
+            even_block(operation.a.shape[-1], 256),
+            even_block(columns, 256, WIDE_PANEL),
+        )
     column_block = shared_out(columns, 256, machine.panel, others, machine)
     return row_block, even_block(operation.a.shape[-1], 256), column_block
 

@@ -52,7 +52,9 @@ class Cuda(Backend):
     def can_fuse(self, work: op.Stage | Formula) -> bool:
         return isinstance(work, op.Stage) and can_apply(work)  # formulas run as array code
 
-    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
+    def bind(
+        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
+    ) -> Program:
         return CudaProgram(
             self.gpu, [(operation, self.plan(operation)) for operation in operations]
         )

@@ -56,6 +56,7 @@ class Call(Namespace):
         keep_to(self._device())
         common = self.cfg, self.weights, keys, self.seed, self.threads, self._device()
         learner = Request(*common, any_backbone=trains).load()
+        learner.use_precision(self.precision, None if trains else self.precision)
         if self.detects != learner.task.targets.has_boxes:
             other = "classifier" if self.detects else "detector"
             raise Error(f"{printable(self.cfg)}: this is a {other}; use nnet {other}")

@@ -8,6 +8,7 @@ import numpy as np
 from nnet._support.errors import Error
 from nnet._support.limits import MOST_BATCH
 from nnet._support.parsers import flag, integer, list_of, number, one_of, positive, within
+from nnet._support.precision import PRECISIONS
 from nnet._support.settings import Section, Settings
 from nnet.formats.cfg.data_keys import read_data_recipe
 from nnet.ir.operations import UpdateRule
@@ -41,6 +42,7 @@ def read_recipe(settings: Settings) -> Recipe:
         batch=net.get("batch", within(integer, 1, MOST_BATCH + 1), 1),
         subdivisions=net.get("subdivisions", within(integer, 1, MOST_BATCH + 1), 1),
         sync_batchnorm=net.get("sync_batchnorm", flag, False),
+        precision=net.get("precision", one_of(PRECISIONS), "float32"),
         rule=_rule(net),
         schedule=_schedule(net),
         max_batches=net.get("max_batches", count, 0),
@@ -125,7 +127,7 @@ def recipe_keys(wanted: Recipe, present: Recipe) -> dict[str, str | None]:
             "sampler": data.sampler,
             "sample_weights": data.sample_weights,
         }
-        return {"batch": str(recipe.batch), **paths}
+        return {"batch": str(recipe.batch), "precision": recipe.precision, **paths}
 
     changed = {key: value for key, value in keys(wanted).items() if value != keys(present)[key]}
     for key in wanted.stretched:
