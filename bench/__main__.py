@@ -7,6 +7,7 @@ import typer
 
 from bench.accuracy.fashion import fashion
 from bench.accuracy.imbalance import imbalance
+from bench.accuracy.precision import errors, scores
 from bench.accuracy.pretrained import finetune, pretrained
 from bench.harness.chart import chart
 from bench.harness.racing import ONLY_AVX2
@@ -40,6 +41,8 @@ COMMANDS = (
     examples,
     pretrained,
     finetune,
+    errors,
+    scores,
     cores,
     busy,
     gpu,

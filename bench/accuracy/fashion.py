@@ -2,10 +2,7 @@
 
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +10,7 @@ import numpy as np
 from typer import Option
 
 import nnet
-from bench.harness.common import Json, Threads, heading, publish
+from bench.harness.common import Json, Threads, heading, publish, train_command
 from bench.harness.nnet_side import describe, open_cfg
 from bench.harness.racing import ROOT, TUNED_ALLOCATOR, Contestant, race
 from nnet.backends import Cpu
@@ -28,7 +25,7 @@ COLUMNS = {
     "torch_top1": ("PyTorch top-1", "{:.4f}"),
     "torch_s": ("PyTorch s", "{:.1f}"),
     "plain_s": ("plain recipe s", "{:.0f}"),
-    "share": ("share of plain", "{:.2f}"),
+    "ratio": ("times sooner", "{:.1f}"),
 }
 
 
@@ -54,13 +51,15 @@ def fashion(
             "plain": Contestant("bench.peers.torch_side:training_step", step, TUNED_ALLOCATOR)
         }
         for seed in range(seeds):
-            row = {"seed": seed, **_train(location, Path(folder, str(seed)), seed, count)}
+            options = ["--data", location, f"--seed={seed}", f"--threads={count}"]
+            top1, seconds = train_command([str(CFG), *options])
+            row = {"seed": seed, "nnet_top1": top1, "nnet_s": seconds}
             recipe = {"folder": folder, "threads": count, "seed": seed}
             row |= Contestant(
                 "bench.peers.torch_side:train_recipe", recipe, TUNED_ALLOCATOR
             ).answer()
             row["plain_s"] = PLAIN_STEPS * race(stepper, 5)["plain"].seconds
-            rows.append(row | {"share": row["nnet_s"] / row["plain_s"]})
+            rows.append(row | {"ratio": row["plain_s"] / row["nnet_s"]})
     mean = {key: statistics.mean(row[key] for row in rows) for key in rows[0]} | {"seed": "mean"}
     publish(report | {"rows": [*rows, mean]}, COLUMNS, json_path)
 
@@ -76,13 +75,3 @@ def _write_recipe(network: nnet.Network, location: str, folder: Path) -> None:
     (folder / "network.json").write_text(json.dumps(description))
     train, test = dataset.train, dataset.valid
     np.savez(folder / "data.npz", train.images, train.labels, test.images, test.labels)
-
-
-def _train(location: str, out: Path, seed: int, threads: int) -> dict[str, float]:
-    options = ["--data", location, "--out", str(out), f"--seed={seed}", f"--threads={threads}"]
-    command = [sys.executable, "-m", "nnet", "train", str(CFG), *options]
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, cwd=ROOT)
-    seconds = time.perf_counter() - start
-    final = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
-    return {"nnet_top1": final["top1"], "nnet_s": seconds}

@@ -1,11 +1,7 @@
 """Pretrained ResNets: their agreement with PyTorch, and what fine-tuning gains."""
 
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +10,8 @@ from PIL import Image
 from typer import Argument, Option
 
 import nnet
-from bench.harness.common import Json, heading, publish
-from bench.harness.racing import ROOT, Contestant
+from bench.harness.common import Json, heading, publish, train_command
+from bench.harness.racing import Contestant
 from nnet.backends import Cpu
 from nnet.data import open_data
 from nnet.learner.learner import learner_of
@@ -83,11 +79,5 @@ def _write_classes(folder: Path, source: Any, count: int) -> None:
 
 
 def _train(data: str, options: list[str], seed: int) -> tuple[float, float]:
-    """The last step's accuracy, which no choice has flattered, and the command's seconds."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "nnet", "train", "resnet18", "--fit-classes", *options]
-        command += ["--data", data, "--out", out, f"--seed={seed}", "--set=valid_every=1000000"]
-        start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True, cwd=ROOT)
-        last = Path(out, "metrics.jsonl").read_text().splitlines()[-1]
-        return json.loads(last)["top1"], time.perf_counter() - start
+    options = ["--fit-classes", *options, "--data", data, f"--seed={seed}"]
+    return train_command(["resnet18", *options, "--set=valid_every=1000000"])

@@ -2,12 +2,16 @@
 
 import json
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from bench.harness.racing import processor
+from bench.harness.racing import ROOT, processor
 from nnet._support.files import write_text
 from nnet._support.text import table
 from nnet.backends import Cpu
@@ -18,6 +22,7 @@ Rounds = Annotated[int, Option(min=1, help="Turns that each side takes.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a cfg key.")
 ]
+Precision = Annotated[str, Option(help="nnet's: float32, or mixed, which also times float32.")]
 Compiled = Annotated[bool, Option("--compile", help="Also try torch.compile, which takes minutes.")]
 Json = Annotated[Path | None, Option("--json", help="Write the JSON here, instead of printing it.")]
 
@@ -54,3 +59,14 @@ def with_means(rows: list[dict[str, Any]]) -> dict[str, Any]:
     keys = [key for key in rows[0] if key.endswith("ratio")]
     means = {key: statistics.geometric_mean(row[key] for row in rows) for key in keys}
     return {"rows": rows, "geometric_mean": means}
+
+
+def train_command(arguments: list[str], metric: str = "top1") -> tuple[float, float]:
+    """Runs `nnet train`. Returns the last step's score, which no choice has flattered, and the
+    whole command's seconds."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "nnet", "train", *arguments, "--out", out]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True, cwd=ROOT)
+        seconds = time.perf_counter() - start
+        return json.loads(Path(out, "metrics.jsonl").read_text().splitlines()[-1])[metric], seconds

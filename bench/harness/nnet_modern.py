@@ -16,18 +16,21 @@ def random_batch(job: shapes.Job) -> tuple[Any, Any]:
     return rng.random((job.batch, *sides, 3), np.float32), labels
 
 
-def model_and_loss(name: str, threads: int) -> tuple[nnet.Layer, Any]:
+def model_and_loss(name: str, threads: int, precision: str = "float32") -> tuple[nnet.Layer, Any]:
     model = MODELS[name](shapes.JOBS[name].classes)
 
-    @nnet.compile(threads=threads)
+    @nnet.compile(threads=threads, precision=precision)
     def loss_of(images: Any, labels: Any) -> Any:
         return nnet.losses.cross_entropy(model(images), labels).mean()
 
     return model, loss_of
 
 
-def training_step(name: str, threads: int) -> Callable[[], object]:
-    (model, loss_of), batch = model_and_loss(name, threads), random_batch(shapes.JOBS[name])
+def training_step(name: str, threads: int, precision: str = "float32") -> Callable[[], object]:
+    (model, loss_of), batch = (
+        model_and_loss(name, threads, precision),
+        random_batch(shapes.JOBS[name]),
+    )
     optimizer = nnet.optim.AdamW(model, shapes.LEARNING_RATE, decay=shapes.DECAY)
 
     def step() -> float:

@@ -18,10 +18,10 @@ SEVEN = ("lenet", "vgg-small", "alexnet", "darknet-ref", "resnet18", "resnet50",
 def open_cfg(
     cfg: str, settings: dict[str, Any], threads: int | None = None, device: str = "cpu"
 ) -> nnet.Network:
-    """A workload by name, or any cfg, at a constant learning rate."""
+    """A workload by name, or any cfg, at a constant learning rate and by default in float32."""
     path = WORKLOADS / f"{cfg}.cfg" if cfg in SEVEN else cfg
     with warnings.catch_warnings(action="ignore", category=nnet.InputWarning):
-        steady = {"policy": "constant", "burn_in": 0}
+        steady = {"policy": "constant", "burn_in": 0, "precision": "float32"}
         return nnet.load(path, device=device, threads=threads, settings=steady | settings)
 
 

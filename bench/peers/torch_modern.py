@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bench.peers.torch_bfloat16 import SumInFloat32
 from bench.peers.torch_side import configure
 from bench.workloads import shapes
 
@@ -210,8 +211,10 @@ def _mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits.movedim(1, -1).flatten(0, -2), labels.flatten())
 
 
-def gradient_errors(name: str, folder: str, threads: int) -> dict[str, dict[str, float]]:
-    """How far nnet's loss and gradients, and PyTorch's in float32, are from PyTorch's in float64.
+def gradient_errors(
+    name: str, folder: str, threads: int, is_mixed: bool
+) -> dict[str, dict[str, float]]:
+    """How far nnet's loss and gradients, and PyTorch's in float32 or bfloat16, are from float64's.
 
     The error of the gradients is that of the worst parameter, relative to its length.
     """
@@ -227,7 +230,8 @@ def gradient_errors(name: str, folder: str, threads: int) -> dict[str, dict[str,
             raise SystemExit(f"the two sides' parameters differ: {views.keys() ^ ours.keys()}")
         for key, view in views.items():
             view.copy_(weights[key])
-        loss = _mean_loss(model(batch["images"].to(dtype).movedim(-1, 1)), batch["labels"])
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed and dtype == torch.float32):
+            loss = _mean_loss(model(batch["images"].to(dtype).movedim(-1, 1)), batch["labels"])
         loss.backward()
         return loss.item(), _as_nnet_has_them(model, lambda parameter: parameter.grad)
 
@@ -238,7 +242,9 @@ def gradient_errors(name: str, folder: str, threads: int) -> dict[str, dict[str,
         relative = [(gradients[n] - g).norm() / max(g.norm(), floor) for n, g in exact.items()]
         return {"loss": abs(loss / exact_loss - 1), "gradient": torch.stack(relative).max().item()}
 
-    return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*step(torch.float32))}
+    with SumInFloat32():
+        theirs = step(torch.float32)
+    return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*theirs)}
 
 
 def _as_nnet_has_them(model: nn.Module, part: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional as F
 
+from bench.peers.torch_bfloat16 import SumInFloat32
 from bench.peers.torch_model import Model, to_torch
 
 
@@ -72,7 +73,9 @@ class Trainer:
             tensor.tensor_split(self.description["subdivisions"]) for tensor in (x, *gradients)
         )
         for images, *own in zip(*parts, strict=True):
-            torch.autograd.backward(self.forward(images), own)
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.mode == "bfloat16"):
+                outputs = self.forward(images)
+            torch.autograd.backward(outputs, own)
         self._update()
         return 1.0
 
@@ -143,8 +146,8 @@ def gpu_training_step(folder: str, threads: int) -> Callable[[], object]:
         return training_step(folder, threads, "eager")
 
 
-def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
-    """How far nnet's step, and PyTorch's in float32, are from PyTorch's in float64.
+def step_errors(folder: str, threads: int, is_mixed: bool) -> dict[str, dict[str, float]]:
+    """How far nnet's step, and PyTorch's in float32 or else bfloat16, are from its in float64.
 
     The error of the update is that of the worst parameter, relative to its own change.
     """
@@ -154,12 +157,12 @@ def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
         load_file(Path(folder, f"{n}.safetensors")) for n in ("before", "after", "batch")
     )
 
-    def step(dtype: torch.dtype) -> tuple[float, dict[str, torch.Tensor]]:
+    def step(dtype: torch.dtype, mode: str = "eager") -> tuple[float, dict[str, torch.Tensor]]:
         model = Model(description, {name: array.to(dtype) for name, array in before.items()})
         model.given = {int(k): v.to(dtype).movedim(-1, 1) for k, v in batch.items() if k.isdigit()}
         heads = range(len(description["heads"]))
         labels = [batch[f"head.{n}"].to(dtype).movedim(-1, 1) for n in heads] or batch["labels"]
-        loss = Trainer(description, model).step(batch["x"].to(dtype).movedim(-1, 1), labels)
+        loss = Trainer(description, model, mode).step(batch["x"].to(dtype).movedim(-1, 1), labels)
         return loss, {
             name: array.detach() for name, array in model.arrays.items() if array.requires_grad
         }
@@ -174,7 +177,9 @@ def step_errors(folder: str, threads: int) -> dict[str, dict[str, float]]:
         return {"loss": off, "update": torch.stack(relative).max().item()}
 
     ours = {name: to_torch(after[name]) for name in exact}
-    return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*step(torch.float32))}
+    with SumInFloat32():
+        theirs = step(torch.float32, "bfloat16" if is_mixed else "eager")
+    return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*theirs)}
 
 
 def export_onnx(folder: str) -> None:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from bench.harness.common import (
     Compiled,
     Json,
+    Precision,
     Rounds,
     Settings,
     Threads,
@@ -39,6 +40,7 @@ COLUMNS = {
     "nnet_mb": ("nnet MB", "{:.0f}"),
     "torch_mb": ("PyTorch MB", "{:.0f}"),
     "memory_ratio": ("memory", "{:.2f}"),
+    "float32_ratio": ("vs own float32", "{:.2f}"),
     "bfloat16_ratio": ("vs bfloat16", "{:.2f}"),
     "speedup": ("vs 1 thread", "{:.2f}"),
 }
@@ -51,6 +53,7 @@ Cfgs = Annotated[
 
 def training(
     cfgs: Cfgs = None,
+    precision: Precision = "float32",
     compiled: Compiled = False,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Also time PyTorch in bfloat16.")] = False,
     scaling: Annotated[bool, Option("--scaling", help="Also time nnet on one thread.")] = False,
@@ -60,9 +63,10 @@ def training(
     json_path: Json = None,
 ) -> None:
     """Race a training step against tuned PyTorch, after checking that both compute the same."""
-    backend, keys = Cpu(threads), parse_settings(settings)
+    backend, keys = Cpu(threads), parse_settings(settings) | {"precision": precision}
     report: dict[str, Any] = heading(backend) | {
         "peak_gflops": backend.peak_flops() / 1e9,
+        "precision": precision,
         "rows": [],
     }
     modes = ["eager", *["compiled"] * compiled, *["bfloat16"] * bfloat16]
@@ -73,6 +77,11 @@ def training(
             flops = write_description(cfg, keys, Path(folder))
             errors = check_step(cfg, keys, theirs)
             contestants = {"nnet": Contestant("bench.harness.nnet_side:training_step", ours)}
+            if precision != "float32":
+                contestants["float32"] = Contestant(
+                    "bench.harness.nnet_side:training_step",
+                    ours | {"settings": keys | {"precision": "float32"}},
+                )
             for mode in modes:
                 arguments = theirs | {"mode": mode}
                 contestants[mode] = Contestant(
@@ -108,7 +117,8 @@ def check_step(
 ) -> Any:
     """Stops unless one step from the same weights agrees with PyTorch's in float64.
 
-    Deep networks amplify rounding, so the limit follows PyTorch's own error in float32.
+    Deep networks amplify rounding, so the limit follows PyTorch's own error: in float32 or, for
+    mixed precision, in bfloat16.
     """
     folder, kinds = (
         Path(peer["folder"]),
@@ -143,12 +153,22 @@ def check_step(
     network.save(folder / "after.safetensors")
     save_file(batch, folder / "batch.safetensors")
 
-    errors = Contestant("bench.peers.torch_side:step_errors", peer).answer()
+    is_mixed = learner_of(network).recipe.precision == "mixed"
+    errors = Contestant(
+        "bench.peers.torch_side:step_errors", peer | {"is_mixed": is_mixed}
+    ).answer()
     ours, theirs = errors["nnet"], errors["torch"]
     say(f"{cfg}: update off float64 by {ours['update']:.0e}; PyTorch's by {theirs['update']:.0e}")
-    if not (ours["loss"] < 1e-4 and ours["update"] < max(1e-2, 5 * theirs["update"])):
+    if not is_as_exact(ours["loss"], ours["update"], theirs["update"], is_mixed):
         raise SystemExit(f"{cfg}: nnet and PyTorch compute different steps: {errors}")
     return errors
+
+
+def is_as_exact(loss_error: float, error: float, peer_error: float, is_mixed: bool) -> bool:
+    """Whether nnet's errors in the loss and in its worst parameter are those of rounding."""
+    if is_mixed:
+        return loss_error < 2**-8 and error < max(1e-2, 1.5 * peer_error)
+    return loss_error < 1e-4 and error < max(1e-2, 5 * peer_error)
 
 
 def against_the_faster(results: dict[str, Any]) -> dict[str, Any]:
@@ -156,7 +176,10 @@ def against_the_faster(results: dict[str, Any]) -> dict[str, Any]:
     ours, peers = results["nnet"], [mode for mode in ("eager", "compiled") if mode in results]
     mode = min(peers, key=lambda mode: results[mode].seconds)
     peer_bytes = min(results[mode].peak_bytes for mode in peers)
-    return {
+    own = (
+        {"float32_ratio": results["float32"].seconds / ours.seconds} if "float32" in results else {}
+    )
+    return own | {
         "nnet_ms": ours.seconds * 1e3,
         "torch_ms": results[mode].seconds * 1e3,
         "torch_mode": mode,
