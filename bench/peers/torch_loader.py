@@ -2,6 +2,7 @@
 
 import math
 import random
+import timeit
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -24,19 +25,26 @@ def random_box(width: int, height: int) -> tuple[int, int, int, int]:
     return 0, 0, width, height
 
 
+def central_box(width: int, height: int) -> tuple[int, int, int, int]:
+    side = min(width, height)
+    left, top = (width - side) // 2, (height - side) // 2
+    return left, top, left + side, top + side
+
+
 class Photos:
     """With `lean`, bytes go to the main process and become floats there, a batch at a time, and the
     resize does the cropping. Otherwise each step is as torchvision's transforms take it."""
 
-    def __init__(self, folder: str, lean: bool) -> None:
+    def __init__(self, folder: str, lean: bool, crops: bool) -> None:
         self.paths, self.lean = sorted(Path(folder).glob("*/*.jpg")), lean
+        self.box_in = random_box if crops else central_box
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
         with Image.open(self.paths[index]) as file:
-            box = random_box(*file.size)
+            box = self.box_in(*file.size)
             if self.lean and file.mode == "RGB":
                 image = file.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box)
             else:
@@ -49,11 +57,17 @@ class Photos:
         return pixels if self.lean else pixels.permute(2, 0, 1).contiguous().float().div(255), 0
 
 
-def epoch(folder: str, batch: int, workers: int, lean: bool) -> Callable[[], object]:
+def epoch(
+    folder: str, batch: int, workers: int, lean: bool, crops: bool = True
+) -> Callable[[], object]:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     torch.set_num_threads(1)  # its idle threads would spin against the workers
     loader = torch.utils.data.DataLoader(
-        Photos(folder, lean), batch, True, num_workers=workers, persistent_workers=workers > 0
+        Photos(folder, lean, crops),
+        batch,
+        True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
     )
 
     def run() -> None:
@@ -62,3 +76,7 @@ def epoch(folder: str, batch: int, workers: int, lean: bool) -> Callable[[], obj
             assert images.dtype == torch.float32 and images.numel() == batch * SIDE * SIDE * 3
 
     return run
+
+
+def first_epoch(folder: str, batch: int, workers: int) -> float:
+    return timeit.timeit(epoch(folder, batch, workers, lean=False, crops=False), number=1)

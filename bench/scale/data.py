@@ -1,5 +1,6 @@
 """The loader: its speed against PyTorch's, its cost to a training step, and its footprint."""
 
+import itertools
 import os
 import tempfile
 import threading
@@ -25,7 +26,7 @@ from nnet.training.validation import loader_for
 from nnet.vision.preprocess import Preprocess
 
 AUGMENT = {"crop_area": 0.08, "aspect": 4 / 3, "flip": 1}
-PHOTOS, BATCH, SIZE = 1024, 32, (224, 224)
+PHOTOS, BATCH, SIZE = 2048, 32, (224, 224)
 LISTED, CLASSES, LOADERS = 1_281_167, 1000, 500
 COLUMNS = {"measure": ("measure", "{}"), "value": ("", "{:,.2f}"), "unit": ("", "{}")}
 
@@ -46,6 +47,7 @@ def data(
         kilobytes = _write_photos(photos, folder) / 1000
         _check_against_pillow(next(folder.glob("*/*.jpg")))
         rows = [_row("mean JPEG", kilobytes, "kB"), *_speeds(str(folder), backend.threads, rounds)]
+        rows += _first_epochs(str(folder), backend.threads, rounds)
         rows += _feeding(str(folder), backend.threads, 2 * rounds)
         for listing in _write_lists(folder):
             opening = Contestant("bench.scale.data:first_batch", {"data": str(listing)})
@@ -111,6 +113,28 @@ def _speeds(folder: str, cores: int, rounds: int) -> list[Row]:
     rows = [_row(f"{s}, {best[s]} workers", PHOTOS / results[s].seconds, "images/s") for s in sides]
     ratios = {side: results[side].seconds / results["nnet"].seconds for side in list(sides)[1:]}
     return rows + [_row(f"ratio to {side}", ratio, "") for side, ratio in ratios.items()]
+
+
+def _first_epochs(folder: str, cores: int, rounds: int) -> list[Row]:
+    """With default arguments, under which nnet fills its cache. Each epoch has a new process."""
+    peer = {"folder": folder, "batch": BATCH, "workers": cores}
+    sides = {
+        "nnet": Contestant("bench.scale.data:first_epoch", {"folder": folder}),
+        "PyTorch": Contestant("bench.peers.torch_loader:first_epoch", peer, TUNED_ALLOCATOR),
+    }
+    ours, theirs = np.median([[side.answer() for side in sides.values()] for _ in range(rounds)], 0)
+    return [
+        _row("first epoch of mirrored images, nnet", PHOTOS / ours, "images/s"),
+        _row("the same, PyTorch", PHOTOS / theirs, "images/s"),
+        _row("ratio", theirs / ours, ""),
+    ]
+
+
+def first_epoch(folder: str) -> float:
+    loader, start = Loader(_photos(folder), BATCH, SIZE, {"flip": 1}), time.perf_counter()
+    for _ in itertools.islice(loader, PHOTOS // BATCH):
+        pass
+    return time.perf_counter() - start
 
 
 def _photos(folder: str) -> Source:
