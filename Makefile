@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SOURCES := LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py \
 	bench cfg docs examples nnet tests tools
-CYTHON_SOURCES := $(wildcard nnet/*.pyx nnet/_kernels/*.pyx nnet/_kernels/*.pxd)
+CYTHON_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_kernels/*.pyx nnet/_kernels/*.pxd)
 KERNEL_SOURCES := $(CYTHON_SOURCES) $(wildcard nnet/_kernels/simd/*)
 
 # The tests check the CUDA path against CuPy and NVRTC. With a GPU they run on it, and so need more.

@@ -141,7 +141,8 @@ cdef class Convolution(FilterKernel):
         cdef float *scratch = self.scratch()
         cdef Range taps = self.taps_of(phase), filters = task.filters, columns
         cdef index_t panels = pieces(filters.count, self.panel), number
-        cdef index_t first_panel = filters.start // self.panel, after = channels.start + channels.count
+        cdef index_t first_panel = filters.start // self.panel
+        cdef index_t after = channels.start + channels.count
         cdef const float *b
         cdef const float *afterwards = NULL
         cdef index_t panel_step = self.panel
@@ -253,7 +254,7 @@ cdef class FilterGradient(GradientKernel):
                          self.band_pitch)
 
     cdef void point_at_operands(self, Product *product, index_t cells) noexcept nogil:
-        """Has the product sum over so many cells of the patch and the band that were just loaded."""
+        """Has the product sum over so many cells of the patch and band that were just loaded."""
         product.a = self.scratch() + self.patch
         product.a_rows = self.patch_rows
         product.a_steps = self.patch_cells

@@ -18,9 +18,16 @@ def logits(weights: str, file: str) -> Any:
 def _forward(state: dict[str, torch.Tensor], file: str, convolve: Any, training: bool) -> Any:
     def layer(x: torch.Tensor, conv: str, norm: str, stride: int = 1) -> torch.Tensor:
         weight = state[f"{conv}.weight"]
-        moments = (state[f"{norm}.{k}"] for k in ("running_mean", "running_var", "weight", "bias"))
+        mean, variance, scale, bias = (
+            state[f"{norm}.{k}"] for k in ("running_mean", "running_var", "weight", "bias")
+        )
         return F.batch_norm(
-            convolve(x, weight, None, stride, weight.shape[-1] // 2), *moments, training
+            convolve(x, weight, None, stride, weight.shape[-1] // 2),
+            mean,
+            variance,
+            scale,
+            bias,
+            training,
         )
 
     x = (np.load(file) - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
@@ -55,9 +62,9 @@ def write_layers(weights: str, file: str, folder: str) -> list[dict[str, Any]]:
     layers = []
     for x, weight, y, window in calls:
         operands = x.detach(), weight, y.grad
-        exact = _three_passes(*(operand.double() for operand in operands), window)
+        exact = _three_passes([operand.double() for operand in operands], window)
         with SumInFloat32():
-            narrow = _three_passes(*(operand.bfloat16() for operand in operands), window)
+            narrow = _three_passes([operand.bfloat16() for operand in operands], window)
         orders = (
             (0, 2, 3, 1),
             (2, 3, 1, 0),
@@ -75,6 +82,7 @@ def write_layers(weights: str, file: str, folder: str) -> list[dict[str, Any]]:
     return layers
 
 
-def _three_passes(x: Any, weight: Any, dy: Any, window: tuple[int, ...]) -> list[torch.Tensor]:
+def _three_passes(operands: list[torch.Tensor], window: tuple[int, ...]) -> list[torch.Tensor]:
+    x, weight, dy = operands
     y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), None, *window)
     return [y.detach(), *torch.autograd.grad(y, (x, weight), dy)]

@@ -43,7 +43,7 @@ cdef class Balance(Kernel):
         self.for_filters = self.first_of(np.ones(self.groups * self.channels, np.float32))
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
-        cdef index_t group = task % self.groups, pitch = self.groups * self.columns, tap
+        cdef index_t group = task % self.groups, pitch = self.groups * self.columns, _tap
         cdef Range channels = block(task // self.groups, self.block, self.channels)
         cdef Range rows = Range(0, self.rows) if self.transposed else channels
         cdef Range columns = channels if self.transposed else Range(0, self.columns)
@@ -53,7 +53,7 @@ cdef class Balance(Kernel):
             self.for_sources + first, 0, rows.count, columns.count,
         )
         memset(part.result, 0, channels.count * sizeof(float))
-        for tap in range(self.taps):
+        for _tap in range(self.taps):
             self.leaves.add_squares(&part, not self.transposed)
             part.source += self.rows * pitch
         balance_factors(part.result, self.for_filters + first, channels.count)

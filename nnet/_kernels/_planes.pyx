@@ -46,7 +46,7 @@ cdef class Transform:
 
 
 cdef class RoundedRows(Transform):
-    """Leaves 16-bit integers for sums over channels. Each square is rounded as soon as it is made."""
+    """Leaves 16-bit integers for sums over channels. Each square is rounded as it is made."""
 
     cdef int make_room(self, Kernel kernel, grid, index_t squares, index_t channels) except -1:
         self.planes = lay_out(kernel, grid, squares, rounded_row_pitch(self.leaves, channels))

@@ -17,7 +17,7 @@ from nnet._kernels._stage cimport Range
 
 
 def _taps_in_a_run(tap_offsets, bint pixels_touch):
-    """How many taps at a time lie side by side in the patch. A few channels make too short a run."""
+    """How many taps lie side by side in the patch. A few channels alone make too short a run."""
     gaps = np.flatnonzero(np.diff(tap_offsets) != 1)
     taps = gaps[0] + 1 if len(gaps) else len(tap_offsets)
     return taps if pixels_touch and taps else 1
@@ -41,7 +41,8 @@ cdef class RoundedConvolution(Convolution):
         terms = [len(phase.tap_offsets) * self.channel_block for phase in phases]
         if max(terms) > MOST_ROUNDED_COLUMNS or plan.packing not in ("shared", "kept"):
             raise ValueError("this plan cannot be done in 16 bits")
-        self.patch = self.reserve_scratch(0 if self.unloaded else grid.patch_pixels * self.patch_pitch)
+        if not self.unloaded:
+            self.patch = self.reserve_scratch(grid.patch_pixels * self.patch_pitch)
         self.factors = self.reserve_scratch(max(terms))
         self.band_size = grid.band_cells
 
@@ -77,7 +78,8 @@ cdef class RoundedConvolution(Convolution):
         """Packed filters lie by group, panel, block of channels and phase."""
         cdef index_t number = channel // self.channel_block
         number += (group * self.panels + panel) * self.channel_blocks
-        return self.packed() + (number * self.filter_rows + self.filter_starts[phase]) * self.filter_pitch
+        cdef index_t row = number * self.filter_rows + self.filter_starts[phase]
+        return self.packed() + row * self.filter_pitch
 
     cdef const float *for_each_tap(self, const float *factors, index_t group, Range channels,
                                    index_t taps) noexcept nogil:

@@ -219,7 +219,7 @@ cdef class Port:
         cdef Range rows = inside(box.rows, box.row_step, self.height)
         cdef Range columns = inside(box.columns, box.column_step, self.width)
         cdef Operand operands[4]
-        cdef index_t i, image, row, pixel
+        cdef index_t i, image, row, pixel, first
         cdef bint is_narrow
         operands[0] = Operand(self.data, self.pitch, NULL, NULL, self.is_narrow)
         operands[1] = self.pipeline.addend
@@ -236,12 +236,10 @@ cdef class Port:
             for image in range(box.images.start, box.images.start + box.images.count):
                 for row in range(rows.start, rows.start + rows.count):
                     pixel = self.pixel_at(box, image, row, columns.start)
-                    look_at(
-                        lookahead,
-                        past(operands[i].data, pixel * operands[i].pitch + channels.start, is_narrow),
-                        operands[i].pitch * box.column_step >> is_narrow, columns.count,
-                        channels.count >> is_narrow,
-                    )
+                    first = pixel * operands[i].pitch + channels.start
+                    look_at(lookahead, past(operands[i].data, first, is_narrow),
+                            operands[i].pitch * box.column_step >> is_narrow, columns.count,
+                            channels.count >> is_narrow)
 
     cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil:
         """The number of the pixel at this row and column of the box."""

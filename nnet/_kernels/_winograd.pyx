@@ -9,8 +9,8 @@ import numpy as np
 from nnet._kernels._filters cimport FilterKernel, Task
 from nnet._kernels._kernel cimport Kernel, Machine
 from nnet._kernels._leaves cimport (
-    FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Lookahead, Multiplier, Product, Squares,
-    TransformKind, WinogradKind, index_t, pace_over, pieces, round_up,
+    FILTER, FILTER_GRADIENT, INPUT, OUTPUT, OUTPUT_GRADIENT, Lookahead, Multiplier, Product,
+    Squares, TransformKind, WinogradKind, index_t, pace_over, pieces, round_up,
 )
 from nnet._kernels._planes cimport (
     Planes, RoundedColumns, RoundedRows, Transform, algorithm_for, lay_out, squares_of,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnet._support.errors import Error, printable, suggest
+from nnet._support.errors import Error, printable
 
 PRECISIONS = "float32", "mixed"
 
@@ -17,6 +17,5 @@ class Precisions(NamedTuple):
 
 def checked_precision(precision: str | None, known: Sequence[str] = PRECISIONS) -> str | None:
     if precision is not None and precision not in known:
-        text = str(precision)
-        raise Error(f"unknown precision '{printable(text)}'; {suggest(text, known)}")
+        raise Error(f"unknown precision '{printable(str(precision))}'; use {' or '.join(known)}")
     return precision

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 import nnet
 from nnet import layers
 from nnet.data import open_data
+from nnet.learner.learner import learner_of
 from tests.helpers import assert_close
 
 V1 = Path(__file__).with_name("v1")
@@ -85,6 +86,13 @@ def test_a_pickled_network_trains_on_as_it_did(name):
     assert (network.names, network.step) == (NAMES, 6)
     assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)
     assert_close(network.predict(then["images"]), then["after"], 1e-3)
+
+
+def test_a_pickle_of_version_3_keeps_its_precision():
+    network = pickle.loads((V1.parent / "v4/mixed.pickle").read_bytes())
+    then = np.load(V1.parent / "v4/built.npz")
+    assert learner_of(network).asked == ("mixed", "mixed")
+    assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-3)
 
 
 def test_a_network_pickled_with_its_optimizer():

@@ -21,8 +21,8 @@ typedef struct {
  * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
  * runs in the order of k, so cutting the rows or the columns leaves the bits as they are.
  *
- * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them, and
- * those at k = depth are the scales of a's rows and of b's columns. */
+ * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them,
+ * and those at k = depth are the scales of a's rows and of b's columns. */
 typedef struct {
     const float *a;
     const ptrdiff_t *a_rows, *a_steps;

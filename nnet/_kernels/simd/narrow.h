@@ -14,7 +14,8 @@ INLINE vec narrowed(vec x) {
 
 INLINE vec load_narrow(const void *p, int lanes) {
 #if LANES == 16
-    __m256i halves = lanes == LANES ? _mm256_loadu_si256(p) : _mm256_maskz_loadu_epi16((1u << lanes) - 1, p);
+    __m256i halves =
+        lanes == LANES ? _mm256_loadu_si256(p) : _mm256_maskz_loadu_epi16((1u << lanes) - 1, p);
     return (vec)((uvec)_mm512_cvtepu16_epi32(halves) << 16);
 #else
     __m128i halves = {0};
@@ -33,7 +34,8 @@ INLINE void store_narrow(void *p, vec v, int lanes) {
         _mm256_mask_storeu_epi16(p, (1u << lanes) - 1, halves);
 #else
     __m256i words = (__m256i)((uvec)v >> 16);
-    __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    __m128i halves =
+        _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
     memcpy(p, &halves, 2 * lanes);
 #endif
 }

@@ -28,14 +28,16 @@ typedef struct {
     Cursor source, addend, gate, partner, result;
 } Cursors;
 
-INLINE Cursor cursor_at(const float *first, int is_narrow, ptrdiff_t pitch, ptrdiff_t pixels_ahead) {
+INLINE Cursor cursor_at(const float *first, int is_narrow, ptrdiff_t pitch,
+                        ptrdiff_t pixels_ahead) {
     pitch *= is_narrow ? 2 : 4;
     return (Cursor){(uintptr_t)first, pitch, pitch * pixels_ahead, is_narrow};
 }
 
 INLINE Cursor cursor_in(const Operand *operand, const Span *s, ptrdiff_t pixels_ahead) {
     const int is_narrow = operand->is_narrow;
-    Cursor cursor = cursor_at(operand->data, is_narrow, s->pixel_step * operand->pitch, pixels_ahead);
+    Cursor cursor =
+        cursor_at(operand->data, is_narrow, s->pixel_step * operand->pitch, pixels_ahead);
     cursor.address += (is_narrow ? 2 : 4) * (s->first_pixel * operand->pitch + s->first_channel);
     return cursor;
 }
@@ -203,7 +205,8 @@ INLINE void whole_span(const Pipeline *p, const Span *s, const int narrow) {
     strips(p, s, &at, first, narrow | MAY_DO_ALL, 1);
 }
 
-static __attribute__((noinline)) void narrow_span(const Pipeline *restrict p, const Span *restrict s) {
+__attribute__((noinline))
+static void narrow_span(const Pipeline *restrict p, const Span *restrict s) {
     whole_span(p, s, MAY_BE_NARROW);
 }
 

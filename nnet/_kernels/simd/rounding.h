@@ -1,8 +1,9 @@
 /* Rounds the operands of a product to pairs of 16-bit integers.
  *
- * Each row of a and each column of b is scaled to the Euclidean length LENGTH. So no element exceeds
- * LENGTH and, by the Cauchy-Schwarz inequality, no sum of products exceeds its square, about 2^30,
- * however long it is. A line's scale follows its last pair. It is NaN if any element is not finite. */
+ * Each row of a and each column of b is scaled to the Euclidean length LENGTH. So no element
+ * exceeds LENGTH and, by the Cauchy-Schwarz inequality, no sum of products exceeds its square,
+ * about 2^30, however long it is. A line's scale follows its last pair. It is NaN if any element is
+ * not finite. */
 
 #define LENGTH 32700.0f
 #define LEAST_SCALE 0x1p-125f /* a line of zeros has it too */
@@ -74,12 +75,13 @@ INLINE vec rounded_in_order(vec first, vec second) {
 #endif
 }
 
-/* Puts the runs of four rows side by side, times their factors, and returns their sums of squares. */
+/* Puts the runs of four rows side by side, times their factors. Returns their sums of squares. */
 INLINE vec gather_rows(const Rounding *r, ptrdiff_t first, float *gathered, ptrdiff_t pitch) {
     const float *rows[ROWS_TOGETHER];
     vec squares[ROWS_TOGETHER];
     const float *factors = r->factors;
-    EACH_ROW rows[i] = r->source + r->rows[least(first + i, r->row_count - 1)], squares[i] = splat(0);
+    EACH_ROW rows[i] = r->source + r->rows[least(first + i, r->row_count - 1)];
+    EACH_ROW squares[i] = splat(0);
     for (ptrdiff_t run = 0; run < r->run_count; run++) {
         const ptrdiff_t start = r->runs[run];
         EACH_VECTOR(r->run_length,
@@ -151,9 +153,9 @@ static void round_rows(const Rounding *rounding) {
 
 /* A lane of each, times the inverse scale and rounded to 16 bits, in each lane.
  *
- * Behind batch norm and pooling, a gradient is a few spikes on a faint, even background. Rounding to
- * the nearest would drop all of that, and the loss would add up over the pixels. A dither, which
- * moves the threshold from row to row, keeps it on average. */
+ * Behind batch norm and pooling, a gradient is a few spikes on a faint, even background. Rounding
+ * to the nearest would drop that background, and the error would add up over the pixels. A dither,
+ * which moves the threshold from row to row, keeps it on average. */
 INLINE vec rounded_together(vec first, vec second, vec inverse, ptrdiff_t row, const int dithers) {
     const float dither = (int32_t)((uint32_t)(row / 2) * 0x9e3779b9u) * 0x1p-32f; /* golden ratio */
     vec low = dithers ? opaque(first * inverse + dither) + ROUNDER : first * inverse + ROUNDER;
@@ -227,7 +229,8 @@ INLINE void round_strips(const Rounding *r, const int has_factors, const int dit
             round_strip(r, source + at, result + at, has_factors, dithers, 4);
         for (; at + LANES < r->run_length; at += 2 * LANES)
             round_strip(r, source + at, result + at, has_factors, dithers, 2);
-        if (at < r->run_length) round_strip(r, source + at, result + at, has_factors, dithers, 1);
+        if (at < r->run_length)
+            round_strip(r, source + at, result + at, has_factors, dithers, 1);
     }
 }
 
@@ -258,7 +261,8 @@ static void add_squares(const Block *block, int of_rows) {
                 vec value = load_some(rows[i] + at, lanes);
                 squares[i] = plus_square(squares[i], value);
             });
-            store_some(b.result + first, load_some(b.result + first, count) + totals_of(squares), count);
+            float *totals = b.result + first;
+            store_some(totals, load_some(totals, count) + totals_of(squares), count);
             continue;
         }
         EACH_VECTOR(b.columns,

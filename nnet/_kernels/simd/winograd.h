@@ -111,7 +111,8 @@ INLINE void matrix_times(Matrix matrix, const int transposed, const int in, cons
         }
     } else {
         UNROLL for (int i = 0; i < 6; i += 2) {
-            vec even = half_row_times(matrix, i, 0, x, in), odd = half_row_times(matrix, i, 1, x, in);
+            vec even = half_row_times(matrix, i, 0, x, in);
+            vec odd = half_row_times(matrix, i, 1, x, in);
             y[i] = even + odd, y[i + 1] = even - odd;
         }
         y[6] = row_times(matrix, 0, 6, x, in);

@@ -15,7 +15,14 @@ from nnet.formats.cfg.text import cfg_text, parse_cfg, read_cfg
 # The keys of [net] in which each differed from today's. None is a key that it did not have.
 IN_FLOAT32: dict[str, str | None] = {"precision": None}
 EARLIER_RECIPES: dict[str, list[dict[str, str | None]]] = {
+    "alexnet": [IN_FLOAT32],
+    "cifar": [IN_FLOAT32],
+    "detector": [IN_FLOAT32],
     "fashion": [IN_FLOAT32],
+    "net": [IN_FLOAT32],
+    "resnet18": [IN_FLOAT32],
+    "resnet50": [IN_FLOAT32],
+    "transformer": [IN_FLOAT32],
 }
 
 
