@@ -1,9 +1,9 @@
 """Evens out the channels that a 16-bit product sums over.
 
 All terms of one sum share a scale, so a channel with large values and small weights would leave the
-others few bits. Each channel of the source is therefore multiplied by the length of its weights,
-and the weights are divided by it. The product stays the same, and a channel gets bits in proportion
-to its share of the result. Only the weights decide this, so no image affects another.
+others few bits. Each channel of the source is therefore multiplied by the Euclidean norm of its
+weights, and the weights are divided by it. The product stays the same, and a channel gets bits in
+proportion to its share of the result. Only the weights decide this, so no image affects another.
 """
 
 import numpy as np

@@ -125,8 +125,8 @@ cdef class RoundedMultiply(Multiply):
         Multiply.__init__(self, machine, operation, blocks)
         self.multiplier = machine.multiplier(True)
         self.a_rows = self.a_tables.rows
-        if self.a.column_stride != 1:
-            if self.a.row_stride != 1:
+        if self.a.column_stride != 1 and self.depth > 1:
+            if self.a.row_stride != 1 and self.rows > 1:
                 raise ValueError("a 16-bit product needs contiguous rows or columns in each matrix")
             self.transposed_pitch = self.pitch_for(self.depth_block)
             self.transposed_a = self.reserve_scratch(self.row_block * self.transposed_pitch)

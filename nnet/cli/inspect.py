@@ -1,11 +1,12 @@
 """The commands that look into a network or write it out: init, export and bench."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from nnet._support.errors import printable
+from nnet._support.errors import printable, warn
 from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
@@ -91,6 +92,8 @@ def export(
     imports: options.Imports = None,
 ) -> None:
     """Write a model in the format that the file's suffix names."""
+    if precision == "mixed" and Path(to).suffix.lower() in (".onnx", ".weights"):
+        warn(f"--precision has no effect on {printable(to)}, which holds float32")
     save(
         options.open_model(model, weights, settings, imports, names, seed, precision=precision), to
     )

@@ -14,16 +14,30 @@ WHOLE_CHANNELS = 8  # a part of a vector is slow to convert
 
 
 def narrow(operations: list[op.Operation], keep: Collection[Tensor], backend: Backend) -> None:
-    """Changes the type of each large tensor that nothing sees but loads and stores that convert."""
+    """Changes the type of each large activation or gradient that only loads and stores see."""
     wide = {tensor.root for tensor in keep}
     for operation in operations:
         uses = Counter((*operation.reads, *operation.writes))
         if backend.can_take_bfloat16(operation):
             uses -= Counter(t for t in _streamed(operation) if t.shape[-1] % WHOLE_CHANNELS == 0)
         wide.update(tensor.root for tensor in uses)
-    for root in {tensor.root for operation in operations for tensor in operation.writes} - wide:
+    for root in _from_convolutions(operations) - wide:
         if root.memory is None and root.dtype == np.float32 and root.size >= LEAST_ELEMENTS:
             root.dtype = BFLOAT16
+
+
+def _from_convolutions(operations: list[op.Operation]) -> set[Tensor]:
+    """The results of convolutions, and of pools and stages that go on from those. Other tensors may
+    hold numbers that must stay exact, such as indices."""
+    found: set[Tensor] = set()
+    for operation in operations:
+        result = getattr(operation, "result", None)
+        if not (isinstance(result, op.Store) and result.tensor):
+            continue
+        sources = {tensor.root for tensor in _streamed(operation) if tensor is not result.tensor}
+        if isinstance(operation, op.Convolve | op.InputGradient) or sources & found:
+            found.add(result.tensor.root)
+    return found
 
 
 def _streamed(operation: op.Operation) -> list[Tensor]:

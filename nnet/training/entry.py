@@ -35,9 +35,9 @@ def train(
     it defaults to the cfg's. `valid` takes the same kinds, and replaces the data's validation. Each
     callback gets the Progress after every step, and stops the run by returning True. With
     `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
-    "backbone". It and `nnet.load`'s arguments after it apply to a cfg only, but for `precision`,
-    which replaces the recipe's. A call that is refused leaves the network as it was. Under an MPI
-    launcher, every rank must make this call, and all end with the same network.
+    "backbone". It and `nnet.load`'s arguments from `weights` to `settings` apply to a cfg only.
+    `precision` replaces that of the recipe. A call that is refused leaves the network as it was.
+    Under an MPI launcher, every rank must make this call, and all end with the same network.
     """
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, callbacks)):

@@ -291,13 +291,13 @@ class Blocks(nnet.Layer):
         self.norms = [layers.BatchNorm(), layers.BatchNorm(), layers.GroupNorm(4)]
         self.depthwise = layers.Conv(24, 3, padding=1, groups=24, seed=3)
         self.grouped = layers.Conv(40, 1, groups=4, seed=4)
-        self.pool = layers.LocalAvgPool(2, 2)
+        self.pool, self.last = layers.LocalAvgPool(2, 2), layers.Conv(16, 1, seed=5)
 
     def call(self, x):
         x = nnet.ops.silu(self.norms[0](self.convs[0](x)))
         x = nnet.ops.tanh(x + self.norms[1](self.convs[1](x)))
         x = nnet.ops.concatenate([x, self.norms[2](self.depthwise(x))], axis=-1)
-        x = self.pool(nnet.ops.resize(self.grouped(x), (26, 22)))
+        x = self.last(self.pool(nnet.ops.resize(self.grouped(x), (26, 22))))
         return x * nnet.ops.sigmoid(x.mean(axis=(1, 2), keepdims=True))
 
 
@@ -324,27 +324,60 @@ def test_tensors_in_bfloat16(isa, monkeypatch):
     assert narrow_writers >= {op.Convolve, op.InputGradient, op.Pointwise, op.Resize, op.Unpool}
 
 
-def stored_between_pools(isa, x):
-    """x, after a trip through a tensor that lies between two kernels."""
-    first, second, backend = layers.MaxPool(1, 1), layers.MaxPool(1, 1), AlwaysRounding(2, isa)
-    return mixed(lambda x: second(first(x)), backend).vjp(x)[0]
+def copying_conv(channels):
+    """A convolution that gives its input exactly, and after which a tensor may be narrow."""
+    conv = layers.Conv(channels, 1, groups=channels, bias=False)
+    conv.load_state_dict({"weight": np.ones((1, 1, 1, channels), np.float32)})
+    return conv
 
 
 def test_bfloat16_is_the_nearest_and_keeps_what_is_not_finite(isa):
     x = normal(0, 2, 64, 64, 16) * np.float32(10) ** np.arange(-24, 24, 3, np.float32)
-    x[0, 0, 0, :3] = np.nan, np.inf, -np.inf
-    x[0, 0, 0].view(np.uint32)[3:5] = 0x7FFFFFFF, 0xFFFFFFFF  # NaNs that a carry would make zero
-    y, is_finite = stored_between_pools(isa, x), np.isfinite(x)
-    assert np.array_equal(np.isfinite(y), is_finite)
+    x[0, 0, 0, :5] = np.nan, np.inf, -np.inf, 1e35, np.finfo(np.float32).min
+    x[0, 0, 0].view(np.uint32)[5:7] = 0x7FFFFFFF, 0xFFFFFFFF  # NaNs that a carry would make zero
+    copies = layers.Sequential(copying_conv(16), layers.MaxPool(1, 1))
+    y, is_finite = mixed(copies, AlwaysRounding(2, isa)).vjp(x)[0], np.isfinite(x)
+    np.testing.assert_array_equal(y[~is_finite], x[~is_finite])
     x, y = x[is_finite], y[is_finite]
     assert not (y.view(np.uint32) & 0xFFFF).any()
-    assert (np.abs(y - x) <= 2**-8 * 1.01 * np.abs(x)).all()
+    assert (np.abs(y - x) <= 2**-8 * np.where(np.abs(x) < 1e33, 1.01, 2) * np.abs(x)).all()
     assert abs(np.mean(y / x.astype(np.float64) - 1)) < 2e-5
 
 
 def test_batch_norm_takes_the_statistics_of_what_was_stored(isa):
     """Or the rounding of an even channel would be magnified."""
-    pool, norm = layers.MaxPool(1, 1), layers.BatchNorm()
-    x = np.full((2, 64, 64, 16), 10.03, np.float32)
-    y, _ = mixed(lambda x: norm(pool(x)), AlwaysRounding(2, isa)).vjp(x)
+    model = layers.Sequential(copying_conv(16), layers.BatchNorm())
+    y, _ = mixed(model, AlwaysRounding(2, isa)).vjp(np.full((2, 64, 64, 16), 10.03, np.float32))
     assert np.abs(y).max() < 1e-3
+
+
+def test_whole_numbers_stay_exact(isa):
+    numbers = np.random.default_rng(0).integers(0, 3000, (3, 8, 32, 32, 16))
+    larger, smaller = layers.Upsample(2), layers.MaxPool(2, 2)
+    total = mixed(lambda a, b, c: smaller(larger(a + b + c + a)), AlwaysRounding(2, isa))
+    np.testing.assert_array_equal(total.vjp(*numbers)[0], numbers.sum(0) + numbers[0])
+
+
+def test_a_mask_of_minus_infinity_still_masks(isa):
+    x = normal(0, 2, 64, 64, 16)
+    mask = np.where(normal(1, *x.shape) > 0, np.float32(-np.inf), np.float32(0))
+    mask[:, ::2, ::2] = 0
+    conv, pool = copying_conv(16), layers.MaxPool(2, 2)
+    y, _ = mixed(lambda x, mask: pool(conv(x) + mask), AlwaysRounding(2, isa)).vjp(x, mask)
+    assert 0 < error_of(y, pool(x + mask)) < BFLOAT16_ERROR
+
+
+@pytest.mark.parametrize("width", [2, 4, 24])
+def test_groups_do_not_spoil_each_other(isa, width):
+    x, weight = normal(0, 2, 9, 9, 8 * width), normal(1, 3, 3, width, 8 * width)
+    x[..., 0] *= 1e5
+    conv = {"size": 3, "padding": 1, "groups": 8}
+    found = conv_passes(lambda f: mixed(f, AlwaysRounding(2, isa)), conv, x, weight)[0]
+    assert error_of(found, conv_passes(exact, conv, x, weight)[0], (0, 1, 2)) < BFLOAT16_ERROR
+
+
+def test_matrices_with_one_strided_row_or_column(isa):
+    a, b = normal(0, 6, 12), normal(1, 6, 20)
+    for product in (lambda a, b: a[:1, ::2] @ b, lambda a, b: a[:, :1] @ b[:1]):
+        found = mixed(product, AlwaysRounding(2, isa))(a, b)
+        assert error_of(found, product(a, b)) < DIRECT_ERROR

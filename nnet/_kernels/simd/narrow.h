@@ -1,14 +1,17 @@
-/* bfloat16, the upper half of a float, in which mixed precision keeps large tensors. */
+/* A narrow tensor holds bfloat16, the upper half of each float. Mixed precision makes them. */
 
 #if LANES > 4
 #define HAS_NARROW 1
 
-/* The nearest bfloat16. Adding x to 2^16 x rounds its low bits away. An infinity becomes NaN. */
+/* The nearest bfloat16: adding x to 2^16 x rounds its low bits away. Where that overflows, x stays
+ * as it is, and the store cuts it short. */
 INLINE vec narrowed(vec x) {
 #if LANES == 16
-    return _mm512_fnmadd_ps(x, splat(0x1p16f), _mm512_fmadd_ps(x, splat(0x1p16f), x));
+    vec near = _mm512_fnmadd_ps(x, splat(0x1p16f), _mm512_fmadd_ps(x, splat(0x1p16f), x));
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(near - near, splat(0), _CMP_EQ_OQ), x, near);
 #else
-    return _mm256_fnmadd_ps(x, splat(0x1p16f), _mm256_fmadd_ps(x, splat(0x1p16f), x));
+    vec near = _mm256_fnmadd_ps(x, splat(0x1p16f), _mm256_fmadd_ps(x, splat(0x1p16f), x));
+    return _mm256_blendv_ps(x, near, (__m256)(near - near == 0));
 #endif
 }
 
@@ -24,7 +27,7 @@ INLINE vec load_narrow(const void *p, int lanes) {
 #endif
 }
 
-/* v has been narrowed. */
+/* Stores the upper half of each float. */
 INLINE void store_narrow(void *p, vec v, int lanes) {
 #if LANES == 16
     __m256i halves = _mm512_cvtepi32_epi16((__m512i)((uvec)v >> 16));

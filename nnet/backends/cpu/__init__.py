@@ -161,8 +161,11 @@ class Cpu(Backend):
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
             name, tasks, rounded, parts = "reference", 1, False, []
-            for part in widen_groups(operation, self.machine.lanes):
-                if choice := self._choose(part, choices, keep_packed_filters):
+            widened = widen_groups(operation, self.machine.lanes)
+            # Groups that are joined into one would share a scale, and so spoil each other.
+            allowed = choices._replace(rounding="never") if len(widened) > 1 else choices
+            for part in widened:
+                if choice := self._choose(part, allowed, keep_packed_filters):
                     name, kernel, rounded = choice
                     tasks = kernel.tasks if kernel.threads == self.threads else 1
                 parts.append(choice.kernel if choice else reference_step(part).run)

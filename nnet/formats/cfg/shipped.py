@@ -18,7 +18,11 @@ EARLIER_RECIPES: dict[str, list[dict[str, str | None]]] = {
     "alexnet": [IN_FLOAT32],
     "cifar": [IN_FLOAT32],
     "detector": [IN_FLOAT32],
-    "fashion": [IN_FLOAT32],
+    "fashion": [
+        IN_FLOAT32
+        | {"batch": "128", "max_batches": "1500", "learning_rate": "0.2", "decay": "0.0005"}
+        | {"momentum": "0.9", "nesterov": "1", "optimizer": None, "B2": None, "valid_every": None}
+    ],
     "net": [IN_FLOAT32],
     "resnet18": [IN_FLOAT32],
     "resnet50": [IN_FLOAT32],
