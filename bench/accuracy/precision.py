@@ -1,7 +1,11 @@
 """What mixed precision costs: in each layer's error, and in a trained model's score."""
 
+import contextlib
+import runpy
 import statistics
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +14,7 @@ from typer import Argument, Option
 
 import nnet
 from bench.harness.common import Json, heading, publish, train_command
-from bench.harness.racing import Contestant
+from bench.harness.racing import ROOT, Contestant
 from nnet._support.precision import PRECISIONS
 from nnet.backends import Cpu
 from nnet.learner.learner import learner_of
@@ -70,7 +74,9 @@ def _as_stored(x: Any) -> Any:
 
 
 def scores(
-    arguments: Annotated[list[str], Argument(help="Those of `nnet train`, after --.")],
+    arguments: Annotated[
+        list[str], Argument(help="Those of `nnet train`, after --; or examples/transformer.py.")
+    ],
     metric: str = "top1",
     seeds: int = 3,
     json_path: Json = None,
@@ -90,4 +96,17 @@ def scores(
 
 
 def _train(arguments: list[str], precision: str, seed: int, metric: str) -> tuple[float, float]:
+    if arguments[0].endswith(".py"):
+        given = {"path": arguments[0], "precision": precision, "seed": seed, "metric": metric}
+        return Contestant("bench.accuracy.precision:run_example", given).answer()
     return train_command([*arguments, f"--precision={precision}", f"--seed={seed}"], metric)
+
+
+def run_example(path: str, precision: str, seed: int, metric: str) -> tuple[float, float]:
+    """Runs an example that builds a network, and keeps its steps as `history`."""
+    nnet.train = partial(nnet.train, precision=precision)
+    nnet.build = partial(nnet.build, seed=seed)
+    script, start = str(ROOT / path), time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        history = runpy.run_path(script)["history"]
+    return history[-1].metrics[metric], time.perf_counter() - start
