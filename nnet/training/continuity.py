@@ -28,7 +28,7 @@ from nnet.learner.average import MovingAverage
 from nnet.learner.learner import Learner
 from nnet.learner.saving import current_settings, restore, set_updates, updates_by_name
 from nnet.recipes.progress import RunRecord
-from nnet.training.run_folder import LAST, RunFolder, default_folder
+from nnet.training.run_folder import LAST, RunFolder, latest_folder
 
 # These do not touch a run's weights, or name files that are compared by their content.
 LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
@@ -43,8 +43,9 @@ def take_up_earlier_recipe(learner: Learner, out: PathLike | None, ranks: Ranks)
     editions, number = editions_of(learner.settings), 0
     if len(editions) > 1 and ranks.leads:
         with suppress(Error, OSError):  # `resume` reports a checkpoint that cannot be read
-            last = Path(out or default_folder(learner.file.stem, True), LAST)
-            number = nearest_edition(editions, settings_in(read_checkpoint(last), last).keys())
+            if folder := latest_folder(learner.file.stem) if out is None else Path(out):
+                stored = settings_in(read_checkpoint(folder / LAST), folder / LAST)
+                number = nearest_edition(editions, stored.keys())
     if number := ranks.gather(number)[0]:
         learner.take_recipe(editions[number])
 

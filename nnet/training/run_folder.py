@@ -109,15 +109,24 @@ class RunFolder:
                 path.unlink()
 
 
+def _numbered(name: str, parent: Path) -> dict[int, Path]:
+    paths = parent.iterdir() if parent.is_dir() else ()
+    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in paths)
+    return {int(match[1]): parent / match[0] for match in matches if match}
+
+
+def latest_folder(name: str, marker: str = LAST, parent: Path = RUNS) -> Path | None:
+    """The latest PARENT/NAME-N that has a `marker` file."""
+    started = {n: path for n, path in _numbered(name, parent).items() if (path / marker).exists()}
+    return started[max(started)] if started else None
+
+
 def default_folder(name: str, resume: bool, marker: str = LAST, parent: Path = RUNS) -> Path:
-    """PARENT/NAME-N: the latest with a `marker` file to resume, or else the next."""
+    """PARENT/NAME-N: the latest with a `marker` file to resume, or else a new one."""
     parent.mkdir(parents=True, exist_ok=True)
-    matches = (re.fullmatch(rf"{re.escape(name)}-([0-9]+)", path.name) for path in parent.iterdir())
-    runs = {int(match[1]): parent / match[0] for match in matches if match}
-    started = [number for number, path in runs.items() if (path / marker).exists()]
-    if resume and started:
-        return runs[max(started)]
-    for number in itertools.count(max(runs, default=0) + 1):
+    if resume and (latest := latest_folder(name, marker, parent)):
+        return latest
+    for number in itertools.count(max(_numbered(name, parent), default=0) + 1):
         try:
             (path := parent / f"{name}-{number}").mkdir()
             break

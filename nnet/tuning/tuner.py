@@ -28,7 +28,7 @@ from nnet.formats.checkpoint import is_checkpoint
 from nnet.learner.learner import Learner
 from nnet.training.continuity import identity_of, weights_digest
 from nnet.training.inputs import Inputs
-from nnet.training.run_folder import JOURNAL, RUNS, default_folder
+from nnet.training.run_folder import JOURNAL, RUNS, default_folder, latest_folder
 from nnet.tuning.process import TrialProcess
 from nnet.tuning.results import Group, publish
 from nnet.tuning.space import Dimension, Settings, checked, grid_of
@@ -38,6 +38,14 @@ from nnet.tuning.trial import UNWRITTEN, Order
 POLL_SECONDS = 0.1
 # Keys whose values only the data can judge.
 DATA_KEYS = ("data", "sampler", "sample_weights", "valid_fraction", "valid_group", "first_label")
+
+
+def _edition_of_study(learner: Learner, name: str, out: PathLike | None) -> int:
+    """The edition of a shipped cfg with which the study that is to be resumed was started."""
+    with file_errors(out or RUNS, "use it as the output folder"):
+        folder = Path(out) if out else latest_folder(name, JOURNAL)
+        stored = stored_identity(folder) if folder else None
+    return nearest_edition(editions_of(learner.settings), stored) if stored else 0
 
 
 class Tuner:
@@ -63,13 +71,10 @@ class Tuner:
         space = checked(space, self._check)
         first = {dimension.key: dimension.samples[0] for dimension in space}
         learner = self._learner(first)
-        with file_errors(RUNS, "use it as the output folder"):
-            folder = Path(out or default_folder(f"{learner.file.stem}-tune", resume, JOURNAL))
-        if stored := stored_identity(folder) if resume else None:
-            self._order = replace(
-                order, edition=nearest_edition(editions_of(learner.settings), stored)
-            )
-            learner = self._learner(first) if self._order.edition else learner
+        name = f"{learner.file.stem}-tune"
+        if resume and (edition := _edition_of_study(learner, name, out)):
+            self._order = replace(order, edition=edition)
+            learner = self._learner(first)
         dataset = self._check_data(learner)
         self.metric = learner.task.metric
         design = Design(
@@ -91,6 +96,8 @@ class Tuner:
         }
         if trials and (cells := math.prod(d.count for d in space)) <= trials:
             warn(f"the space has only {cells:g} choices, which will repeat; --grid tries each once")
+        with file_errors(RUNS, "use it as the output folder"):
+            folder = Path(out or default_folder(name, resume, JOURNAL))
         self.study = Study(folder, design, identity, resume)
 
     def _learner(self, settings: Settings) -> Learner:

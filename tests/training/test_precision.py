@@ -193,3 +193,8 @@ def test_a_study_of_a_shipped_cfg_resumes_with_its_earlier_recipe(run):
     run("tune", "fashion", *options, "--trials=2", "--resume")
     first, second = (read_cfg(f"s/trial-{n}/final.cfg").keys() for n in range(2))
     assert first | {"momentum": ""} == second | {"momentum": ""}
+
+
+def test_resuming_where_there_is_no_run_makes_one_folder():
+    nnet.train("net", resume=True, settings={"max_batches": 1})
+    assert [path.name for path in Path("runs").iterdir()] == ["net-1"]
