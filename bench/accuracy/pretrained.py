@@ -80,4 +80,4 @@ def _write_classes(folder: Path, source: Any, count: int) -> None:
 
 def _train(data: str, options: list[str], seed: int) -> tuple[float, float]:
     options = ["--fit-classes", *options, "--data", data, f"--seed={seed}"]
-    return train_command(["resnet18", *options, "--set=valid_every=1000000"])
+    return train_command(["resnet18", *options, "--set=valid_every=1000000", "--precision=float32"])

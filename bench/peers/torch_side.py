@@ -179,7 +179,16 @@ def step_errors(folder: str, threads: int, is_mixed: bool) -> dict[str, dict[str
     ours = {name: to_torch(after[name]) for name in exact}
     with SumInFloat32():
         theirs = step(torch.float32, "bfloat16" if is_mixed else "eager")
-    return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*theirs)}
+    found = {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*theirs)}
+    if "logits" in batch:
+        model, x = Model(description, before), batch["x"].movedim(-1, 1)
+        with torch.no_grad():
+            wide = model(x)[-1]
+            with SumInFloat32(), torch.autocast("cpu", torch.bfloat16):
+                narrow = model(x)[-1]
+        for side, logits in (("nnet", batch["logits"]), ("torch", narrow)):
+            found[side]["logits"] = ((logits - wide).norm() / wide.norm()).item()
+    return found
 
 
 def export_onnx(folder: str) -> None:

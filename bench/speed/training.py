@@ -147,19 +147,27 @@ def check_step(
             x, learner_of(network).task.targets.encode(labels, len(x))
         )
         batch |= {f"head.{n}": np.array(signals[k][1]) for n, k in enumerate(head_inputs(network))}
+    is_mixed = learner_of(network).recipe.precision == "mixed"
+    if is_mixed and not kinds & {"crop", "yolo"}:
+        logits = network(x, training=True)
+        batch["logits"] = (logits[-1] if isinstance(logits, tuple) else logits).reshape(len(x), -1)
     (folder / "checked.json").write_text(json.dumps(describe(network)))
     network.save(folder / "before.safetensors")
     batch["loss"] = np.array(network.train_step(x, labels))
     network.save(folder / "after.safetensors")
     save_file(batch, folder / "batch.safetensors")
 
-    is_mixed = learner_of(network).recipe.precision == "mixed"
     errors = Contestant(
         "bench.peers.torch_side:step_errors", peer | {"is_mixed": is_mixed}
     ).answer()
     ours, theirs = errors["nnet"], errors["torch"]
     say(f"{cfg}: update off float64 by {ours['update']:.0e}; PyTorch's by {theirs['update']:.0e}")
-    if not is_as_exact(ours["loss"], ours["update"], theirs["update"], is_mixed):
+    if "logits" in ours:  # in 16 bits, the error of the one loss varies tenfold by chance
+        say(f"{cfg}: logits off by {ours['logits']:.1e}; PyTorch's by {theirs['logits']:.1e}")
+        agrees = all(ours[key] < max(1e-2, 1.5 * theirs[key]) for key in ("logits", "update"))
+    else:
+        agrees = is_as_exact(ours["loss"], ours["update"], theirs["update"], is_mixed)
+    if not agrees:
         raise SystemExit(f"{cfg}: nnet and PyTorch compute different steps: {errors}")
     return errors
 
