@@ -18,6 +18,14 @@ from nnet.learner.learner import learner_of
 
 CFG = ROOT / "cfg" / "fashion.cfg"
 PLAIN_STEPS = 2340  # of vgg-small: five epochs, a plain recipe for 93%
+# For the benchmarks that use the cfg's network, whose figures should not move with its recipe.
+BY_SGD: dict[str, object] = {
+    "precision": "float32",
+    "batch": 128,
+    "max_batches": 1500,
+    "optimizer": "sgd",
+}
+BY_SGD |= {"learning_rate": 0.2, "momentum": 0.9, "nesterov": 1, "decay": 0.0005}
 COLUMNS = {
     "seed": ("seed", "{}"),
     "nnet_top1": ("nnet top-1", "{:.4f}"),

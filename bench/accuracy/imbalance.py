@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import nnet
-from bench.accuracy.fashion import CFG
+from bench.accuracy.fashion import BY_SGD, CFG
 from bench.harness.common import Json, Threads, heading, publish
 from nnet.backends import Cpu
 from nnet.data import Dataset, open_data
@@ -42,7 +42,7 @@ def imbalance(
             for seed in range(seeds):
                 with tempfile.TemporaryDirectory() as out:
                     net = nnet.train(
-                        CFG, thinned, out, seed=seed, threads=threads, settings=settings
+                        CFG, thinned, out, seed=seed, threads=threads, settings=BY_SGD | settings
                     )
                 hits = net.predict(whole.test.images).argmax(1) == whole.test.labels
                 recalls.append([hits[whole.test.labels == label].mean() for label in range(10)])

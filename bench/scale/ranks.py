@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.accuracy.fashion import CFG
+from bench.accuracy.fashion import BY_SGD, CFG
 from bench.harness.common import Json, Rounds, heading, publish
 from bench.harness.nnet_side import open_cfg
 from bench.harness.racing import ROOT, TUNED_ALLOCATOR, Contestant
@@ -105,6 +105,7 @@ def agreement(json_path: Json = None) -> None:
     for count in (1, 2, 4):
         with tempfile.TemporaryDirectory() as out:
             command = [sys.executable, "-m", "nnet", "train", str(CFG), "--out", out]
+            command += [f"--set={key}={value}" for key, value in BY_SGD.items()]
             subprocess.run(
                 [MPIEXEC, "-n", str(count), *command], check=True, capture_output=True, cwd=ROOT
             )
