@@ -8,25 +8,25 @@
 set -euo pipefail
 kernel=$(realpath "$1")
 cd "$(dirname "$0")/.."
-project=$PWD work=$PWD/build/emulated python=$(realpath .venv/bin/python)
-rm -rf "$work" && mkdir -p "$work"/{root/{bin,dev,proc,sys,tmp},disc}
+project=$PWD scratch=$PWD/build/emulated python=$(realpath .venv/bin/python)
+rm -rf "$scratch" && mkdir -p "$scratch"/{root/{bin,dev,proc,sys,tmp},disc}
 
 # The machine holds only the files that the same checks used here, each at its own path.
-.venv/bin/python tools/emulated_checks.py prepare "$work/root/expected" >"$work/files" 2>"$work/here"
-grep '\.so' "$work/files" | xargs ldd "$python" 2>/dev/null | grep -o '/[^ :]*' >>"$work/files" || true
-xargs realpath --no-symlinks <"$work/files" | sort -u |
-    xargs cp --parents --dereference --preserve=timestamps -t "$work/root"
-cp "$(command -v busybox)" "$work/root/bin"
-cat >"$work/root/init" <<END
+.venv/bin/python tools/emulated_checks.py prepare "$scratch/root/expected" >"$scratch/files" 2>"$scratch/here"
+grep '\.so' "$scratch/files" | xargs ldd "$python" 2>/dev/null | grep -o '/[^ :]*' >>"$scratch/files" || true
+xargs realpath --no-symlinks <"$scratch/files" | sort -u |
+    xargs cp --parents --dereference --preserve=timestamps -t "$scratch/root"
+cp "$(command -v busybox)" "$scratch/root/bin"
+cat >"$scratch/root/init" <<END
 #!/bin/busybox sh
 busybox mount -t proc proc /proc; busybox mount -t devtmpfs dev /dev
 export PYTHONPATH=$project:$(echo "$project"/.venv/lib/python*/site-packages)
 $python -S $project/tools/emulated_checks.py check /expected
 busybox sleep 1; busybox poweroff -f
 END
-chmod +x "$work/root/init"
+chmod +x "$scratch/root/init"
 
-cd "$work"
+cd "$scratch"
 (cd root && find . | cpio --quiet -o -H newc >../disc/initrd)
 cp "$kernel" disc/linux
 cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 disc
