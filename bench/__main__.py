@@ -8,6 +8,7 @@ import typer
 from bench.accuracy.fashion import fashion
 from bench.accuracy.imbalance import imbalance
 from bench.accuracy.precision import errors, scores
+from bench.accuracy.prediction import logits, losses
 from bench.accuracy.pretrained import finetune, pretrained
 from bench.harness.chart import chart
 from bench.harness.racing import ONLY_AVX2
@@ -21,7 +22,7 @@ from bench.speed.cores import cores
 from bench.speed.detectors import darknet, opencv
 from bench.speed.examples import examples
 from bench.speed.gpu import gpu
-from bench.speed.inference import inference, startup
+from bench.speed.inference import inference, memory, startup
 from bench.speed.layers import layers
 from bench.speed.library import conv, loop
 from bench.speed.modern import modern
@@ -33,6 +34,7 @@ COMMANDS = (
     modern,
     layers,
     inference,
+    memory,
     startup,
     darknet,
     opencv,
@@ -43,6 +45,8 @@ COMMANDS = (
     finetune,
     errors,
     scores,
+    logits,
+    losses,
     cores,
     busy,
     gpu,

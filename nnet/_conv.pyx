@@ -196,7 +196,7 @@ cdef class FilterGradient(GradientKernel):
     def __init__(self, Machine machine, operation, plan):
         GradientKernel.__init__(self, machine, plan.grid, operation, plan.source_shape, plan.chunks)
         grid = plan.grid
-        self.multiplier = machine.multiplier(plan.rounded)
+        self.multiplier = machine.multiplier(plan.bits)
         self.groups = operation.groups
         self.outputs = self.filters // self.groups
         self.channel_block = plan.channel_block

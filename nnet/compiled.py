@@ -39,9 +39,9 @@ def compile(
     """Makes a function of values into one of arrays and numbers, which runs on the kernels and has
     gradients. It also serves as a decorator, with or without arguments.
 
-    `precision` is "float32"; "mixed", for 16 bits wherever they are faster; or "float64", which
-    runs on the slow reference code. Layers without a seed of their own start from `seed` and their
-    order of first use.
+    `precision` is "float32"; "mixed", for 16 bits wherever they are faster; "int8", which has no
+    gradients; or "float64", which runs on the slow reference code. Layers without a seed of their
+    own start from `seed` and their order of first use.
     """
     if function is None:
         return partial(compile, precision=precision, device=device, seed=seed, threads=threads)
@@ -160,7 +160,8 @@ class Compiled:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        backend, precision = self._compiler.backend, self._compiler.dtype.name
+        backend, dtype = self._compiler.backend, self._compiler.dtype
+        precision = self._compiler.precision if dtype == np.float32 else dtype.name
         threads = backend.threads if backend.budget.reason == REQUESTED else None
         again = partial(
             compile, precision=precision, device=backend.device, seed=self._seed, threads=threads

@@ -53,8 +53,8 @@ def load(
     "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the command line's --set does. On a
     checkpoint, either starts it afresh from step 0. With `seed=0`, a checkpoint keeps its own.
 
-    `precision` is "float32" or "mixed", for all that the network does. By default it trains as its
-    settings say, and predicts in float32.
+    `precision` is "float32", "mixed" or "int8", for all that the network does; in int8 it only
+    predicts. By default it trains as its settings say, and predicts in float32.
     """
     request = Request(model, weights, settings or {}, seed, threads, device, precision=precision)
     return Network(request.load())

@@ -81,7 +81,7 @@ def results(case: Case, compiler: Compiler) -> list[Any]:
 
 def check(expected: list[list[Any]]) -> bool:
     Cpu.always_rounds, narrow.LEAST_ELEMENTS, passed = True, 1, True
-    print(Cpu().describe(), "with 16-bit products" * Cpu().gains_from_mixed)
+    print(Cpu().describe(), "with 16-bit products" * Cpu().gains_from("mixed"))
     for case, exact in zip(cases(), expected, strict=True):
         for precision, limit in LIMITS.items():
             compiler = Compiler(Cpu(algorithm=case[3]), np.dtype(np.float32), precision=precision)

@@ -15,7 +15,7 @@ from typer import Argument, Option
 import nnet
 from bench.harness.common import Json, heading, publish, train_command
 from bench.harness.racing import ROOT, Contestant
-from nnet._support.precision import PRECISIONS
+from nnet._support.precision import TRAINING_PRECISIONS
 from nnet.backends import Cpu
 from nnet.learner.learner import learner_of
 
@@ -83,9 +83,11 @@ def scores(
 ) -> None:
     """Train in each precision with several seeds, and compare the scores of the last step."""
     report = heading(Cpu())
-    runs = [[_train(arguments, p, seed, metric) for p in PRECISIONS] for seed in range(seeds)]
+    runs = [
+        [_train(arguments, p, seed, metric) for p in TRAINING_PRECISIONS] for seed in range(seeds)
+    ]
     rows = []
-    for precision, results in zip(PRECISIONS, zip(*runs, strict=True), strict=True):
+    for precision, results in zip(TRAINING_PRECISIONS, zip(*runs, strict=True), strict=True):
         values, seconds = zip(*results, strict=True)
         spread = {"mean": statistics.mean(values), "low": min(values), "high": max(values)}
         rows.append({"precision": precision, **spread, "seconds": statistics.mean(seconds)})

@@ -3,6 +3,7 @@
 Maps are channels_last, activations work in place, and attention and the optimizer are fused.
 """
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bench.peers.torch_bfloat16 import SumInFloat32
-from bench.peers.torch_side import configure
+from bench.peers.torch_side import configure, write_onnx
 from bench.workloads import shapes
 
 ACTIVATIONS = {"relu": nn.ReLU, "hardswish": nn.Hardswish, "linear": nn.Identity}
@@ -245,6 +246,15 @@ def gradient_errors(
     with SumInFloat32():
         theirs = step(torch.float32)
     return {"nnet": errors(batch["loss"].item(), ours), "torch": errors(*theirs)}
+
+
+def export_onnx(folder: str, images: int) -> None:
+    name = json.loads(Path(folder, "network.json").read_text())["name"]
+    job, weights = shapes.JOBS[name], load_file(Path(folder, "weights.safetensors"))
+    model = MODELS[name](job.classes).eval()
+    for key, view in _as_nnet_has_them(model, lambda parameter: parameter.data).items():
+        view.copy_(weights[key])
+    write_onnx(model, (images, job.side, job.side, 3), folder)
 
 
 def _as_nnet_has_them(model: nn.Module, part: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:

@@ -191,19 +191,23 @@ def step_errors(folder: str, threads: int, is_mixed: bool) -> dict[str, dict[str
     return found
 
 
-def export_onnx(folder: str) -> None:
+def export_onnx(folder: str, images: int) -> None:
+    """A classifier gives its probabilities, and a detector the inputs of its heads."""
     description = json.loads(Path(folder, "network.json").read_text())
     model = Model(description, load_file(Path(folder, "model.safetensors"))).eval()
     model.arrays = {name: array.detach().contiguous() for name, array in model.arrays.items()}
 
-    class Probabilities(torch.nn.Module):
-        def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return model(x)[-1].softmax(1)
+    class Outputs(torch.nn.Module):
+        def forward(self, x: torch.Tensor) -> Any:
+            return model(x) if description["heads"] else model(x)[-1].softmax(1)
 
-    x = torch.zeros(1, *description["input"]).movedim(-1, 1).contiguous()
+    write_onnx(Outputs(), (images, *description["input"]), folder)
+
+
+def write_onnx(model: torch.nn.Module, shape: tuple[int, ...], folder: str) -> None:
+    x, path = torch.zeros(shape).movedim(-1, 1).contiguous(), str(Path(folder, "model.onnx"))
     with warnings.catch_warnings(action="ignore"):
-        path = str(Path(folder, "model.onnx"))
-        torch.onnx.export(Probabilities(), (x,), path, input_names=["x"], dynamo=False)
+        torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=False)
 
 
 def layer_times(folder: str, threads: int) -> dict[int, float]:

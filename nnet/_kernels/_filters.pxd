@@ -10,6 +10,14 @@ cdef struct Task:
     bint loads, next_loads
 
 
+cdef class KeptFilters:
+    cdef object __weakref__
+    cdef object array
+    cdef float *data
+    cdef Balance balance
+    cdef bint is_stale
+
+
 cdef class FilterKernel(BandKernel):
     cdef const float *weights
     cdef const index_t *tap_numbers
@@ -19,7 +27,7 @@ cdef class FilterKernel(BandKernel):
     cdef index_t panel, panels, filter_pitch
     cdef bint packs_ahead
     cdef index_t tile_tasks, packing_tasks, packed_at  # the early tasks are of these two kinds
-    cdef float *kept
+    cdef KeptFilters kept  # None unless the plan keeps them
     cdef Multiplier multiplier
     cdef Balance balance  # None unless the operands are rounded
 

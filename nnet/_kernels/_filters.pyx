@@ -7,9 +7,15 @@ from nnet._kernels._kernel cimport Machine, Share
 from nnet._kernels._leaves cimport Block, Lookahead, index_t, look_afresh, look_at, pieces, round_up
 from nnet._kernels._stage cimport BandKernel, Range, block, moved
 
-from nnet.ir.operations import InputGradient
 from nnet._support.arrays import aligned_zeros
-from nnet.ir.tensor import Tensor
+from nnet.ir.operations import InputGradient
+
+
+cdef class KeptFilters:
+    """Packed filters that outlast a call. The programs for all sizes of batch share them."""
+
+    def __init__(self, Balance balance):
+        self.balance, self.is_stale = balance, True
 
 
 cdef class FilterKernel(BandKernel):
@@ -30,8 +36,8 @@ cdef class FilterKernel(BandKernel):
         BandKernel.__init__(self, machine, plan.grid, operation.source, operation.result,
                             plan.source_shape, self.groups * self.outputs)
         self.weights = <float *>self.address(operation.filters)
-        self.multiplier = machine.multiplier(plan.rounded)
-        self.balance = Balance(machine, operation, self.transposed) if plan.rounded else None
+        self.multiplier = machine.multiplier(plan.bits)
+        self.balance = Balance(machine, operation, self.transposed) if plan.bits < 32 else None
         self.taps = plan.grid.taps
         self.tap_numbers = self.table(
             np.concatenate([phase.tap_numbers for phase in plan.grid.phases()])
@@ -45,17 +51,24 @@ cdef class FilterKernel(BandKernel):
         self.filter_pitch = round_up(min(self.panel, self.outputs), self.leaves.lanes)
         self.stack = plan.stack
         self.tasks = pieces(self.bands.count, self.stack) * self.groups * self.filter_blocks
+        if plan.packing == "kept":
+            filters = <size_t>self.weights, operation.filters.shape, self.groups, operation.window
+            layout = self.transposed, plan.algorithm, plan.bits, self.channel_block, self.panel
+            self.kept = plan.kept_filters.setdefault((filters, layout), KeptFilters(self.balance))
+            self.balance = self.kept.balance
 
     def refresh(self):
-        self.early_tasks = self.tile_tasks + self.packing_tasks
+        if self.kept is not None:
+            self.kept.is_stale = True
 
     cdef void launch(self, Share *shares) noexcept nogil:
-        cdef bint has_packed = self.kept and self.early_tasks == self.tile_tasks
-        if self.balance is not None and not has_packed:
+        cdef bint packs = self.kept is None or self.kept.is_stale
+        self.early_tasks = self.tile_tasks + packs * self.packing_tasks
+        if packs and self.balance is not None:
             self.balance.launch(shares)
         BandKernel.launch(self, shares)
-        if self.kept:  # they need no packing until the next `refresh`
-            self.early_tasks = self.tile_tasks
+        if self.kept is not None:
+            self.kept.is_stale = False
 
     cdef Task task(self, index_t number, index_t previous) noexcept nogil:
         """Tasks are numbered by stack of bands, then group, then block of filters."""
@@ -80,14 +93,13 @@ cdef class FilterKernel(BandKernel):
             self.packing_tasks = self.groups * self.panels * self.channel_blocks
         if packing == "shared":
             self.packed_at = self.reserve_shared(floats)
-        elif packing == "kept":
-            self.kept_floats = floats
-            self.kept = <float *>self.address(Tensor.of(aligned_zeros(floats, np.float32)))
-        self.refresh()
+        elif packing == "kept" and self.kept.array is None:
+            self.kept_floats, self.kept.array = floats, aligned_zeros(floats, np.float32)
+            self.kept.data = self.first_of(self.kept.array)
         return 0
 
     cdef float *packed(self) noexcept nogil:
-        return self.kept if self.kept else self.shared + self.packed_at
+        return self.shared + self.packed_at if self.kept is None else self.kept.data
 
     cdef Block stored(self, index_t group, index_t tap, Range inputs, Range outputs) noexcept nogil:
         """Where one tap's block lies among the weights."""

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from nnet._kernels._leaves cimport Leaves, Multiplier, index_t
+from nnet._kernels._leaves cimport Integers, Leaves, Multiplier, index_t
 
 
 # What one thread of a team has to do, and has done.
@@ -17,18 +17,17 @@ cdef enum Phase:
 
 cdef class Machine:
     cdef const Leaves *leaves
-    cdef Multiplier multiply_pairs
-    cdef readonly double pair_speed  # of 16-bit products against float32's, or 0 if it has none
+    cdef Integers integers
     cdef readonly int threads
 
-    cdef Multiplier multiplier(self, bint is_rounded) except NULL
+    cdef Multiplier multiplier(self, int bits) except NULL
 
 
 cdef class Kernel:
     cdef const Leaves *leaves
     cdef readonly int threads
     cdef readonly index_t tasks
-    cdef readonly index_t kept_floats  # in memory of its own
+    cdef readonly index_t kept_floats  # that it was the first to keep, outside the workspace
     cdef index_t early_tasks, sum_tasks, shared_floats, scratch_floats
     cdef float *shared
     cdef list held

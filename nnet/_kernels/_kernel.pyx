@@ -51,15 +51,19 @@ cdef class Machine:
 
     def __init__(self, str instruction_set, int threads):
         cdef InstructionSet chosen = supported[<int>INSTRUCTION_SETS.index(instruction_set)]
-        self.leaves = chosen.leaves
-        self.multiply_pairs, self.pair_speed = chosen.multiply_pairs, chosen.pair_speed
-        self.threads = threads
+        self.leaves, self.integers, self.threads = chosen.leaves, chosen.integers, threads
 
-    cdef Multiplier multiplier(self, bint is_rounded) except NULL:
-        """The product for operands that are rounded to 16-bit integers, or else for floats."""
-        if is_rounded and not self.multiply_pairs:
-            raise ValueError("this instruction set has no 16-bit products")
-        return self.multiply_pairs if is_rounded else self.leaves.multiply
+    cdef Multiplier multiplier(self, int bits) except NULL:
+        """The product for floats, or for integers of 16 or 8 bits."""
+        if not self.speed(bits):
+            raise ValueError(f"this instruction set has no {bits}-bit products")
+        if bits == 32:
+            return self.leaves.multiply
+        return self.integers.multiply_pairs if bits == 16 else self.integers.multiply_bytes
+
+    def speed(self, int bits):
+        """That of products of so many bits against float32's, or 0 if it has none."""
+        return {32: 1.0, 16: self.integers.pair_speed, 8: self.integers.byte_speed}[bits]
 
     @property
     def lanes(self):

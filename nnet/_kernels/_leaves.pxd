@@ -1,6 +1,6 @@
 """Declarations of _simd/leaves.h and _simd/machine.h, which document them."""
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 ctypedef ptrdiff_t index_t
 
@@ -11,6 +11,9 @@ cdef extern from "leaves.h" nogil:
     ctypedef struct Lookahead:
         const float *pieces[MOST_PIECES]
         index_t count, position, pace
+
+    ctypedef struct ByteScale:
+        float step, zero
 
     ctypedef struct Product:
         const float *a
@@ -25,6 +28,7 @@ cdef extern from "leaves.h" nogil:
         const float *upcoming
         index_t upcoming_floats
         Lookahead *lookahead
+        const ByteScale *row_scales
 
     ctypedef void (*Multiplier)(const Product *) noexcept nogil
 
@@ -39,6 +43,17 @@ cdef extern from "leaves.h" nogil:
         float *result
         index_t result_pitch
         bint dithers
+
+    enum: BYTES_PAST_A_ROW
+
+    ctypedef struct Quantizing:
+        const float *source
+        index_t source_pitch, rows, columns
+        const float *factors
+        uint8_t *result
+        index_t result_pitch
+        ByteScale *scales
+        bint shares_scale
 
     ctypedef enum ActivationKind:
         LINEAR
@@ -145,6 +160,7 @@ cdef extern from "leaves.h" nogil:
         int lanes
         int panel
         Multiplier multiply
+        void quantize(const Quantizing *) noexcept nogil
         void round_rows(const Rounding *) noexcept nogil
         void round_columns(const Rounding *) noexcept nogil
         void add_squares(const Block *, bint) noexcept nogil
@@ -183,11 +199,15 @@ cdef extern from "leaves.h" nogil:
 cdef extern from "machine.h" nogil:
     const bint HAS_OPENMP
 
+    ctypedef struct Integers:
+        Multiplier multiply_pairs, multiply_bytes
+        float pair_speed, byte_speed
+        bint sums_bytes_in_16_bits
+
     ctypedef struct InstructionSet:
         const char *name
         const Leaves *leaves
-        Multiplier multiply_pairs
-        float pair_speed
+        Integers integers
 
     int thread_number()
     int supported_sets(InstructionSet *found)

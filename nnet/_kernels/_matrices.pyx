@@ -43,7 +43,7 @@ cdef class MatrixKernel(Kernel):
         """c = a b, or c += a b. Both b and c lie in scratch."""
         cdef Product product = Product(a, a_tables.rows, a_tables.columns, b, b_pitch, c,
                                        c_tables.rows, rows, depth, columns, accumulate, NULL, 0,
-                                       self.lookahead())
+                                       self.lookahead(), NULL)
         self.leaves.multiply(&product)
 
 
@@ -123,7 +123,7 @@ cdef class RoundedMultiply(Multiply):
 
     def __init__(self, Machine machine, operation, blocks):
         Multiply.__init__(self, machine, operation, blocks)
-        self.multiplier = machine.multiplier(True)
+        self.multiplier = machine.multiplier(16)
         self.a_rows = self.a_tables.rows
         if self.a.column_stride != 1 and self.depth > 1:
             if self.a.row_stride != 1 and self.rows > 1:
@@ -164,6 +164,6 @@ cdef class RoundedMultiply(Multiply):
         cdef Product product = Product(
             of_a.result, self.rounded_tables.rows, self.rounded_tables.columns, of_b.result,
             self.pitch, scratch + self.sums, self.sum_tables.rows, rows, pairs_of(depth), columns,
-            accumulate, NULL, 0, self.lookahead(),
+            accumulate, NULL, 0, self.lookahead(), NULL,
         )
         self.multiplier(&product)

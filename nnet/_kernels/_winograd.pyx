@@ -109,10 +109,10 @@ cdef class Winograd(FilterKernel):
         FilterKernel.__init__(self, machine, operation, plan)
         grid, pitch = plan.grid, self.filter_pitch
         self.algorithm = algorithm_for(grid)
-        of_tiles, of_filters = (RoundedRows, RoundedColumns) if plan.rounded else (Transform,) * 2
+        of_tiles, of_filters = (Transform,) * 2 if plan.bits == 32 else (RoundedRows, RoundedColumns)
         self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, of_tiles, self.groups,
                            self.panels > 1)
-        if plan.rounded:
+        if self.balance is not None:
             self.tiles.factors = self.balance.for_sources
         self.tile_tasks = self.tiles.tasks
         self.filter_transform = of_filters(self, grid, FILTER, self.channel_block, pitch)
@@ -180,6 +180,7 @@ cdef class Winograd(FilterKernel):
             NULL, self.tiles.planes.rows, self.channel_steps, NULL, self.filter_pitch, NULL,
             self.sum_planes.rows, task.cells, 0, task.filters.count, False, NULL,
             self.filter_planes.plane if self.packs_ahead else self.tiles.planes.plane, &lookahead,
+            NULL,
         )
         for number in range(self.channel_blocks):
             tiles = self.tiles.find(self.shared, scratch, task.stack, task.group, number,
@@ -236,8 +237,8 @@ cdef class WinogradGradient(GradientKernel):
         grid, groups = plan.grid, operation.groups
         GradientKernel.__init__(self, machine, grid, operation, plan.source_shape, plan.chunks)
         self.algorithm = algorithm_for(grid)
-        self.multiplier = machine.multiplier(plan.rounded)
-        transform = RoundedColumns if plan.rounded else Transform
+        self.multiplier = machine.multiplier(plan.bits)
+        transform = Transform if plan.bits == 32 else RoundedColumns
         self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, transform, groups, False)
         self.gradients = Tiles(self, self.bands, self.gradient, plan, OUTPUT_GRADIENT, transform,
                                groups, False)
@@ -277,7 +278,7 @@ cdef class WinogradGradient(GradientKernel):
         cdef Product product = Product(
             NULL, self.channel_rows, self.tiles.planes.rows, NULL, self.gradients.planes.pitch,
             NULL, self.sum_planes.rows, channels.count, 0, filters.count, False, NULL,
-            self.gradients.planes.plane, &lookahead,
+            self.gradients.planes.plane, &lookahead, NULL,
         )
 
         for band in range(bands.start, bands.start + bands.count):

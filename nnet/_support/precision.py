@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from nnet._support.errors import Error, printable
 
-PRECISIONS = "float32", "mixed"
+BITS = {"float32": 32, "mixed": 16, "int8": 8}  # the fewest that a product's terms may have
+PRECISIONS = tuple(BITS)
+TRAINING_PRECISIONS = "float32", "mixed"
 
 
 class Precisions(NamedTuple):
@@ -17,5 +19,14 @@ class Precisions(NamedTuple):
 
 def checked_precision(precision: str | None, known: Sequence[str] = PRECISIONS) -> str | None:
     if precision is not None and precision not in known:
-        raise Error(f"unknown precision '{printable(str(precision))}'; use {' or '.join(known)}")
+        choices = f"{', '.join(known[:-1])} or {known[-1]}"
+        raise Error(f"unknown precision '{printable(str(precision))}'; use {choices}")
     return precision
+
+
+def refuse_to_train_in(precision: str | None) -> None:
+    if precision == "int8":
+        raise Error(
+            "int8 only predicts, and has no training or gradients; train in float32 or mixed, and "
+            "then give --precision int8 to `predict` or `valid`, or precision='int8' to nnet.load"
+        )

@@ -13,6 +13,7 @@ from nnet._support.arrays import Array, aligned_empty, aligned_zeros, assign
 from nnet._support.limits import SMALLER, check_memory
 from nnet._support.ranks import Ranks
 from nnet._support.threads import Budget
+from nnet.backends.commons import Commons
 from nnet.ir import operations as op
 from nnet.ir.formulas import Formula
 
@@ -28,7 +29,19 @@ class Step:
     run: Callable[[], object]
     kernel: str = "reference"
     tasks: int = 1
-    rounded: bool = False  # its products are of 16-bit integers
+    bits: int = 32  # of its products' terms; fewer mean integers
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How a program is to be made."""
+
+    precision: str = "float32"  # any other is one that the back end gains from
+    commons: Commons | None = None  # for a model's predictions
+    keeps_filters: bool = False  # among the commons, and packs them again only when refreshed
+
+
+PLAIN = Binding()
 
 
 class Program:
@@ -37,7 +50,7 @@ class Program:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.seconds = 0.0  # that the caller has spent in it so far
-        self.nbytes = 0  # of its workspace, its arena and any filters that it keeps packed
+        self.nbytes = 0  # of the memory that was set aside for it
 
     def __call__(self) -> None:
         start = time.perf_counter()
@@ -113,23 +126,16 @@ class Backend:
         """Whether its other operations can do this work on their way."""
         return True
 
-    @property
-    def gains_from_mixed(self) -> bool:
-        """Whether it has 16-bit products that are faster than float32's."""
+    def gains_from(self, precision: str) -> bool:
+        """Whether it has products in "mixed" or in "int8" that are faster than float32's."""
         return False
 
     def can_take_bfloat16(self, operation: op.Operation) -> bool:
         """Whether the tensors that this operation loads and stores may be bfloat16."""
         return False
 
-    def bind(
-        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
-    ) -> Program:
-        """Binds operations whose tensors have their memory.
-
-        With `keep_packed_filters`, the program packs filters once, and again only when refreshed.
-        If `mixed`, which only a back end that gains from it is given, products may be in 16 bits.
-        """
+    def bind(self, operations: list[op.Operation], binding: Binding = PLAIN) -> Program:
+        """Binds operations whose tensors have their memory."""
         raise NotImplementedError
 
     def active(self) -> AbstractContextManager[object]:

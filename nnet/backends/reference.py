@@ -12,7 +12,7 @@ import numpy as np
 from nnet._support import random
 from nnet._support.arrays import Array, Shape, module_of, on_host, placed_like
 from nnet._support.errors import Error
-from nnet.backends.base import Backend, Program, Step
+from nnet.backends.base import PLAIN, Backend, Binding, Program, Step
 from nnet.ir import operations as op
 from nnet.ir.activations import ACTIVATIONS
 from nnet.ir.formulas import evaluate
@@ -26,9 +26,7 @@ class Reference(Backend):
     def describe(self) -> str:
         return "reference (NumPy)"
 
-    def bind(
-        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
-    ) -> Program:
+    def bind(self, operations: list[op.Operation], binding: Binding = PLAIN) -> Program:
         return Program([reference_step(operation) for operation in operations])
 
 

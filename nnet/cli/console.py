@@ -6,6 +6,7 @@ import sys
 from typing import Any, TextIO
 
 from nnet._support.errors import OutputError, printable
+from nnet._support.precision import BITS
 from nnet._support.text import figure, table
 from nnet.engine.compiler import Compiler
 from nnet.tasks.base import Task
@@ -90,10 +91,14 @@ def class_table(task: Task, metrics: dict[str, Any]) -> list[str]:
 
 def precision_line(compiler: Compiler) -> str:
     """What a precision comes to on this device."""
-    if compiler.is_mixed:
-        return "precision: mixed, with 16 bits wherever they are faster"
-    if compiler.precision == "mixed":
+    asked, bits = compiler.precision, BITS[compiler.precision]
+    if compiler.actual_precision != asked:
         return (
-            "precision: mixed, which is float32 here, since this device gains nothing from 16 bits"
+            f"precision: {asked}, which is float32 here, since this device gains nothing from "
+            f"{bits} bits"
         )
-    return f"precision: {compiler.precision}"
+    meanings = {
+        "mixed": ", with 16 bits wherever they are faster",
+        "int8": ", with 8 bits wherever they are faster and safe",
+    }
+    return f"precision: {asked}{meanings.get(asked, '')}"

@@ -11,6 +11,7 @@ from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
 from nnet.cli.console import precision_line, say
+from nnet.formats.checkpoint import is_checkpoint
 from nnet.learner.saving import save
 from nnet.report.profile import (
     Timing,
@@ -84,6 +85,9 @@ def export(
     to: Annotated[
         str, Option(metavar="FILE", help="An .onnx, .weights, .cfg or .safetensors file.")
     ],
+    slim: Annotated[
+        bool, Option("--slim", help="Leave a checkpoint's optimizer state out.")
+    ] = False,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -92,11 +96,16 @@ def export(
     imports: options.Imports = None,
 ) -> None:
     """Write a model in the format that the file's suffix names."""
-    if precision == "mixed" and Path(to).suffix.lower() in (".onnx", ".weights"):
+    if precision == "int8":
+        warn("int8 needs no conversion, so the weights stay float32; ask for it when you predict")
+    elif precision == "mixed" and Path(to).suffix.lower() in (".onnx", ".weights"):
         warn(f"--precision has no effect on {printable(to)}, which holds float32")
-    save(
-        options.open_model(model, weights, settings, imports, names, seed, precision=precision), to
+    learner = options.open_model(
+        model, weights, settings, imports, names, seed, precision=precision, slim=slim
     )
+    if slim and is_checkpoint(to):
+        learner.restart()
+    save(learner, to)
     print(f"wrote {printable(to)}")
 
 
@@ -114,6 +123,7 @@ def bench(
     learner = options.open_model(
         model, None, settings, imports, threads=threads, device=device, precision=precision
     )
+    inference = inference or precision == "int8"
     backend = learner.model.runner.backend
     peak = backend.peak_flops() if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))

@@ -25,7 +25,10 @@ Threads = Annotated[int | None, Option(metavar="N", help="Default: the cores tha
 Device = Annotated[str, Option(metavar="cpu|cuda[:N]", help="Where to compute.")]
 Precision = Annotated[
     str | None,
-    Option(metavar="float32|mixed", help="mixed computes in 16 bits wherever that is faster."),
+    Option(
+        metavar="float32|mixed|int8",
+        help="16 or 8 bits wherever they are faster. int8 only predicts.",
+    ),
 ]
 FitClasses = Annotated[
     bool,
@@ -62,12 +65,22 @@ def open_model(
     fit_classes: bool = False,
     freeze: str | None = None,
     precision: str | None = None,
+    slim: bool = False,
 ) -> Learner:
     keep_to(device)
     import_layers(imports or ())
     pairs = pairs_of(settings, freeze)
     return Request(
-        model, weights, pairs, seed, threads, device, names, fit_classes, precision=precision
+        model,
+        weights,
+        pairs,
+        seed,
+        threads,
+        device,
+        names,
+        fit_classes,
+        precision=precision,
+        slim=slim,
     ).load()
 
 

@@ -59,7 +59,16 @@ def predict(
 ) -> None:
     """Print the likeliest classes of images, or the boxes that a detector finds."""
     learner = options.open_model(
-        model, weights, settings, imports, names, seed, threads, device, precision=precision
+        model,
+        weights,
+        settings,
+        imports,
+        names,
+        seed,
+        threads,
+        device,
+        precision=precision,
+        slim=True,
     )
     options.warn_if_untrained(learner, weights)
     task = learner.task

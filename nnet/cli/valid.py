@@ -45,7 +45,16 @@ def valid(
     """Score models, by default on the data that the first was trained on."""
     learners = [
         options.open_model(
-            model, weights, settings, imports, names, seed, threads, device, precision=precision
+            model,
+            weights,
+            settings,
+            imports,
+            names,
+            seed,
+            threads,
+            device,
+            precision=precision,
+            slim=True,
         )
         for model in models
     ]

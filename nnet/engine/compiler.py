@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnet._support.arrays import Array, Shape
+from nnet._support.precision import refuse_to_train_in
 from nnet._support.recycling import Recycler
-from nnet.backends.base import Backend, Clock, Program
+from nnet.backends.base import Backend, Binding, Clock, Program
+from nnet.backends.commons import Commons
 from nnet.backends.reference import Reference
 from nnet.engine.fuse import fuse, prune
 from nnet.engine.memory import Layout
@@ -29,11 +32,12 @@ class Compiler:
     backend: Backend
     dtype: np.dtype
     fused: bool = True
-    precision: str = "float32"  # or "mixed", which only float32 programs heed
+    precision: str = "float32"  # as asked for; only programs of float32 heed another
 
     @property
-    def is_mixed(self) -> bool:
-        return self.precision == "mixed" and self.performer.gains_from_mixed
+    def actual_precision(self) -> str:
+        """The one that was asked for, unless the back end gains nothing from it."""
+        return self.precision if self.performer.gains_from(self.precision) else "float32"
 
     def input(self, shape: Shape) -> Tensor:
         """A tensor with memory of its own, which a caller fills."""
@@ -46,19 +50,27 @@ class Compiler:
 
     def simplify(self, recorder: Recorder, keep: Collection[Tensor]) -> list[op.Operation]:
         """The operations that are needed, fused. The tensors of `keep` will exist."""
+        if recorder.training:
+            refuse_to_train_in(self.precision)
         recorder.end_pass()
         operations = prune(recorder.operations, keep)
         if self.fused:
             operations = fuse(operations, keep, self.backend)
-        if self.is_mixed and recorder.training:
+        if self.actual_precision == "mixed" and recorder.training:
             narrow(operations, keep, self.backend)
         return operations
 
-    def place(self, lists: Sequence[list[op.Operation]], keep: Collection[Tensor]) -> int:
+    def place(
+        self,
+        lists: Sequence[list[op.Operation]],
+        keep: Collection[Tensor],
+        commons: Commons | None = None,
+    ) -> int:
         """Gives the operations' tensors memory in one arena, and returns its size. The lists share
         that arena, and so must run one at a time."""
         layouts = [Layout(operations, keep) for operations in lists]
-        arena = self.backend.empty(max(layout.nbytes for layout in layouts), np.uint8)
+        allocate = partial(commons.borrow, "arena") if commons else self.backend.empty
+        arena = allocate(max(layout.nbytes for layout in layouts), np.uint8)
         for layout in layouts:
             layout.place(arena)
         return arena.nbytes
@@ -68,15 +80,21 @@ class Compiler:
         """Kernels take float32 only. Other floats run as the reference, where they lie."""
         return self.backend if self.dtype == np.float32 else Reference()
 
-    def bind(self, operations: list[op.Operation], keep_packed_filters: bool = False) -> Program:
-        return self.performer.bind(operations, keep_packed_filters, self.is_mixed)
+    def bind(self, operations: list[op.Operation]) -> Program:
+        return self.performer.bind(operations, Binding(self.actual_precision))
 
     def compile(
-        self, recorder: Recorder, keep: Collection[Tensor], keep_packed_filters: bool = False
+        self,
+        recorder: Recorder,
+        keep: Collection[Tensor],
+        commons: Commons | None = None,
+        keeps_filters: bool = False,
     ) -> Program:
+        """See Binding for the last two."""
         operations = self.simplify(recorder, keep)
-        arena_bytes = self.place([operations], keep)
-        program = self.bind(operations, keep_packed_filters)
+        arena_bytes = self.place([operations], keep, commons)
+        binding = Binding(self.actual_precision, commons, keeps_filters)
+        program = self.performer.bind(operations, binding)
         program.nbytes += arena_bytes
         return program
 

@@ -39,6 +39,14 @@ class Optimizer:
             for array in moments[: self.moments_used]:
                 assign(array, 0)
 
+    def take_up(self, parameter: Parameter, moments: Sequence[Array]) -> None:
+        """Takes stored moments. They are not read until a block needs them."""
+        if parameter in self.moments:
+            for array, values in zip(self.moments[parameter], moments, strict=False):
+                assign(array, values.reshape(-1))
+        else:
+            self.moments[parameter] = Moments(moments[0].reshape(-1), moments[-1].reshape(-1))
+
     def moments_of(self, block: Block, backend: Backend) -> Moments:
         """The moments of a block, laid out like its values. Its parameters bring theirs along."""
         if block not in self._of_blocks:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nnet._support.arrays import Array, assign
+from nnet._support.precision import refuse_to_train_in
 from nnet.engine.compiler import Compiler
 from nnet.ir import operations as op
 from nnet.ir.recorder import Recorder
@@ -31,6 +32,7 @@ class Tape:
         repeatable: bool = False,
     ) -> None:
         recorder.end_pass()
+        self._precision = compiler.precision
         # To the planner the pause makes the seeds, so nothing that needs them moves ahead of it.
         self._seeds = [recorder.tensor(output.shape) for output in outputs[:seeded]]
         recorder.emit(op.Call(_pause, tuple(outputs), tuple(self._seeds)))
@@ -49,6 +51,7 @@ class Tape:
 
     def backward(self, seeds: Sequence[Array]) -> None:
         """Afterwards, `gradients` have their values."""
+        refuse_to_train_in(self._precision)
         for tensor, seed in zip(self._seeds, seeds, strict=True):
             assign(tensor.array, seed)
         self._backward()

@@ -27,6 +27,7 @@ from nnet._support.errors import (
 from nnet._support.files import PathLike, replacing
 from nnet._support.limits import check_memory
 from nnet._support.settings import Settings
+from nnet._support.stowing import stowed
 from nnet.formats.cfg.text import parse_cfg
 from nnet.formats.stored_graph import GraphReader, GraphWriter
 from nnet.ir.parameter import value_of
@@ -137,7 +138,8 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
         temporary.chmod(mode)
 
 
-def read_checkpoint(path: PathLike) -> Checkpoint:
+def read_checkpoint(path: PathLike, slim: bool = False) -> Checkpoint:
+    """If `slim`, it leaves out the optimizer's state."""
     with file_errors(path, "read it"), Path(path).open("rb"), located(printable(path)):
         try:
             with safe_open(path, framework="np") as file:
@@ -147,13 +149,13 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
                         "goes with its cfg, as in: resnet18 --weights FILE"
                     )
                 check_memory(size := Path(path).stat().st_size, "this checkpoint")
-                return _read(json.loads(file.metadata()[METADATA_KEY]), file, size)
+                return _read(json.loads(file.metadata()[METADATA_KEY]), file, size, slim)
         except DAMAGE as error:
             cause = printable(str(error))
             raise Error(f"this checkpoint is damaged or cut short ({cause})") from error
 
 
-def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
+def _read(metadata: dict[str, Any], file: Any, size: int, slim: bool) -> Checkpoint:
     version, description = metadata.pop("version"), metadata.pop("graph")
     if version not in range(1, VERSION + 1):
         raise Error(
@@ -167,11 +169,9 @@ def _read(metadata: dict[str, Any], file: Any, size: int) -> Checkpoint:
     graph, parameters = GraphReader(size // 4).graph(description, record.seed)
     for name, parameter in parameters.items():
         parameter.value = file.get_tensor(name)
-    optimizer = {
-        name.removeprefix("optimizer."): file.get_tensor(name)
-        for name in file.keys()  # noqa: SIM118 (it is not a mapping)
-        if name.startswith("optimizer.")
-    }
+    names = [] if slim else [name for name in file.keys() if name.startswith("optimizer.")]  # noqa: SIM118 (it is not a mapping)
+    arrays = stowed(names, file.get_tensor) if names else {}
+    optimizer = {name.removeprefix("optimizer."): array for name, array in arrays.items()}
     if updates is None:
         updates = implied_updates(optimizer, record.step)
     for name, count in updates.items():

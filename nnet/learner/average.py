@@ -1,11 +1,13 @@
 """A moving average of the weights, which is what a run validates, saves and leaves behind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
-from nnet._support.arrays import Array
+from nnet._support.arrays import Array, assign
 from nnet.backends.base import Program
 from nnet.engine.optimizer import average_update
+from nnet.ir.parameter import Parameter
 from nnet.models.runner import Runner
 
 WARMING = 8  # at first, it spans about this fraction of the steps so far
@@ -18,12 +20,24 @@ class MovingAverage:
     parameters' own arrays, so the second set then keeps the weights that training will go on from.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self._first = runner, runner.weights.values
-        with runner.backend.active():
-            self.second = self._first.copy()
+    def __init__(self, runner: Runner, stored: Mapping[Parameter, Array] | None = None) -> None:
+        """The second set starts as a copy of the first, or else as `stored`."""
+        self._runner, self._first, self._stored = runner, runner.weights.values, stored
+        if stored is None:
+            with runner.backend.active():
+                self.second = self._first.copy()
         self.is_training = False
         self._update: tuple[float, Program] | None = None
+
+    @cached_property
+    def second(self) -> Array:
+        """Stored weights are not read until they are needed, which a prediction never does."""
+        stored, self._stored = self._stored or {}, None
+        with self._runner.backend.active():
+            second = self._first.copy()
+        for parameter, values in stored.items():
+            assign(self._runner.weights.part(second, parameter), values)
+        return second
 
     @property
     def trained(self) -> Array:

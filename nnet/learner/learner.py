@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike
 from nnet._support.arrays import Array, Shape, device_context, on_host
 from nnet._support.errors import Error, Fault, Place, Report, refuse
 from nnet._support.files import PathLike
-from nnet._support.precision import Precisions, checked_precision
+from nnet._support.precision import (
+    TRAINING_PRECISIONS,
+    Precisions,
+    checked_precision,
+    refuse_to_train_in,
+)
 from nnet._support.settings import Settings
 from nnet._support.undo import undone_on_error
 from nnet.backends.base import Backend, PendingLoss
@@ -70,11 +75,14 @@ class Learner:
             checked_precision(training) or self.asked.training,
             checked_precision(prediction) or self.asked.prediction,
         )
-        self.recipe = replace(self.recipe, precision=self.asked.training or self.recipe.precision)
+        if self.asked.training in TRAINING_PRECISIONS:  # a recipe is stored, and must stay usable
+            self.recipe = replace(self.recipe, precision=self.asked.training)
         self._pass_on_precisions(self.model)
 
     def _pass_on_precisions(self, model: Model) -> None:
-        model.set_precisions(self.recipe.precision, self.asked.prediction or "float32")
+        model.set_precisions(
+            self.asked.training or self.recipe.precision, self.asked.prediction or "float32"
+        )
 
     def take_recipe(self, settings: Settings) -> None:
         """Takes settings that differ from its own in the recipe alone, before a run starts."""
@@ -119,6 +127,7 @@ class Learner:
         return self.recipe.data.open(location, names, self.model.input_shape, report)
 
     def check_trainable(self) -> None:
+        refuse_to_train_in(self.asked.training)
         if not self.model.graph.heads:
             fix = "end it with a head, such as [softmax]"
             raise Error(Fault(Place(self.settings.name), "there is no loss to train on", fix))

@@ -65,6 +65,7 @@ class Request:
     precision: str | None = None  # for all uses
     training_precision: str | None = None
     edition: int = 0  # of a shipped cfg
+    slim: bool = False  # nothing will need a checkpoint's optimizer state
 
     def load(self) -> Learner:
         check_path("the model", self.model)
@@ -90,7 +91,8 @@ class Request:
     def _without_weights(self, resnet: ResNet | None) -> Learner:
         model, seed = self.model, random.check_seed(self.seed)
         backend = backend_for(self.device, self.threads)
-        checkpoint = read_checkpoint(model) if is_checkpoint(model) else None
+        slim = self.slim or bool(self.settings) or self.weights is not None  # these start afresh
+        checkpoint = read_checkpoint(model, slim) if is_checkpoint(model) else None
         settings = settings_in(checkpoint, model) if checkpoint else read_cfg(find_cfg(model))
         apply_overrides(settings, self.settings, self.searched)
         settings = editions_of(settings)[self.edition] if self.edition else settings
@@ -121,7 +123,7 @@ class Request:
 
     def _load_weights(self, learner: Learner, path: PathLike) -> None:
         if is_checkpoint(path):
-            self._copy_checkpoint(read_checkpoint(path), learner, path)
+            self._copy_checkpoint(read_checkpoint(path, slim=True), learner, path)
         else:
             if self.fit_classes:
                 fit_classes(learner, classes_in(path, learner.model.graph))

@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnet._support.arrays import Array, assign
+from nnet._support.arrays import Array
 from nnet._support.errors import Error, printable, warn
 from nnet._support.files import PathLike, write_text
 from nnet._support.settings import Settings
-from nnet._support.undo import undone_on_error
 from nnet.formats.cfg.data_keys import preprocess_keys, read_preprocess
 from nnet.formats.cfg.heads import set_classes
 from nnet.formats.cfg.recipe import read_recipe, recipe_keys
@@ -145,15 +142,25 @@ def set_updates(learner: Learner, updates: Mapping[str, int]) -> None:
 def restore(learner: Learner, checkpoint: Checkpoint) -> None:
     """Takes up all but the weights of a checkpoint of this network."""
     model, state, saved = learner.model, learner.state, checkpoint.optimizer
+    parameters = model.runner.weights.parameters
+    suffixes = STORED_MOMENTS[: state.optimizer.moments_used]
+
+    def stored(name: str, suffix: str) -> Array:
+        key = f"{name}.{suffix}"
+        if key not in saved or saved[key].shape != parameters[name].shape:
+            raise Error(f"the checkpoint's optimizer state for {key} is missing or damaged")
+        return saved[key]
+
     has_average = any(name.endswith(f".{STORED_TRAINED}") for name in saved)
-    with undone_on_error([state]):
-        state.average = MovingAverage(model.runner) if has_average else None
-        arrays = optimizer_arrays(learner) if saved else {}
-        for name, array in arrays.items():
-            if np.shape(saved.get(name, ())) != array.shape:
-                raise Error(f"the checkpoint's optimizer state for {name} is missing or damaged")
-    for name, array in arrays.items():
-        assign(array, saved[name])
+    trained = {p: stored(name, STORED_TRAINED) for name, p in parameters.items() if has_average}
+    moments = {
+        parameter: [stored(name, suffix) for suffix in suffixes]
+        for name, parameter in parameters.items()
+        if saved and parameter.role != "statistic"
+    }
+    state.average = MovingAverage(model.runner, trained) if has_average else None
+    for parameter, arrays in moments.items():
+        state.optimizer.take_up(parameter, arrays)
     set_updates(learner, checkpoint.updates)
     state.take_up(checkpoint.record)
     model.names, model.graph.learning = checkpoint.names, checkpoint.learning

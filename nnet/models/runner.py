@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from nnet._support.arrays import Array, assign, on_host
 from nnet._support.threads import after_fork
 from nnet.backends.base import Backend, PendingLoss
+from nnet.backends.commons import Commons
 from nnet.engine.compiler import Compiler
 from nnet.engine.optimizer import Optimizer
 from nnet.engine.prediction import CompiledPrediction
@@ -25,7 +26,7 @@ from nnet.models.edits import Edits
 from nnet.models.graph import Graph
 from nnet.models.tape import GraphTape
 
-KEPT_PREDICTIONS = 3  # batch sizes
+KEPT_PREDICTIONS = 512  # they share their memory, so each holds only its tables
 IDLE_TAPES = 3
 
 
@@ -53,6 +54,7 @@ class Runner:
         self.forwards = 0  # made on tapes in training mode; each draws new random numbers
         # Each is kept with the set of weights that it is bound to.
         self._predictions: dict[object, tuple[CompiledPrediction, Array]] = {}
+        self._commons = Commons(backend.empty)
         self._step: tuple[object, CompiledStep] | None = None
         self._tapes: deque[BorrowedTape] = deque(maxlen=IDLE_TAPES)
         self._edition = 0  # counts `forget_programs`, so that a tape from before is not used again
@@ -95,6 +97,7 @@ class Runner:
         with self.lock:
             self.backend.synchronize()
             self._predictions, self._step = {}, None
+            self._commons = Commons(self.backend.empty)
             self._tapes.clear()
             self._edition += 1
 
@@ -113,7 +116,8 @@ class Runner:
             function = partial(trace.outputs_of, self.graph, ends or self.graph.outputs)
             shape = images, *self.graph.input_shape[1:]
             with self.backend.active():
-                kept = CompiledPrediction(self.compiler, self.clock, function, shape), values
+                made = CompiledPrediction(self.compiler, self.clock, self._commons, function, shape)
+            kept = made, values
         self._predictions[key] = kept
         if len(self._predictions) > KEPT_PREDICTIONS:
             del self._predictions[next(iter(self._predictions))]
@@ -210,7 +214,7 @@ class Runner:
             return tensor
 
         with self.lock, self.backend.active():
-            recorder = self.compiler.recorder(self.clock, training=True, in_network=True)
+            recorder = self.training_compiler.recorder(self.clock, training=True, in_network=True)
             traced = trace.GraphTrace(self.graph, recorder, holding(x))
             numbers = range(len(self.graph.nodes))
             gradients: list[Tensor | None] = [None] * len(numbers)

@@ -25,7 +25,7 @@ class Timing:
     kind: str
     direction: str
     kernel: str
-    precision: str  # of its arithmetic: float32, or int16
+    precision: str  # of its arithmetic: float32, int16 or int8
     tasks: int
     seconds: float
     flops: int  # as a direct convolution would need, whatever the kernel
@@ -95,7 +95,7 @@ def _profile(
 
 def _timing(learner: Learner, step: Step, seconds: float) -> Timing:
     operation = step.operation
-    precision = "int16" if step.rounded else "float32"
+    precision = "float32" if step.bits == 32 else f"int{step.bits}"
     if operation.origin is None:
         return Timing(None, "optimizer", "update", step.kernel, precision, step.tasks, seconds, 0)
     number, backward = operation.origin

@@ -44,7 +44,7 @@ def take_up_earlier_recipe(learner: Learner, out: PathLike | None, ranks: Ranks)
     if len(editions) > 1 and ranks.leads:
         with suppress(Error, OSError):  # `resume` reports a checkpoint that cannot be read
             if folder := latest_folder(learner.file.stem) if out is None else Path(out):
-                stored = settings_in(read_checkpoint(folder / LAST), folder / LAST)
+                stored = settings_in(read_checkpoint(folder / LAST, slim=True), folder / LAST)
                 number = nearest_edition(editions, stored.keys())
     if number := ranks.gather(number)[0]:
         learner.take_recipe(editions[number])

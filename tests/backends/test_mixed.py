@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 import nnet
 from nnet import layers
 from nnet._kernels._kernel import INSTRUCTION_SETS, Machine
-from nnet.backends import Cpu, Reference
 from nnet.backends.cpu.methods import WINOGRAD
 from nnet.compiled import Compiled
 from nnet.engine import narrow
@@ -16,10 +15,11 @@ from nnet.engine.compiler import Compiler
 from nnet.ir import operations as op
 from nnet.ir.tensor import BFLOAT16
 from tests.backends.ragged import channels, images, pairs, sides
+from tests.backends.rounding import AlwaysRounding, error_of, exact
 from tests.helpers import normal
 
 pytestmark = pytest.mark.parametrize(
-    "isa", [isa for isa in INSTRUCTION_SETS if Machine(isa, 1).pair_speed]
+    "isa", [isa for isa in INSTRUCTION_SETS if Machine(isa, 1).speed(16)]
 )
 # Rounding one array to bfloat16 costs 1.7e-3, and PyTorch rounds both operands and the result.
 BFLOAT16_ERROR = 2.9e-3
@@ -34,29 +34,8 @@ PRODUCTS = {
 every_product = pytest.mark.parametrize("kind", PRODUCTS)
 
 
-class AlwaysRounding(Cpu):
-    """Also notes the steps that it binds."""
-
-    always_rounds = True
-
-    def bind(self, operations, *options):
-        program = super().bind(operations, *options)
-        self.steps = [*getattr(self, "steps", ()), *program.steps]
-        return program
-
-
 def mixed(function, backend):
     return Compiled(function, Compiler(backend, np.dtype(np.float32), precision="mixed"), 0)
-
-
-def exact(function):
-    return Compiled(function, Compiler(Reference(), np.dtype(np.float64)), 0)
-
-
-def error_of(found, expected, axis=None):
-    """Relative to the length of the whole array or, with `axis`, of each part that is left."""
-    lengths = [np.sqrt(np.square(a).sum(axis)) for a in (found - expected, expected)]
-    return np.max(lengths[0] / np.maximum(lengths[1], 1e-300))
 
 
 def conv_passes(compile_, conv, x, weight, dy=None):
@@ -84,7 +63,7 @@ def both_ways(isa, kind, x, weight, dy=None):
     with np.errstate(all="ignore"):
         found = product_passes(lambda f: mixed(f, backend), kind, x, weight, dy)
         expected = product_passes(exact, kind, x, weight, dy)
-    assert sum(step.rounded for step in backend.steps) == 3
+    assert sum(step.bits == 16 for step in backend.steps) == 3
     return found, expected
 
 

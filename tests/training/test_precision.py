@@ -17,7 +17,7 @@ from nnet.report.profile import training_programs
 from tests.helpers import ROOT, assert_close, cfg_text
 
 needs_16_bits = pytest.mark.skipif(
-    not Cpu().gains_from_mixed, reason="this processor gains nothing from 16 bits"
+    not Cpu().gains_from("mixed"), reason="this processor gains nothing from 16 bits"
 )
 RELEASED_RECIPES = json.loads((ROOT / "tests/released/recipes.json").read_text())
 CONV = "[convolutional] filters=96 size=3 pad=1 batch_normalize=1 activation=relu"
@@ -43,12 +43,12 @@ def trained(out, keys="", **options):
 
 def rounds_in_training(network):
     return any(
-        s.rounded for program in training_programs(learner_of(network)) for s in program.steps
+        s.bits == 16 for program in training_programs(learner_of(network)) for s in program.steps
     )
 
 
 def rounds_in_prediction(network):
-    return any(s.rounded for s in learner_of(network).model.runner.prediction(8).program.steps)
+    return any(s.bits == 16 for s in learner_of(network).model.runner.prediction(8).program.steps)
 
 
 @needs_16_bits

@@ -17,7 +17,7 @@
 #define LANES 8
 #define REGISTERS 16
 #if __has_include(<avxvnniintrin.h>) /* older tools cannot assemble it */
-#define VNNI_INSTRUCTION "%{vex%} vpdpwssd"
+#define VNNI_PREFIX "%{vex%} "
 #endif
 #include "table.h"
 

@@ -16,7 +16,7 @@
 #define NAME "avx512"
 #define LANES 16
 #define REGISTERS 32
-#define VNNI_INSTRUCTION "vpdpwssd"
+#define VNNI_PREFIX ""
 #include "table.h"
 
 #if defined(__clang__)

@@ -16,13 +16,21 @@ typedef struct {
     ptrdiff_t position, pace; /* in 256ths of a piece; the pace is for four rounds of a tile */
 } Lookahead;
 
+/* A byte q stands for (q - zero) * step. */
+typedef struct {
+    float step, zero;
+} ByteScale;
+
 /* c[c_rows[m] + n] (+)= sum over k of a[a_rows[m] + a_steps[k]] * b[k * b_pitch + n]
  *
  * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
  * runs in the order of k, so cutting the rows or the columns leaves the bits as they are.
  *
  * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them,
- * and those at k = depth are the scales of a's rows and of b's columns. */
+ * and those at k = depth are the scales of a's rows and of b's columns.
+ *
+ * To `multiply_bytes`, each is four bytes, unsigned in a and signed in b, and a's tables count
+ * bytes. At k = depth, b has its columns' scales, and after those their sums. */
 typedef struct {
     const float *a;
     const ptrdiff_t *a_rows, *a_steps;
@@ -35,6 +43,7 @@ typedef struct {
     const float *upcoming; /* the next product's operand, fetched meanwhile */
     ptrdiff_t upcoming_floats;
     Lookahead *lookahead;
+    const ByteScale *row_scales; /* for `multiply_bytes` */
 } Product;
 
 /* A matrix of floats, to be rounded to pairs of 16-bit integers along the axis that a product sums.
@@ -49,6 +58,18 @@ typedef struct {
     ptrdiff_t result_pitch;
     int dithers; /* for `round_columns` without factors */
 } Rounding;
+
+/* A matrix of floats, each times its column's factor, to be rounded to unsigned bytes. */
+enum { BYTES_PAST_A_ROW = 64 }; /* may be written too */
+typedef struct {
+    const float *source;
+    ptrdiff_t source_pitch, rows, columns;
+    const float *factors;
+    uint8_t *result;
+    ptrdiff_t result_pitch; /* in bytes */
+    ByteScale *scales;      /* one for each row or, if `shares_scale`, one for all */
+    int shares_scale;
+} Quantizing;
 
 typedef enum {
     LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU,
@@ -200,7 +221,9 @@ typedef struct {
     int lanes; /* floats in a vector */
     int panel; /* columns of the widest register tile */
     Multiplier multiply;
-    Multiplier multiply_pairs, multiply_pairs_by_vnni; /* either may be NULL */
+    Multiplier multiply_pairs, multiply_pairs_by_vnni; /* any of these four may be NULL */
+    Multiplier multiply_bytes, multiply_bytes_by_vnni;
+    void (*quantize)(const Quantizing *);
     void (*round_rows)(const Rounding *);
     void (*round_columns)(const Rounding *);
     void (*add_squares)(const Block *, int of_rows);

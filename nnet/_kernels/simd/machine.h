@@ -13,11 +13,17 @@ static inline int thread_number(void) { return omp_get_thread_num(); }
 static inline int thread_number(void) { return 0; }
 #endif
 
+/* Products of integers. All is zero where an instruction set has none. */
+typedef struct {
+    Multiplier multiply_pairs, multiply_bytes;
+    float pair_speed, byte_speed; /* as multiples of float32's */
+    int sums_bytes_in_16_bits;    /* four terms at a time, which limits the weights */
+} Integers;
+
 typedef struct {
     const char *name;
     const Leaves *leaves;
-    Multiplier multiply_pairs; /* NULL if it has no 16-bit products */
-    float pair_speed;          /* theirs, as a multiple of float32's */
+    Integers integers;
 } InstructionSet;
 
 #if defined(__x86_64__)
@@ -36,25 +42,35 @@ static inline int has_feature(unsigned page, int word, int bit) {
 static inline int multiplies_pairs_quickly(void) {
     return __builtin_cpu_is("intel") ? has_feature(0, EBX, 23) : has_feature(0, ECX, 9);
 }
+
+static inline Integers by_vnni(const Leaves *leaves) {
+    return (Integers){leaves->multiply_pairs_by_vnni, leaves->multiply_bytes_by_vnni, 2, 4, 0};
+}
+
+static inline Integers by_avx2(void) {
+    const int is_quick = multiplies_pairs_quickly();
+    return (Integers){nnet_avx2.multiply_pairs, nnet_avx2.multiply_bytes, is_quick ? 1.5f : 1,
+                      is_quick ? 2.1f : 1.3f, 1};
+}
 #endif
 
 /* Fills `found` with the instruction sets that can run here, best first, and counts them. */
 static inline int supported_sets(InstructionSet found[4]) {
+    const Integers none = {0};
     int count = 0;
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-        Multiplier vnni = has_feature(0, ECX, 11) ? nnet_avx512.multiply_pairs_by_vnni : NULL;
-        found[count++] = (InstructionSet){"avx512", &nnet_avx512, vnni, vnni ? 2 : 0};
+        Integers integers = has_feature(0, ECX, 11) ? by_vnni(&nnet_avx512) : none;
+        found[count++] = (InstructionSet){"avx512", &nnet_avx512, integers};
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        Multiplier vnni = has_feature(1, EAX, 4) ? nnet_avx2.multiply_pairs_by_vnni : NULL;
-        if (vnni) found[count++] = (InstructionSet){"avxvnni", &nnet_avx2, vnni, 2};
-        float speed = multiplies_pairs_quickly() ? 1.5f : 1;
-        found[count++] = (InstructionSet){"avx2", &nnet_avx2, nnet_avx2.multiply_pairs, speed};
+        if (has_feature(1, EAX, 4) && nnet_avx2.multiply_pairs_by_vnni)
+            found[count++] = (InstructionSet){"avxvnni", &nnet_avx2, by_vnni(&nnet_avx2)};
+        found[count++] = (InstructionSet){"avx2", &nnet_avx2, by_avx2()};
     }
 #endif
-    found[count++] = (InstructionSet){nnet_baseline.name, &nnet_baseline, NULL, 0};
+    found[count++] = (InstructionSet){nnet_baseline.name, &nnet_baseline, none};
     return count;
 }
 

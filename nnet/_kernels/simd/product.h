@@ -4,7 +4,9 @@
 #define PANEL (TILE_VECTORS * LANES)
 
 /* What a tile multiplies, and with which instructions. */
-typedef enum { FLOATS, PAIRS, PAIRS_BY_VNNI } Arithmetic;
+typedef enum { FLOATS, PAIRS, PAIRS_BY_VNNI, BYTES, BYTES_BY_VNNI } Arithmetic;
+
+INLINE int is_of_bytes(const Arithmetic arithmetic) { return arithmetic >= BYTES; }
 
 typedef struct {
     uintptr_t address; /* not a pointer, since it may run past the end */
@@ -30,13 +32,20 @@ INLINE void fetch_some(Prefetcher *ahead) {
     }
 }
 
-INLINE vec splat_pair(const float *place) {
-    int32_t pair;
-    memcpy(&pair, place, sizeof(pair));
-    return (vec)((ivec){0} + pair);
+/* A place in a, whose tables count floats or bytes. */
+INLINE const float *moved_by(const float *start, ptrdiff_t distance, const Arithmetic arithmetic) {
+    return is_of_bytes(arithmetic) ? (const float *)((const char *)start + distance)
+                                   : start + distance;
 }
 
-/* *sum += a * b. For pairs, each lane of the sum is an int32 that gains two products. */
+INLINE vec splat_element(const float *row, ptrdiff_t step, const Arithmetic arithmetic) {
+    if (arithmetic == FLOATS) return splat(row[step]);
+    int32_t integers;
+    memcpy(&integers, (const char *)row + step * (is_of_bytes(arithmetic) ? 1 : 4), 4);
+    return (vec)((ivec){0} + integers);
+}
+
+/* *sum += a * b. For integers, each lane of the sum is an int32 that gains two or four products. */
 INLINE void add_terms(vec *sum, vec a, vec b, const Arithmetic arithmetic) {
     if (arithmetic == FLOATS) add_product(sum, a, b);
 #if LANES == 8
@@ -45,18 +54,50 @@ INLINE void add_terms(vec *sum, vec a, vec b, const Arithmetic arithmetic) {
         __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                          : "+x"(*sum), "=&x"(terms) : "x"(a), "x"(b));
 #endif
-#if defined(VNNI_INSTRUCTION)
+#if defined(VNNI_PREFIX)
     if (arithmetic == PAIRS_BY_VNNI)
-        __asm__ volatile(VNNI_INSTRUCTION " %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+        __asm__ volatile(VNNI_PREFIX "vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+    if (arithmetic == BYTES_BY_VNNI)
+        __asm__ volatile(VNNI_PREFIX "vpdpbusd %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
 #endif
 }
 
-INLINE void tile_round(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t step, const float *b,
-                       const Arithmetic arithmetic, const int rows, const int vectors) {
+/* Two steps of bytes without VNNI. Their products are added in 16 bits, which takes five
+ * instructions in place of six, and the weights are small enough for that. */
+INLINE void two_steps_of_bytes(vec sum[8][TILE_VECTORS], const float *a[8], const ptrdiff_t *step,
+                               const float *b, ptrdiff_t b_pitch, const int rows,
+                               const int vectors) {
+#if LANES == 8
+    const vec ones = (vec)_mm256_set1_epi16(1);
+    UNROLL for (int m = 0; m < rows; m++) {
+        vec first = splat_element(a[m], step[0], BYTES), second = splat_element(a[m], step[1], BYTES);
+        UNROLL for (int n = 0; n < vectors; n++) {
+            vec terms, more;
+            __asm__ volatile("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\t"
+                             "vpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+                             : "+x"(sum[m][n]), "=&x"(terms), "=&x"(more)
+                             : "x"(first), "x"(second), "m"(*(const unaligned_vec *)(b + n * LANES)),
+                               "m"(*(const unaligned_vec *)(b + b_pitch + n * LANES)), "x"(ones));
+        }
+    }
+#endif
+}
+
+/* The steps that one round of a tile takes. The depth is a multiple of it. */
+INLINE int steps_in_a_round(const Arithmetic arithmetic) { return arithmetic == BYTES ? 2 : 1; }
+
+INLINE void tile_round(vec sum[8][TILE_VECTORS], const float *a[8], const ptrdiff_t *step,
+                       const float *b, ptrdiff_t b_pitch, const Arithmetic arithmetic,
+                       const int rows, const int vectors) {
+    if (arithmetic == BYTES) {
+        two_steps_of_bytes(sum, a, step, b, b_pitch, rows, vectors);
+        return;
+    }
+    const ptrdiff_t offset = *step;
     vec column[TILE_VECTORS];
     UNROLL for (int n = 0; n < vectors; n++) column[n] = load(b + n * LANES);
     UNROLL for (int m = 0; m < rows; m++) {
-        vec factor = arithmetic == FLOATS ? splat(a[m][step]) : splat_pair(a[m] + step);
+        vec factor = splat_element(a[m], offset, arithmetic);
         UNROLL for (int n = 0; n < vectors; n++)
             add_terms(&sum[m][n], factor, column[n], arithmetic);
     }
@@ -75,29 +116,45 @@ INLINE void scale_sums(vec sum[8][TILE_VECTORS], const float *a[8], ptrdiff_t st
     }
 }
 
+/* Likewise for bytes, whose zero is taken off first. */
+INLINE void scale_byte_sums(vec sum[8][TILE_VECTORS], const ByteScale *row_scales, const float *b,
+                            ptrdiff_t b_pitch, const int rows, const int vectors) {
+    UNROLL for (int m = 0; m < rows; m++) {
+        vec row_scale = splat(row_scales[m].step), minus_zero = splat(-row_scales[m].zero);
+        UNROLL for (int n = 0; n < vectors; n++) {
+            vec whole = __builtin_convertvector((ivec)sum[m][n], vec);
+            add_product(&whole, minus_zero, load(b + b_pitch + n * LANES));
+            sum[m][n] = opaque(whole * load(b + n * LANES) * row_scale);
+        }
+    }
+}
+
 /* `rows` x `vectors` sums stay in registers while k runs. */
 INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const Arithmetic arithmetic,
                  const int rows, const int vectors) {
     vec sum[8][TILE_VECTORS];
     const float *a[8], *b = p->b;
     UNROLL for (int m = 0; m < rows; m++) {
-        a[m] = p->a + p->a_rows[row + m];
+        a[m] = moved_by(p->a, p->a_rows[row + m], arithmetic);
         /* Hides the common base, or the compiler would add it again for every k. */
         __asm__("" : "+r"(a[m]));
         UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = splat(0);
     }
-    const ptrdiff_t b_pitch = p->b_pitch;
+    const ptrdiff_t b_pitch = p->b_pitch, taken = steps_in_a_round(arithmetic);
     const ptrdiff_t *step = p->a_steps, *end = step + p->depth;
     for (; end - step >= 4; step += 4) {
-        UNROLL for (int k = 0; k < 4; k++, b += b_pitch) {
+        UNROLL for (int k = 0; k < 4; k += taken, b += taken * b_pitch) {
             __asm__("" : "+r"(b)); /* keeps the rounds apart, or their loads would spill */
-            tile_round(sum, a, step[k], b, arithmetic, rows, vectors);
+            tile_round(sum, a, step + k, b, b_pitch, arithmetic, rows, vectors);
         }
         fetch_some(ahead);
     }
-    for (; step < end; step++, b += b_pitch)
-        tile_round(sum, a, *step, b, arithmetic, rows, vectors);
-    if (arithmetic != FLOATS) scale_sums(sum, a, *end, b, rows, vectors);
+    for (; step < end; step += taken, b += taken * b_pitch)
+        tile_round(sum, a, step, b, b_pitch, arithmetic, rows, vectors);
+    if (is_of_bytes(arithmetic))
+        scale_byte_sums(sum, p->row_scales + row, b, b_pitch, rows, vectors);
+    else if (arithmetic != FLOATS)
+        scale_sums(sum, a, *end, b, rows, vectors);
     UNROLL for (int m = 0; m < rows; m++) {
         float *line = p->c + p->c_rows[row + m];
         /* Added last, so that a long sum rounds like several short ones. */
@@ -110,7 +167,7 @@ INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const Arith
 
 /* Without VNNI, products need registers of their own on their way to the sums. */
 INLINE int tile_rows(const Arithmetic arithmetic, const int vectors) {
-    return vectors < TILE_VECTORS ? 8 : arithmetic == PAIRS ? 4 : 6;
+    return vectors < TILE_VECTORS ? 8 : arithmetic == PAIRS || arithmetic == BYTES ? 4 : 6;
 }
 
 INLINE void tiles(const Product *p, Prefetcher *ahead, const Arithmetic arithmetic,
@@ -149,9 +206,11 @@ INLINE void multiply_with(const Product *whole, const Arithmetic arithmetic) {
 static void multiply(const Product *p) { multiply_with(p, FLOATS); }
 #if LANES == 8
 static void multiply_pairs(const Product *p) { multiply_with(p, PAIRS); }
+static void multiply_bytes(const Product *p) { multiply_with(p, BYTES); }
 #endif
-#if defined(VNNI_INSTRUCTION)
+#if defined(VNNI_PREFIX)
 static void multiply_pairs_by_vnni(const Product *p) { multiply_with(p, PAIRS_BY_VNNI); }
+static void multiply_bytes_by_vnni(const Product *p) { multiply_with(p, BYTES_BY_VNNI); }
 #endif
 
 /* Multiply-adds on registers alone, to measure the peak. Returns the operations done. */

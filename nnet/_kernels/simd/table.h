@@ -13,6 +13,8 @@
 #include "product.h"
 #if LANES > 4
 #include "rounding.h"
+
+#include "quantizing.h"
 #endif
 #include "rows.h"
 #include "tiles.h"
@@ -27,11 +29,14 @@ const Leaves LEAVES = {
     .multiply = multiply,
 #if LANES == 8
     .multiply_pairs = multiply_pairs,
+    .multiply_bytes = multiply_bytes,
 #endif
-#if defined(VNNI_INSTRUCTION)
+#if defined(VNNI_PREFIX)
     .multiply_pairs_by_vnni = multiply_pairs_by_vnni,
+    .multiply_bytes_by_vnni = multiply_bytes_by_vnni,
 #endif
 #if LANES > 4
+    .quantize = quantize,
     .round_rows = round_rows,
     .round_columns = round_columns,
     .add_squares = add_squares,

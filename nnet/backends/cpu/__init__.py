@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from nnet._kernels import (
     _matrices,
     _norm,
     _optim,
+    _quantized,
     _resize,
     _rounded,
     _stage,
@@ -27,9 +29,11 @@ from nnet._kernels import (
 from nnet._kernels._kernel import INSTRUCTION_SETS, OPENMP, Copy, Kernel, Machine, Sequence, Spin
 from nnet._support.arrays import Array, aligned_empty
 from nnet._support.errors import Error, printable
+from nnet._support.precision import BITS
 from nnet._support.threads import Budget, cpu_budget
-from nnet.backends.base import Backend, Feed, Program, Step
-from nnet.backends.cpu import convolutions, cutting, maps, methods
+from nnet.backends.base import PLAIN, Backend, Binding, Feed, Program, Step
+from nnet.backends.commons import Commons
+from nnet.backends.cpu import convolutions, cutting, filter_gradients, maps, methods
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.ir import operations as op
@@ -39,16 +43,17 @@ from nnet.ir.formulas import Formula
 PARALLEL_WORK = 20_000
 PEAK_ROUNDS = 4_000_000
 
-# By algorithm and by whether it is rounded. Winograd's are the rest.
+# By algorithm and by bits. Winograd's are the rest.
 CONVOLUTIONS = {
-    ("direct", False): _conv.Convolution,
-    ("direct", True): _rounded.RoundedConvolution,
-    ("depthwise", False): _depthwise.Depthwise,
+    ("direct", 32): _conv.Convolution,
+    ("direct", 16): _rounded.RoundedConvolution,
+    ("direct", 8): _quantized.QuantizedConvolution,
+    ("depthwise", 32): _depthwise.Depthwise,
 }
 FILTER_GRADIENTS = {
-    ("direct", False): _conv.FilterGradient,
-    ("direct", True): _rounded.RoundedFilterGradient,
-    ("depthwise", False): _depthwise.DepthwiseGradient,
+    ("direct", 32): _conv.FilterGradient,
+    ("direct", 16): _rounded.RoundedFilterGradient,
+    ("depthwise", 32): _depthwise.DepthwiseGradient,
 }
 # Their kernels touch tensors only through loads and stores.
 PORTED = op.Convolve, op.InputGradient, op.FilterGradient, op.Pool, op.Unpool, op.Resize
@@ -81,14 +86,16 @@ PLAIN_KERNELS: dict[type[op.Operation], Callable[[Machine, op.Operation], Kernel
 class Choice(NamedTuple):
     name: str
     kernel: Kernel
-    rounded: bool = False
+    bits: int = 32
 
 
 class Cpu(Backend):
     """`instruction_set` defaults to NNET_ISA, or else the best. `algorithm` forces one on the
     convolutions that it can do; NNET_WINOGRAD=0 forces the direct one."""
 
-    always_rounds = False  # tests have mixed precision round even where that is slower
+    always_rounds = (
+        False  # tests have it take the fewest bits that are safe, even where that is slower
+    )
 
     def __init__(
         self,
@@ -117,9 +124,8 @@ class Cpu(Backend):
         threads, reason = self.budget
         return f"cpu: {self.instruction_set}, {threads} thread{'s' * (threads > 1)} ({reason})"
 
-    @property
-    def gains_from_mixed(self) -> bool:
-        return self.machine.pair_speed > (0 if self.always_rounds else 1)
+    def gains_from(self, precision: str) -> bool:
+        return self.machine.speed(BITS[precision]) > (0 if self.always_rounds else 1)
 
     def can_take_bfloat16(self, operation: op.Operation) -> bool:
         if isinstance(operation, op.Pointwise):
@@ -152,30 +158,39 @@ class Cpu(Backend):
         spin = Spin(self.machine, PEAK_ROUNDS)
         return spin.operations / min(self.seconds_of(Sequence([spin])) for _ in range(10))
 
-    def bind(
-        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
-    ) -> Program:
-        rounding: methods.Rounding = "always" if self.always_rounds else "if faster"
-        choices = methods.Choices(self.algorithm, rounding if mixed else "never")
+    def bind(self, operations: list[op.Operation], binding: Binding = PLAIN) -> Program:
         steps: list[Step] = []
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
-            name, tasks, rounded, parts = "reference", 1, False, []
+            name, tasks, bits, parts = "reference", 1, 32, []
             widened = widen_groups(operation, self.machine.lanes)
-            # Groups that are joined into one would share a scale, and so spoil each other.
-            allowed = choices._replace(rounding="never") if len(widened) > 1 else choices
+            choices = self._choices(operation, binding)
+            if len(widened) > 1:  # joined groups would share a scale, and so spoil each other
+                choices = choices._replace(least_bits=32)
             for part in widened:
-                if choice := self._choose(part, allowed, keep_packed_filters):
-                    name, kernel, rounded = choice
+                if choice := self._choose(part, choices):
+                    name, kernel, bits = choice
                     tasks = kernel.tasks if kernel.threads == self.threads else 1
                 parts.append(choice.kernel if choice else reference_step(part).run)
-            steps.append(Step(operation, _in_turn(parts), name, tasks, rounded))
+            steps.append(Step(operation, _in_turn(parts), name, tasks, bits))
             calls += parts
-        return CompiledProgram(steps, calls)
+        return CompiledProgram(steps, calls, binding.commons)
 
-    def _choose(
-        self, operation: op.Operation, choices: methods.Choices, keep_packed_filters: bool
-    ) -> Choice | None:
+    def _choices(self, operation: op.Operation, binding: Binding) -> methods.Choices:
+        commons, filters = binding.commons, getattr(operation, "filters", None)
+        # Filters that the program itself computes may differ from call to call.
+        keeps = (
+            binding.keeps_filters and commons and filters and not commons.has_lent(filters.array)
+        )
+        return methods.Choices(
+            self.algorithm,
+            BITS[binding.precision],
+            self.always_rounds,
+            as_for_one_image=binding.keeps_filters or binding.precision == "int8",
+            kept_filters=commons.kept_filters if commons and keeps else None,
+        )
+
+    def _choose(self, operation: op.Operation, choices: methods.Choices) -> Choice | None:
         """The kernel for an operation, if it has one."""
         if operation.changes_other_floats:
             return None
@@ -183,15 +198,15 @@ class Cpu(Backend):
         machine = self._machine_for(work)
         match operation:
             case op.Convolve() | op.InputGradient():
-                plan = convolutions.convolution(operation, machine, choices, keep_packed_filters)
-                kernel = CONVOLUTIONS.get((plan.algorithm, plan.rounded), _winograd.Winograd)
-                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.rounded)
+                plan = convolutions.convolution(operation, machine, choices)
+                kernel = CONVOLUTIONS.get((plan.algorithm, plan.bits), _winograd.Winograd)
+                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.bits)
             case op.FilterGradient():
-                plan = convolutions.filter_gradient(operation, machine, choices)
+                plan = filter_gradients.filter_gradient(operation, machine, choices)
                 kernel = FILTER_GRADIENTS.get(
-                    (plan.algorithm, plan.rounded), _winograd.WinogradGradient
+                    (plan.algorithm, plan.bits), _winograd.WinogradGradient
                 )
-                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.rounded)
+                return Choice(plan.algorithm, kernel(machine, operation, plan), plan.bits)
             case op.Pool() | op.Unpool():
                 plan = cutting.pooling(operation, machine)
                 return Choice("pool", PLANNED_KERNELS[type(operation)](machine, operation, plan))
@@ -203,10 +218,10 @@ class Cpu(Backend):
                 return Choice("formula", maps.map_kernel(machine, operation))
             case op.Multiply(a, _, result):
                 machine = self._machine_for(work + result.size * a.shape[-1] // 32)
-                rounded = methods.rounds_matrices(operation, machine, choices.rounding)
+                rounded = methods.rounds_matrices(operation, machine, choices)
                 blocks = cutting.matrix_blocks(operation, rounded, machine)
                 product = _matrices.RoundedMultiply if rounded else _matrices.Multiply
-                return Choice("product", product(machine, operation, blocks), rounded)
+                return Choice("product", product(machine, operation, blocks), 16 if rounded else 32)
             case op.Attend(inputs) | op.AttendGradient(inputs):
                 sides = cutting.attention_blocks(inputs, machine)
                 return Choice(
@@ -236,11 +251,12 @@ def _in_turn(parts: list[Any]) -> Callable[[], object]:
 class CompiledProgram(Program):
     """Its kernels take turns with one workspace."""
 
-    def __init__(self, steps: list[Step], calls: list[Any]) -> None:
+    def __init__(self, steps: list[Step], calls: list[Any], commons: Commons | None) -> None:
         super().__init__(steps)
         self._kernels = [call for call in calls if isinstance(call, Kernel)]
         floats = max((kernel.workspace_floats for kernel in self._kernels), default=0)
-        workspace = aligned_empty(floats + 1, np.float32)
+        allocate = partial(commons.borrow, "workspace") if commons else aligned_empty
+        workspace = allocate(floats + 1, np.float32)
         self.nbytes = workspace.nbytes + 4 * sum(kernel.kept_floats for kernel in self._kernels)
         for kernel in self._kernels:
             kernel.attach(workspace)

@@ -5,7 +5,9 @@ sum, so they depend on shapes alone. Cuts that only share out results may follow
 """
 
 import math
+from collections.abc import MutableMapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from nnet._kernels._geometry import Axis, Grid
 from nnet._kernels._kernel import Machine
@@ -14,6 +16,7 @@ from nnet.ir import operations as op
 
 MANY_THREADS = 64  # bands and chunks are cut to leave work for this many
 TASKS_PER_THREAD = 8  # so that a slow core delays a kernel little
+USUAL_BATCH = 8
 WIDE_PANEL = 64  # channels; loads and stores of fewer waste much of memory's bandwidth
 
 
@@ -31,7 +34,8 @@ class Plan:
     chunks: int = 1
     tiles_ahead: bool = False
     gradients_ahead: bool = False
-    rounded: bool = False  # the product is of 16-bit integers
+    bits: int = 32  # of the product's terms
+    kept_filters: MutableMapping[object, Any] | None = None  # where "kept" ones are
 
 
 def pieces(total: int, size: int) -> int:
@@ -76,6 +80,11 @@ def cut(grid: Grid, cells: int, whole_rows: bool = False) -> Grid:
     return replace(grid, band=band)
 
 
+def cells_to_share(grid: Grid) -> int:
+    """The cells that bands are cut for. An image's own sums must not depend on the batch's size."""
+    return grid.cells // grid.images * USUAL_BATCH if grid.keeps_images_apart else grid.cells
+
+
 def column_of(shape: Shape, by_image: bool = False) -> Grid:
     """For work without a window, whose bands need not respect rows, or even images."""
     images = shape[0] if by_image else 1
@@ -93,8 +102,9 @@ def window_grid(window: op.Window, result: Shape, backward: bool, by_image: bool
 
 def pointwise(shape: Shape, by_image: bool = False) -> Grid:
     least, most = pieces(4096, shape[-1]), pieces(65536, shape[-1])
-    cells = clamp(math.prod(shape[:-1]) // (2 * MANY_THREADS), max(8, least), min(most, 1024))
-    return cut(column_of(shape, by_image), cells)
+    grid = column_of(shape, by_image)
+    cells = clamp(cells_to_share(grid) // (2 * MANY_THREADS), max(8, least), min(most, 1024))
+    return cut(grid, cells)
 
 
 def whole_pixels(shape: Shape) -> Grid:
@@ -117,7 +127,7 @@ def channelwise(
     cells = 49152 // (max(block, machine.lanes) * pixels)
     if rows.span > rows.advance:
         cells = max(cells, 4 * columns.cells // rows.advance)
-    for_many = max(grid.cells * pieces(channels, 64) // tasks, 2048 // (block * pixels))
+    for_many = max(cells_to_share(grid) * pieces(channels, 64) // tasks, 2048 // (block * pixels))
     grid = cut(grid, max(1, min(cells, for_many)), whole_rows)
     block = min(block, max(64, 131072 // grid.patch_pixels))
     return Plan(

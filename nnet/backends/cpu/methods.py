@@ -1,10 +1,12 @@
-"""Chooses how a product is done: by which algorithm, and in floats or in 16-bit integers.
+"""Chooses how a product is done: by which algorithm, and in floats or in integers of 16 or 8 bits.
 
 The method is the one that needs the fewest vector operations, by an estimate from the shapes.
 """
 
+import math
+from collections.abc import MutableMapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nnet._kernels._geometry import Grid
 from nnet._kernels._kernel import LONGEST_ROUNDED_SUM, Machine
@@ -21,28 +23,45 @@ WINOGRAD = {
     "winograd 5x3": (5, 3),
 }
 TOO_COARSE_FOR_FLOAT32 = {"winograd 5x3"}
+# A shorter sum stays wider than 8 bits. Its errors have too few terms to cancel among, and its
+# time goes to loading and storing anyway.
+LEAST_TERMS_IN_BYTES = 128
+MOST_TERMS_IN_BYTES = 1 << 16  # that an int32 can sum
 
 # What work on a vector costs, in multiplications of one.
 TRANSFORM_TILE, TRANSFORM_FILTER, PACK_FILTER = 12, 8, 4
 ROUND_ROW, ROUND_COLUMN, ROUND_FILTER, SCALE_SUM = 8, 6, 8, 3
 FIND_SCALE = 10  # of one row
+QUANTIZE_PIXEL = 6
+QUANTIZE_FILTER, FETCH_FILTER = 6, 2  # for each of its lanes; fetching is from main memory
 CACHED_WEIGHTS = 1 << 20  # more make several trips through memory to be rounded
 DOUBT = 1.05  # rounding must be estimated to gain at least this
 
 Pass = Literal["training", "prediction", "filter gradient"]  # a prediction keeps packed filters
-Rounding = Literal["never", "if faster", "always"]
 
 
 class Method(NamedTuple):
     algorithm: str
-    rounded: bool = False
+    bits: int = 32
 
 
 class Choices(NamedTuple):
     """What a back end allows. `algorithm` is forced on the convolutions that it can do."""
 
     algorithm: str | None
-    rounding: Rounding
+    least_bits: int = 32
+    always_rounds: bool = False  # to the fewest bits that are safe, even where that is slower
+    as_for_one_image: bool = False  # so that an image's result is the same in every batch
+    kept_filters: MutableMapping[object, Any] | None = None  # where packed ones outlast a call
+
+    @property
+    def keeps(self) -> bool:
+        return self.kept_filters is not None
+
+
+def rounded_terms(algorithm: str) -> int:
+    """Those that share a scale in 16 bits. The error grows with their root, and with the tile."""
+    return 48 if algorithm == "winograd 4x5" else 128
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,7 @@ class Problem:
     inputs: int
     outputs: int
     dense_window: bool  # square, with no stride or dilation
+    backward: bool
 
     @classmethod
     def of(
@@ -73,7 +93,7 @@ class Problem:
             seen = grid.images, grid.vertical.length, 1, source[-1]
         else:
             grid, seen = window_grid(window, result, backward, by_image), op.image_shape(source)
-        return cls(grid, seen, groups, source[-1] // groups, result[-1] // groups, plain)
+        return cls(grid, seen, groups, source[-1] // groups, result[-1] // groups, plain, backward)
 
     def tiled(self, algorithm: str) -> Grid:
         grid, (tile, _) = self.grid, WINOGRAD[algorithm]
@@ -88,20 +108,31 @@ class Problem:
         names = [name for name, (_, side) in WINOGRAD.items() if side == size and self.dense_window]
         if choices.algorithm:
             names = [choices.algorithm if choices.algorithm in names else "direct"]
-        elif choices.rounding == "never":
+        elif choices.least_bits == 32:
             names = [*(name for name in names if name not in TOO_COARSE_FOR_FLOAT32), "direct"]
         else:
             names.append("direct")
 
-        costs: dict[Method, float] = {}
-        if choices.rounding != "never" and self._window_can_be_rounded(machine):
-            costs = {Method(n, True): DOUBT * self._rounded_cost(n, machine, use) for n in names}
-        if choices.rounding != "always" or not costs:
-            costs |= {Method(name): self._float_cost(name, machine) for name in names}
-        return min(costs, key=costs.__getitem__)
+        methods = [Method(name) for name in names]
+        if choices.least_bits <= 16 and self._can_take_16_bits(machine):
+            methods += [Method(name, 16) for name in names]
+        if choices.least_bits == 8 and "direct" in names and self._can_take_bytes(machine, use):
+            methods.append(Method("direct", 8))
+        if choices.always_rounds:
+            methods = [method for method in methods if method.bits == methods[-1].bits]
+        if (f := __import__("os").environ.get("F")) and (
+            some := [m for m in methods if f in f"{m.algorithm[-3:]}/{m.bits}"]
+        ):
+            methods = some
+        return min(methods, key=lambda method: self._cost(method, machine, use))
 
-    def _window_can_be_rounded(self, machine: Machine) -> bool:
+    def _can_take_16_bits(self, machine: Machine) -> bool:
         return self.grid.taps * min(self.inputs, machine.lanes) <= LONGEST_ROUNDED_SUM
+
+    def _can_take_bytes(self, machine: Machine, use: Pass) -> bool:
+        fits = self.grid.taps * machine.lanes <= MOST_TERMS_IN_BYTES
+        is_forward = not self.backward and use != "filter gradient"
+        return fits and is_forward and self.grid.taps * self.inputs >= LEAST_TERMS_IN_BYTES
 
     def _vectors(self, machine: Machine) -> tuple[int, int]:
         """Those of a pixel's inputs, and of its outputs."""
@@ -114,17 +145,40 @@ class Problem:
         grid = self.tiled(algorithm)
         return grid.cells, grid.vertical.span**2
 
-    def _float_cost(self, algorithm: str, machine: Machine) -> float:
-        (cells, parts), (reads, writes) = self._size(algorithm), self._vectors(machine)
-        products = self.inputs * writes
-        if algorithm == "direct":
-            return parts * products * (cells + PACK_FILTER)
-        per_cell = products + TRANSFORM_TILE * (reads + writes)
-        return parts * (cells * per_cell + TRANSFORM_FILTER * products)
-
-    def _rounded_cost(self, algorithm: str, machine: Machine, use: Pass) -> float:
+    def _cost(self, method: Method, machine: Machine, use: Pass) -> float:
+        algorithm, bits = method
         (cells, parts), (reads, writes) = self._size(algorithm), self._vectors(machine)
         weights = parts * self.inputs * writes
+        cost = cells * weights / machine.speed(bits)
+        if algorithm != "direct":
+            cost += cells * parts * TRANSFORM_TILE * (reads + writes)
+        if bits == 16:
+            cost += self._rounding_cost(algorithm, machine, use)
+        elif bits == 8:
+            pixels = self.grid.vertical.advance * self.grid.horizontal.advance
+            cost += cells * (QUANTIZE_PIXEL * pixels * reads + FIND_SCALE + SCALE_SUM * writes)
+        if use == "prediction":  # filters are fetched while others are multiplied
+            cost = math.hypot(cost, weights * FETCH_FILTER * machine.lanes * bits / 32)
+        else:
+            cost += weights * self._packing_cost(method, machine, use)
+        return cost if bits == 32 else DOUBT * cost
+
+    def _packing_cost(self, method: Method, machine: Machine, use: Pass) -> float:
+        """For a vector of filters."""
+        is_direct = method.algorithm == "direct"
+        cost = PACK_FILTER if is_direct else TRANSFORM_FILTER
+        if method.bits == 8:
+            return cost + QUANTIZE_FILTER * machine.lanes
+        if method.bits == 16 and use == "training":
+            weights = self.grid.taps * self.inputs * self._vectors(machine)[1] * machine.lanes
+            return cost + (
+                5 * machine.lanes if is_direct and weights > CACHED_WEIGHTS else ROUND_FILTER
+            )
+        return cost
+
+    def _rounding_cost(self, algorithm: str, machine: Machine, use: Pass) -> float:
+        """Of all but the filters, to 16 bits and back."""
+        (cells, parts), (reads, writes) = self._size(algorithm), self._vectors(machine)
         if algorithm == "direct":  # a window is rounded as a whole, and its few channels in runs
             run = self.grid.horizontal.size * self.inputs
             in_runs = self.grid.vertical.size * pieces(run, machine.lanes)
@@ -132,27 +186,20 @@ class Problem:
             sums = self.grid.vertical.cell * self.grid.horizontal.cell
         else:
             reads, sums = parts * reads, parts
-
         if use == "filter gradient":
-            rounding = cells * ROUND_COLUMN * (reads + sums * writes)
-            rounding += SCALE_SUM * weights * pieces(cells, 64)
-        else:
-            rounding = cells * (ROUND_ROW * reads + sums * (FIND_SCALE + SCALE_SUM * writes))
-        if use == "training":
-            is_cached = algorithm != "direct" or weights * machine.lanes <= CACHED_WEIGHTS
-            rounding += weights * (ROUND_FILTER if is_cached else 5 * machine.lanes)
-        saved = cells * weights * (1 - 1 / machine.pair_speed)
-        return self._float_cost(algorithm, machine) - saved + rounding
+            scaling = SCALE_SUM * parts * self.inputs * writes * pieces(cells, 64)
+            return cells * ROUND_COLUMN * (reads + sums * writes) + scaling
+        return cells * (ROUND_ROW * reads + sums * (FIND_SCALE + SCALE_SUM * writes))
 
 
-def rounds_matrices(operation: op.Multiply, machine: Machine, rounding: Rounding) -> bool:
+def rounds_matrices(operation: op.Multiply, machine: Machine, choices: Choices) -> bool:
     """Whether a product of matrices is done in 16 bits."""
-    if rounding == "never" or 4 not in operation.a.array.strides[-2:]:
+    if choices.least_bits == 32 or 4 not in operation.a.array.strides[-2:]:
         return False
     rows, columns = min(operation.result.shape[-2], 192), min(operation.result.shape[-1], 256)
     depth, writes = min(operation.a.shape[-1], 256), pieces(columns, machine.lanes)
     per_row = ROUND_ROW * pieces(depth, machine.lanes) + FIND_SCALE + SCALE_SUM * writes
     cost = rows * per_row + depth * (
-        FIND_SCALE + writes * (ROUND_FILTER + rows / machine.pair_speed)
+        FIND_SCALE + writes * (ROUND_FILTER + rows / machine.speed(16))
     )
-    return rounding == "always" or DOUBT * cost < rows * depth * writes
+    return choices.always_rounds or DOUBT * cost < rows * depth * writes

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from nnet._support.arrays import Array
 from nnet._support.ranks import Ranks
 from nnet._support.threads import cpu_budget
-from nnet.backends.base import Backend, Clock, Feed, Program, Reducer
+from nnet.backends.base import PLAIN, Backend, Binding, Clock, Feed, Program, Reducer
 from nnet.backends.cuda.arguments import can_apply
 from nnet.backends.cuda.convolutions import Convolution, Tile, plan_convolution
 from nnet.backends.cuda.device import open_gpu
@@ -52,9 +52,7 @@ class Cuda(Backend):
     def can_fuse(self, work: op.Stage | Formula) -> bool:
         return isinstance(work, op.Stage) and can_apply(work)  # formulas run as array code
 
-    def bind(
-        self, operations: list[op.Operation], keep_packed_filters: bool = False, mixed: bool = False
-    ) -> Program:
+    def bind(self, operations: list[op.Operation], binding: Binding = PLAIN) -> Program:
         return CudaProgram(
             self.gpu, [(operation, self.plan(operation)) for operation in operations]
         )

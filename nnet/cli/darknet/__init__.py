@@ -34,7 +34,7 @@ def _add_common(parser: ArgumentParser) -> None:
     parser.add_argument("-dont_show", action="store_true", help="there never is a window")
     parser.add_argument("-mjpeg_port", metavar="N", help="without effect; see report.html")
     parser.add_argument("--threads", type=int, metavar="N")
-    parser.add_argument("--precision", metavar="float32|mixed")
+    parser.add_argument("--precision", metavar="float32|mixed|int8")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--set", action="append", dest="settings", metavar="KEY=VALUE")
 

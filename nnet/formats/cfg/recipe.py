@@ -8,7 +8,7 @@ import numpy as np
 from nnet._support.errors import Error
 from nnet._support.limits import MOST_BATCH
 from nnet._support.parsers import flag, integer, list_of, number, one_of, positive, within
-from nnet._support.precision import PRECISIONS
+from nnet._support.precision import TRAINING_PRECISIONS, refuse_to_train_in
 from nnet._support.settings import Section, Settings
 from nnet.formats.cfg.data_keys import read_data_recipe
 from nnet.ir.operations import UpdateRule
@@ -36,13 +36,18 @@ SCHEDULE_KEYS: dict[str, Callable[[str], Any]] = {
 }
 
 
+def _precision(text: str) -> str:
+    refuse_to_train_in(text)
+    return one_of(TRAINING_PRECISIONS)(text)
+
+
 def read_recipe(settings: Settings) -> Recipe:
     net = settings.net
     recipe = Recipe(
         batch=net.get("batch", within(integer, 1, MOST_BATCH + 1), 1),
         subdivisions=net.get("subdivisions", within(integer, 1, MOST_BATCH + 1), 1),
         sync_batchnorm=net.get("sync_batchnorm", flag, False),
-        precision=net.get("precision", one_of(PRECISIONS), "float32"),
+        precision=net.get("precision", _precision, "float32"),
         rule=_rule(net),
         schedule=_schedule(net),
         max_batches=net.get("max_batches", count, 0),

@@ -1,0 +1,3 @@
+from nnet._conv import Convolution
+
+class QuantizedConvolution(Convolution): ...
