@@ -10,7 +10,9 @@ from cython.parallel cimport parallel, prange
 
 from nnet._kernels._filters cimport FilterKernel, Task
 from nnet._kernels._kernel cimport PERFORM, PREPARE, TOTAL, Machine
-from nnet._kernels._leaves cimport Lookahead, Product, index_t, pace_over, pieces, round_up
+from nnet._kernels._leaves cimport (
+    Lookahead, Outlet, Product, index_t, pace_over, pieces, round_up,
+)
 from nnet._kernels._stage cimport Box, GradientKernel, Range, block, moved
 
 
@@ -30,6 +32,7 @@ cdef class Convolution(FilterKernel):
         if self.channel_block >= self.leaves.lanes:
             self.patch_pitch = self.pitch_for(self.channel_block)
         self.band_pitch = self.pitch_for(self.filter_block)
+        self.has_outlet &= self.outputs % self.leaves.lanes == 0
         self.unloaded = plan.unloaded
         if self.unloaded:
             self.patch_pitch = self.source.pitch
@@ -53,6 +56,7 @@ cdef class Convolution(FilterKernel):
             for phase in plan.grid.phases()
         ]))
         self.unpacked = plan.packing == "none"
+        self.streams_filters = self.unpacked and plan.grid.cells <= 4
         self.reserve_packed(
             plan.packing, self.groups * self.panels * self.taps * self.inputs * self.filter_pitch
         )
@@ -116,8 +120,9 @@ cdef class Convolution(FilterKernel):
                       self.depth_of(channels.count * self.taps), task.filters.count)
             for phase in range(self.phases):
                 self.multiply(&task, loaded, phase, channels, &lookahead)
-        self.store(task.bands.start, moved(task.filters, task.group * self.outputs),
-                   self.scratch() + self.band, self.band_pitch)
+        if not self.has_outlet:
+            self.store(task.bands.start, moved(task.filters, task.group * self.outputs),
+                       self.scratch() + self.band, self.band_pitch)
 
     cdef const float *load(self, const Task *task, index_t number) noexcept nogil:
         """Returns one block of channels of the task's patch."""
@@ -147,6 +152,7 @@ cdef class Convolution(FilterKernel):
         cdef const float *afterwards = NULL
         cdef index_t panel_step = self.panel
         cdef Product product
+        cdef Outlet outlet
         self.point_at_windows(&product, loaded, phase)
         product.c_rows = self.band_cells
         product.rows = task.cells
@@ -154,6 +160,11 @@ cdef class Convolution(FilterKernel):
         product.accumulate = channels.start > 0
         product.lookahead = lookahead
         product.upcoming_floats = 0
+        product.outlet = NULL
+        if self.has_outlet and after == self.inputs:
+            outlet = self.result.outlet(self.bands.band(task.bands.start),
+                                        moved(filters, task.group * self.outputs))
+            product.outlet = &outlet
         if self.packs_ahead:
             b = self.packed_panel(task.group, first_panel, phase, channels.start)
             product.b_pitch = self.filter_pitch
@@ -183,6 +194,9 @@ cdef class Convolution(FilterKernel):
                 self.multiplier(&product)
             else:  # a phase without taps gives zeros, which need no scales
                 self.leaves.multiply(&product)
+            if product.outlet:
+                outlet.span.result += self.panel
+                outlet.span.first_channel += self.panel
 
 
 cdef class FilterGradient(GradientKernel):
@@ -237,6 +251,7 @@ cdef class FilterGradient(GradientKernel):
         product.rows = (self.taps - 1) * self.channel_block + channels.count
         product.upcoming_floats = 0
         product.lookahead = &lookahead
+        product.outlet = NULL
 
         for band in range(bands.start, bands.start + bands.count):
             self.source.load(self.bands.patch(band), sources, scratch + self.patch,

@@ -9,6 +9,7 @@ from libc.string cimport memset
 from nnet._kernels._kernel cimport PERFORM, TOTAL, Machine
 from nnet._kernels._leaves cimport Block, Windows, Winners, index_t, pieces
 from nnet._kernels._stage cimport BandKernel, Box, Range, block, inside
+from nnet._kernels._walk cimport Walk
 
 
 cdef struct Slide:
@@ -49,7 +50,7 @@ cdef class PoolKernel(BandKernel):
         self.channel_blocks = pieces(channels, self.channel_block)
         self.tasks = self.bands.count * self.channel_blocks
         self.pitch = self.pitch_for(self.channel_block)
-        self.patch = self.reserve_scratch(grid.patch_pixels * self.pitch)
+        self.patch = self.reserve_scratch(0 if plan.unloaded else grid.patch_pixels * self.pitch)
         self.band = self.reserve_scratch(grid.band_pixels * self.pitch)
 
     cdef void run(self) noexcept nogil:
@@ -98,6 +99,8 @@ cdef class Pool(PoolKernel):
     """band[cell] = the maximum, mean or sum of patch[cell + tap]"""
 
     cdef Windows windows
+    cdef float padding
+    cdef Walk walk  # None if it needs a patch
 
     def __init__(self, Machine machine, operation, plan):
         grid = plan.grid
@@ -107,25 +110,32 @@ cdef class Pool(PoolKernel):
         self.windows.band_cells = self.table(grid.cells_in_band() * self.pitch)
         self.windows.taps = self.table(grid.phases()[0].tap_offsets * self.pitch)
         self.windows.tap_count = grid.taps
+        self.padding = -INFINITY if self.by_maximum else 0
+        if plan.unloaded:
+            self.walk = Walk(self, self.source, operation.window, grid.horizontal.length, self.padding)
 
     cdef void compute(self, index_t band, Range channels, float *scratch) noexcept nogil:
         cdef Box pooled = self.bands.band(band)
         cdef Winners winners = self.winners_at(pooled.images.start, pooled.rows.start, 0,
                                                channels.start)
         cdef Windows windows = self.windows
-        windows.patch = scratch + self.patch
-        windows.band = scratch + self.band
-        windows.cells = self.bands.cells(band)
-        windows.channels = channels.count
-        self.source.load(self.bands.patch(band), channels, scratch + self.patch, self.pitch,
-                         -INFINITY if self.by_maximum else 0)
-        if self.by_maximum:
-            self.leaves.max_windows(&windows, &winners)
-        else:
-            self.leaves.sum_windows(&windows)
+        cdef index_t cell = 0, cells = self.bands.cells(band)
+        windows.patch, windows.cells, windows.channels = scratch + self.patch, cells, channels.count
+        if self.walk is None:
+            self.source.load(self.bands.patch(band), channels, scratch + self.patch, self.pitch,
+                             self.padding)
+        while cell < cells:
+            if self.walk is not None:
+                self.walk.next_run(pooled, cell, channels, scratch, &windows)
+            windows.band = scratch + self.band + cell * self.pitch
+            if self.by_maximum:
+                self.leaves.max_windows(&windows, &winners)
+            else:
+                self.leaves.sum_windows(&windows)
+            cell += windows.cells
         if self.by_mean:
-            self.divide(pooled, windows.band, channels.count)
-        self.store(band, channels, windows.band, self.pitch)
+            self.divide(pooled, scratch + self.band, channels.count)
+        self.store(band, channels, scratch + self.band, self.pitch)
 
 
 cdef class Unpool(PoolKernel):

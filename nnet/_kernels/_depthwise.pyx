@@ -5,8 +5,9 @@ import numpy as np
 from libc.string cimport memset
 
 from nnet._kernels._kernel cimport Machine
-from nnet._kernels._leaves cimport Block, Windows, index_t, pieces
-from nnet._kernels._stage cimport BandKernel, GradientKernel, Range, block
+from nnet._kernels._leaves cimport Block, Outlet, Windows, index_t, pieces
+from nnet._kernels._stage cimport BandKernel, GradientKernel, Box, Range, block
+from nnet._kernels._walk cimport Walk
 
 
 cdef class Depthwise(BandKernel):
@@ -18,6 +19,7 @@ cdef class Depthwise(BandKernel):
     """
 
     cdef const float *weights
+    cdef Walk walk  # None if it needs a patch
     cdef index_t channel_block, channel_blocks, pitch, patch, band, own_weights, phases
     cdef const index_t *patch_cells
     cdef const index_t *band_cells
@@ -34,6 +36,9 @@ cdef class Depthwise(BandKernel):
         self.channel_block = plan.channel_block
         self.channel_blocks = pieces(operation.groups, self.channel_block)
         self.tasks = self.bands.count * self.channel_blocks
+        if plan.unloaded and self.has_outlet:
+            self.walk = Walk(self, self.source, operation.window, grid.horizontal.length, 0)
+            return
         self.pitch = self.pitch_for(self.channel_block)
         self.patch = self.reserve_scratch(grid.patch_pixels * self.pitch)
         self.band = self.reserve_scratch(grid.band_pixels * self.pitch)
@@ -48,13 +53,33 @@ cdef class Depthwise(BandKernel):
         self.tap_offsets = self.table(np.concatenate(tap_offsets) * self.pitch)
 
     cdef void perform(self, index_t task, index_t previous) noexcept nogil:
-        cdef index_t band = task // self.channel_blocks, width = self.result.channels
-        cdef Range channels = block(task % self.channel_blocks, self.channel_block, width)
+        cdef Range channels = block(task % self.channel_blocks, self.channel_block,
+                                    self.result.channels)
+        if self.walk is None:
+            self.weigh_patch(task // self.channel_blocks, channels)
+        else:
+            self.weigh_in_place(task // self.channel_blocks, channels)
+
+    cdef void weigh_in_place(self, index_t band, Range channels) noexcept nogil:
+        cdef Box box = self.bands.band(band)
+        cdef Outlet outlet = self.result.outlet(box, channels)
+        cdef Windows windows
+        cdef index_t cell = 0, cells = self.bands.cells(band)
+        while cell < cells:
+            cell += self.walk.next_run(box, cell, channels, self.scratch(), &windows)
+            self.leaves.weigh_windows(&windows, self.weights + channels.start, self.result.channels,
+                                      &outlet)
+            outlet.span.first_pixel += windows.cells
+            outlet.span.result += windows.cells * outlet.span.result_pitch
+
+    cdef void weigh_patch(self, index_t band, Range channels) noexcept nogil:
+        cdef index_t width = self.result.channels
         cdef float *scratch = self.scratch()
         cdef float *weights = scratch + self.own_weights
         cdef Block row = Block(NULL, 0, NULL, 0, 1, channels.count)
         cdef Windows windows = Windows(scratch + self.patch, self.patch_cells, NULL, NULL,
                                        self.band_cells, self.bands.cells(band), 0, channels.count)
+        cdef Outlet outlet = self.result.outlet(self.bands.band(band), channels)
         cdef index_t phase, tap
         for tap in range(self.phase_taps[self.phases]):
             row.source = self.weights + self.tap_numbers[tap] * width + channels.start
@@ -66,8 +91,10 @@ cdef class Depthwise(BandKernel):
             windows.taps = self.tap_offsets + tap
             windows.tap_count = self.phase_taps[phase + 1] - tap
             windows.band = scratch + self.band + self.phase_offsets[phase]
-            self.leaves.weigh_windows(&windows, weights + tap * self.pitch, self.pitch)
-        self.store(band, channels, scratch + self.band, self.pitch)
+            self.leaves.weigh_windows(&windows, weights + tap * self.pitch, self.pitch,
+                                      &outlet if self.has_outlet else NULL)
+        if not self.has_outlet:
+            self.store(band, channels, scratch + self.band, self.pitch)
 
 
 cdef class DepthwiseGradient(GradientKernel):

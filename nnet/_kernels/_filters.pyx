@@ -61,14 +61,25 @@ cdef class FilterKernel(BandKernel):
         if self.kept is not None:
             self.kept.is_stale = True
 
+    cdef void get_ready(self, Share *shares) noexcept nogil:
+        """Packs kept filters if they are stale, by a launch without other tasks."""
+        if self.kept is None or not self.kept.is_stale:
+            return
+        cdef index_t tile_tasks = self.tile_tasks, tasks = self.tasks, sum_tasks = self.sum_tasks
+        self.tile_tasks = self.tasks = self.sum_tasks = 0
+        self.launch_with(shares, True)
+        self.tile_tasks, self.tasks, self.sum_tasks = tile_tasks, tasks, sum_tasks
+        self.kept.is_stale = False
+
     cdef void launch(self, Share *shares) noexcept nogil:
-        cdef bint packs = self.kept is None or self.kept.is_stale
-        self.early_tasks = self.tile_tasks + packs * self.packing_tasks
-        if packs and self.balance is not None:
+        self.get_ready(shares)
+        self.launch_with(shares, self.kept is None)
+
+    cdef void launch_with(self, Share *shares, bint packing) noexcept nogil:
+        self.early_tasks = self.tile_tasks + packing * self.packing_tasks
+        if packing and self.balance is not None:
             self.balance.launch(shares)
         BandKernel.launch(self, shares)
-        if self.kept is not None:
-            self.kept.is_stale = False
 
     cdef Task task(self, index_t number, index_t previous) noexcept nogil:
         """Tasks are numbered by stack of bands, then group, then block of filters."""
@@ -128,22 +139,30 @@ cdef class FilterKernel(BandKernel):
     cdef void look_past(self, const Task *task, index_t number,
                         Lookahead *lookahead) noexcept nogil:
         """Fills the lookahead with what is needed after this block of channels."""
-        cdef Range results = moved(task.filters, task.group * self.outputs)
         cdef Block part
-        cdef index_t band, tap
+        cdef index_t tap
         look_afresh(lookahead)
         if number + 1 == self.channel_blocks:
-            for band in range(task.bands.start, task.bands.start + task.bands.count):
-                self.result.announce(self.bands.band(band), results, lookahead)
+            # An outlet stores while this block is multiplied, too early for that to fetch for it.
+            if not self.has_outlet:
+                self.announce_results(task[0], lookahead)
+            elif task.number + 1 < self.tasks:
+                self.announce_results(self.task(task.number + 1, task.number), lookahead)
             if task.next_loads:
                 self.announce_patches(task.number + 1, 0, lookahead)
             return
-        if not self.packs_ahead:
+        if not (self.packs_ahead or self.streams_filters):
             for tap in range(self.taps):
                 part = self.stored(task.group, tap, self.channels(number + 1), task.filters)
                 look_at(lookahead, part.source, part.source_pitch, part.rows, part.columns)
         if task.loads:
             self.announce_patches(task.number, number + 1, lookahead)
+
+    cdef void announce_results(self, Task task, Lookahead *lookahead) noexcept nogil:
+        cdef Range results = moved(task.filters, task.group * self.outputs)
+        cdef index_t band
+        for band in range(task.bands.start, task.bands.start + task.bands.count):
+            self.result.announce(self.bands.band(band), results, lookahead)
 
     cdef void announce_patches(self, index_t task, index_t number,
                                Lookahead *lookahead) noexcept nogil:

@@ -28,7 +28,8 @@ cdef class Kernel:
     cdef readonly int threads
     cdef readonly index_t tasks
     cdef readonly index_t kept_floats  # that it was the first to keep, outside the workspace
-    cdef index_t early_tasks, sum_tasks, shared_floats, scratch_floats
+    cdef readonly index_t shared_floats, scratch_floats
+    cdef index_t early_tasks, sum_tasks
     cdef float *shared
     cdef list held
     cdef int team  # the threads of this run

@@ -88,15 +88,14 @@ cdef class Kernel:
         self.tasks = 1
         self.held = []
 
-    @property
-    def workspace_floats(self):
-        return self.shared_floats + self.threads * self.scratch_floats
-
-    def attach(self, float[::1] workspace):
-        if workspace.shape[0] <= self.workspace_floats:
+    def attach(self, float[::1] workspace, index_t shared_floats, index_t scratch_floats):
+        """Takes parts of these sizes, which may be more than it has reserved."""
+        is_enough = shared_floats >= self.shared_floats and scratch_floats >= self.scratch_floats
+        if not is_enough or workspace.shape[0] <= shared_floats + self.threads * scratch_floats:
             raise ValueError("the workspace is too small")
         self.held.append(workspace)
         self.shared = &workspace[0]
+        self.shared_floats, self.scratch_floats = shared_floats, scratch_floats
 
     def refresh(self):
         """Forgets whatever was derived from parameters, which have changed."""

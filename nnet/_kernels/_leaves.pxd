@@ -12,49 +12,6 @@ cdef extern from "leaves.h" nogil:
         const float *pieces[MOST_PIECES]
         index_t count, position, pace
 
-    ctypedef struct ByteScale:
-        float step, zero
-
-    ctypedef struct Product:
-        const float *a
-        const index_t *a_rows
-        const index_t *a_steps
-        const float *b
-        index_t b_pitch
-        float *c
-        const index_t *c_rows
-        index_t rows, depth, columns
-        bint accumulate
-        const float *upcoming
-        index_t upcoming_floats
-        Lookahead *lookahead
-        const ByteScale *row_scales
-
-    ctypedef void (*Multiplier)(const Product *) noexcept nogil
-
-    enum: MOST_ROUNDED_COLUMNS
-
-    ctypedef struct Rounding:
-        const float *source
-        const index_t *rows
-        const index_t *runs
-        index_t row_count, run_count, run_length
-        const float *factors
-        float *result
-        index_t result_pitch
-        bint dithers
-
-    enum: BYTES_PAST_A_ROW
-
-    ctypedef struct Quantizing:
-        const float *source
-        index_t source_pitch, rows, columns
-        const float *factors
-        uint8_t *result
-        index_t result_pitch
-        ByteScale *scales
-        bint shares_scale
-
     ctypedef enum ActivationKind:
         LINEAR
     const char *ACTIVATION_NAMES[]
@@ -85,6 +42,54 @@ cdef extern from "leaves.h" nogil:
         float *sums
         index_t sums_pitch
         bint starts_sums, source_is_far, result_is_far, source_is_narrow, result_is_narrow
+
+    ctypedef struct Outlet:
+        const Pipeline *pipeline
+        Span span
+
+    ctypedef struct ByteScale:
+        float step, zero
+
+    ctypedef struct Product:
+        const float *a
+        const index_t *a_rows
+        const index_t *a_steps
+        const float *b
+        index_t b_pitch
+        float *c
+        const index_t *c_rows
+        index_t rows, depth, columns
+        bint accumulate
+        const float *upcoming
+        index_t upcoming_floats
+        Lookahead *lookahead
+        const ByteScale *row_scales
+        const Outlet *outlet
+
+    ctypedef void (*Multiplier)(const Product *) noexcept nogil
+
+    enum: MOST_ROUNDED_COLUMNS
+
+    ctypedef struct Rounding:
+        const float *source
+        const index_t *rows
+        const index_t *runs
+        index_t row_count, run_count, run_length
+        const float *factors
+        float *result
+        index_t result_pitch
+        bint dithers
+
+    enum: BYTES_PAST_A_ROW
+
+    ctypedef struct Quantizing:
+        const float *source
+        index_t source_pitch, rows, columns
+        const float *factors
+        uint8_t *result
+        index_t result_pitch
+        ByteScale *scales
+        bint shares_scale
 
     ctypedef enum Opcode:
         ACTIVATION, SLOPE
@@ -180,7 +185,7 @@ cdef extern from "leaves.h" nogil:
         void weigh_scores(const Scores *, float *, float *) noexcept nogil
         void score_gradients(const Scores *, const float *, const float *, float *) noexcept nogil
         void blend(const Blend *) noexcept nogil
-        void weigh_windows(const Windows *, const float *, index_t) noexcept nogil
+        void weigh_windows(const Windows *, const float *, index_t, const Outlet *) noexcept nogil
         void sum_windows(const Windows *) noexcept nogil
         void correlate_windows(const Windows *, float *, index_t) noexcept nogil
         void max_windows(const Windows *, const Winners *) noexcept nogil

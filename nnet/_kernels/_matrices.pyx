@@ -43,7 +43,7 @@ cdef class MatrixKernel(Kernel):
         """c = a b, or c += a b. Both b and c lie in scratch."""
         cdef Product product = Product(a, a_tables.rows, a_tables.columns, b, b_pitch, c,
                                        c_tables.rows, rows, depth, columns, accumulate, NULL, 0,
-                                       self.lookahead(), NULL)
+                                       self.lookahead(), NULL, NULL)
         self.leaves.multiply(&product)
 
 
@@ -164,6 +164,6 @@ cdef class RoundedMultiply(Multiply):
         cdef Product product = Product(
             of_a.result, self.rounded_tables.rows, self.rounded_tables.columns, of_b.result,
             self.pitch, scratch + self.sums, self.sum_tables.rows, rows, pairs_of(depth), columns,
-            accumulate, NULL, 0, self.lookahead(), NULL,
+            accumulate, NULL, 0, self.lookahead(), NULL, NULL,
         )
         self.multiplier(&product)

@@ -1,5 +1,5 @@
-from nnet._kernels._kernel cimport Kernel
-from nnet._kernels._leaves cimport Leaves, Lookahead, Operand, Pipeline, Span, index_t
+from nnet._kernels._kernel cimport Kernel, Share
+from nnet._kernels._leaves cimport Leaves, Lookahead, Operand, Outlet, Pipeline, Span, index_t
 
 
 cdef struct Range:
@@ -45,6 +45,8 @@ cdef class Port:
     cdef index_t image_pixels  # 0 unless the pipeline differs between images
     cdef ImagePitches own_pitches, addend_pitches, gate_pitches, partner_pitches
     cdef list held
+    # In a chain, a tensor is a ring of a few rows, and each thread has its own.
+    cdef index_t ring_pixels, ring_step
 
     cdef float *address(self, tensor, index_t *pitch, bint *is_narrow) except? NULL
     cdef int describe(self, affine, Operand *operand, ImagePitches *pitches) except -1
@@ -54,7 +56,9 @@ cdef class Port:
                    float padding) noexcept nogil
     cdef void announce(self, Box box, Range channels, Lookahead *lookahead) noexcept nogil
     cdef index_t pixel_at(self, Box box, index_t image, index_t row, index_t column) noexcept nogil
+    cdef float *place_of(self, index_t pixel, index_t channel) noexcept nogil
     cdef float *start_of(self, Box box) noexcept nogil
+    cdef Outlet outlet(self, Box box, Range channels) noexcept nogil
     cdef void read(self, const Span *span) noexcept nogil
     cdef index_t store(self, Box box, Range channels, const float *scratch, index_t pitch,
                        float *sums) noexcept nogil
@@ -65,7 +69,9 @@ cdef class BandKernel(Kernel):
     cdef Port source, result
     cdef index_t partial_sums, partial_pitch
     cdef index_t summed_apart  # images that have sums of their own, or 1
+    cdef bint has_outlet  # so a band can be stored straight from the registers
 
+    cdef void get_ready(self, Share *shares) noexcept nogil
     cdef void store(self, index_t band, Range channels, const float *scratch,
                     index_t pitch) noexcept nogil
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from libc.string cimport memcpy, memset
 
-from nnet._kernels._kernel cimport Kernel, Machine
+from nnet._kernels._kernel cimport Kernel, Machine, Share
 from nnet._kernels._leaves cimport (
-    ACTIVATION_NAMES, ActivationKind, Lookahead, Operand, Pipeline, Span, index_t, look_afresh,
-    look_at, pieces, round_up,
+    ACTIVATION_NAMES, ActivationKind, Lookahead, Operand, Outlet, Pipeline, Span, index_t,
+    look_afresh, look_at, pieces, round_up, thread_number,
 )
 
 from nnet.ir.operations import Load, Stage
@@ -104,7 +104,9 @@ cdef class Port:
         self.leaves = machine.leaves
         self.held = []
         _, self.height, self.width, self.channels = shape
-        self.data = self.address(access.tensor, &self.pitch, &self.is_narrow)
+        self.pitch = self.channels
+        if access.tensor is None or access.tensor.root.memory is not None:  # else a chain's ring
+            self.data = self.address(access.tensor, &self.pitch, &self.is_narrow)
         self.all_pixels = shape[0] * self.height * self.width
         self.plain = stage == Stage() and not self.is_narrow
         self.pipeline.scale = self.factors(stage.scale, &self.own_pitches.scale)
@@ -185,7 +187,7 @@ cdef class Port:
         cdef index_t rows_at_once = 1
         cdef Span span
         cdef bint whole_rows = box.columns.count == columns.count == self.width
-        if whole_rows and box.row_step == box.column_step == 1:
+        if whole_rows and box.row_step == box.column_step == 1 and not self.ring_pixels:
             rows_at_once = max(1, rows.count)
         span.source_pitch = self.pitch * box.column_step
         span.result_pitch = pitch
@@ -203,8 +205,7 @@ cdef class Port:
             row = rows.start
             while row < rows.start + rows.count:
                 span.first_pixel = self.pixel_at(box, image, row, columns.start)
-                span.source = past(self.data, span.first_pixel * self.pitch + channels.start,
-                                   self.is_narrow)
+                span.source = self.place_of(span.first_pixel, channels.start)
                 span.result = scratch + row * line + columns.start * pitch
                 fill(scratch + row * line, columns.start * pitch, padding)
                 self.read(&span)
@@ -222,6 +223,8 @@ cdef class Port:
         cdef index_t i, image, row, pixel, first
         cdef bint is_narrow
         operands[0] = Operand(self.data, self.pitch, NULL, NULL, self.is_narrow)
+        if self.ring_pixels:  # it is in the cache already
+            operands[0].data = NULL
         operands[1] = self.pipeline.addend
         operands[2] = self.pipeline.gate
         operands[3] = self.pipeline.partner
@@ -246,9 +249,25 @@ cdef class Port:
         return ((image * self.height + box.rows.start + row * box.row_step) * self.width
                 + box.columns.start + column * box.column_step)
 
+    cdef float *place_of(self, index_t pixel, index_t channel) noexcept nogil:
+        if self.ring_pixels:
+            pixel = pixel % (self.height * self.width) % self.ring_pixels
+            channel += thread_number() * self.ring_step
+        return past(self.data, pixel * self.pitch + channel, self.is_narrow)
+
     cdef float *start_of(self, Box box) noexcept nogil:
-        cdef index_t pixel = self.pixel_at(box, box.images.start, 0, 0)
-        return past(self.data, pixel * self.pitch, self.is_narrow)
+        return self.place_of(self.pixel_at(box, box.images.start, 0, 0), 0)
+
+    cdef Outlet outlet(self, Box box, Range channels) noexcept nogil:
+        """For a box of whole rows."""
+        cdef Outlet outlet
+        memset(&outlet, 0, sizeof(outlet))
+        outlet.pipeline = &self.pipeline
+        outlet.span.first_pixel = self.pixel_at(box, box.images.start, 0, 0)
+        outlet.span.first_channel, outlet.span.pixel_step = channels.start, 1
+        outlet.span.result = self.place_of(outlet.span.first_pixel, channels.start)
+        outlet.span.result_pitch = self.pitch
+        return outlet
 
     cdef void read(self, const Span *span) noexcept nogil:
         if self.plain and span.source_pitch == span.result_pitch == span.channels:
@@ -285,8 +304,7 @@ cdef class Port:
                 pixel = (image * box.rows.count + row) * box.columns.count
                 span.source = past(scratch, pixel * pitch, self.from_narrow)
                 if self.data:
-                    span.result = past(self.data, span.first_pixel * self.pitch + channels.start,
-                                       self.is_narrow)
+                    span.result = self.place_of(span.first_pixel, channels.start)
                 self.apply(&span)
                 span.starts_sums = False
         return box.images.count * rows * columns
@@ -305,6 +323,12 @@ cdef class BandKernel(Kernel):
         self.source = Port(machine, source, source_shape)
         shape = (grid.images, grid.vertical.length, grid.horizontal.length, channels)
         self.result = Port(machine, result, shape)
+        self.has_outlet = (
+            grid.band_pixels == grid.band_cells and grid.band[2] == grid.horizontal.length
+            and channels % self.leaves.lanes == 0
+            and not (self.result.sums or self.result.pipeline.gate.data or self.result.image_pixels)
+            and not (self.result.is_narrow or self.result.pipeline.addend.is_narrow)
+        )
         if self.result.sums:
             # The leaf's three rows, then the band's pixel count.
             self.partial_pitch = round_up(3 * channels + 1, 16)
@@ -313,6 +337,9 @@ cdef class BandKernel(Kernel):
             if self.summed_apart > 1 and (grid.images, grid.band[0]) != (self.summed_apart, 1):
                 raise ValueError("sums for each image need bands that keep to one")
             self.sum_tasks = self.summed_apart * pieces(channels, SUM_CHANNELS)
+
+    cdef void get_ready(self, Share *shares) noexcept nogil:
+        """Does whatever need not be done again at each call."""
 
     cdef void store(self, index_t band, Range channels, const float *scratch,
                     index_t pitch) noexcept nogil:

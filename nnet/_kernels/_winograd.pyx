@@ -134,10 +134,10 @@ cdef class Winograd(FilterKernel):
 
     cdef void prepare(self, index_t task) noexcept nogil:
         """Transforms tiles ahead or, in the later tasks, filters."""
-        if task < self.tiles.tasks:
+        if task < self.tile_tasks:
             self.tiles.make_ahead(self.shared, self.scratch(), task)
             return
-        task -= self.tiles.tasks
+        task -= self.tile_tasks
         self.transform_filters(
             self.packed() + task * self.filter_planes.floats,
             task // (self.panels * self.channel_blocks),
@@ -180,7 +180,7 @@ cdef class Winograd(FilterKernel):
             NULL, self.tiles.planes.rows, self.channel_steps, NULL, self.filter_pitch, NULL,
             self.sum_planes.rows, task.cells, 0, task.filters.count, False, NULL,
             self.filter_planes.plane if self.packs_ahead else self.tiles.planes.plane, &lookahead,
-            NULL,
+            NULL, NULL,
         )
         for number in range(self.channel_blocks):
             tiles = self.tiles.find(self.shared, scratch, task.stack, task.group, number,
@@ -278,7 +278,7 @@ cdef class WinogradGradient(GradientKernel):
         cdef Product product = Product(
             NULL, self.channel_rows, self.tiles.planes.rows, NULL, self.gradients.planes.pitch,
             NULL, self.sum_planes.rows, channels.count, 0, filters.count, False, NULL,
-            self.gradients.planes.plane, &lookahead, NULL,
+            self.gradients.planes.plane, &lookahead, NULL, NULL,
         )
 
         for band in range(bands.start, bands.start + bands.count):

@@ -1,7 +1,7 @@
 """What the engine needs of a back end. The defaults suit those that compute on the host."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from nnet._support.threads import Budget
 from nnet.backends.commons import Commons
 from nnet.ir import operations as op
 from nnet.ir.formulas import Formula
+from nnet.ir.tensor import Tensor
 
 Feed = Callable[[Array], None]
 PendingLoss = Callable[[], float]  # waits for its step to finish
@@ -133,6 +134,12 @@ class Backend:
     def can_take_bfloat16(self, operation: op.Operation) -> bool:
         """Whether the tensors that this operation loads and stores may be bfloat16."""
         return False
+
+    def chained(
+        self, operations: list[op.Operation], keep: Collection[Tensor], binding: Binding
+    ) -> list[op.Operation]:
+        """The operations, with any that it does better together joined into chains."""
+        return operations
 
     def bind(self, operations: list[op.Operation], binding: Binding = PLAIN) -> Program:
         """Binds operations whose tensors have their memory."""

@@ -92,8 +92,10 @@ class Compiler:
     ) -> Program:
         """See Binding for the last two."""
         operations = self.simplify(recorder, keep)
-        arena_bytes = self.place([operations], keep, commons)
         binding = Binding(self.actual_precision, commons, keeps_filters)
+        if self.fused:
+            operations = self.performer.chained(operations, keep, binding)
+        arena_bytes = self.place([operations], keep, commons)
         program = self.performer.bind(operations, binding)
         program.nbytes += arena_bytes
         return program

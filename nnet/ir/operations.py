@@ -289,6 +289,23 @@ class Unpool(Operation):
 
 
 @dataclass(frozen=True)
+class Chain(Operation):
+    """Links that each read the result of the one before. Nothing else does, so those results need
+    no memory. Only a back end that has made a chain is given one."""
+
+    links: tuple[Convolve | Pool, ...]
+
+    @cached_property
+    def writes(self) -> list[Tensor]:
+        return self.links[-1].writes
+
+    @cached_property
+    def reads(self) -> list[Tensor]:
+        between = [link.result.tensor for link in self.links[:-1]]
+        return [tensor for link in self.links for tensor in link.reads if tensor not in between]
+
+
+@dataclass(frozen=True)
 class Resize(Operation):
     """Bilinear resizing to the result's size or, if `transposed`, its gradient."""
 

@@ -16,61 +16,6 @@ typedef struct {
     ptrdiff_t position, pace; /* in 256ths of a piece; the pace is for four rounds of a tile */
 } Lookahead;
 
-/* A byte q stands for (q - zero) * step. */
-typedef struct {
-    float step, zero;
-} ByteScale;
-
-/* c[c_rows[m] + n] (+)= sum over k of a[a_rows[m] + a_steps[k]] * b[k * b_pitch + n]
- *
- * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
- * runs in the order of k, so cutting the rows or the columns leaves the bits as they are.
- *
- * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them,
- * and those at k = depth are the scales of a's rows and of b's columns.
- *
- * To `multiply_bytes`, each is four bytes, unsigned in a and signed in b, and a's tables count
- * bytes. At k = depth, b has its columns' scales, and after those their sums. */
-typedef struct {
-    const float *a;
-    const ptrdiff_t *a_rows, *a_steps;
-    const float *b;
-    ptrdiff_t b_pitch;
-    float *c;
-    const ptrdiff_t *c_rows;
-    ptrdiff_t rows, depth, columns;
-    int accumulate;
-    const float *upcoming; /* the next product's operand, fetched meanwhile */
-    ptrdiff_t upcoming_floats;
-    Lookahead *lookahead;
-    const ByteScale *row_scales; /* for `multiply_bytes` */
-} Product;
-
-/* A matrix of floats, to be rounded to pairs of 16-bit integers along the axis that a product sums.
- * Row m starts at source[rows[m]], and is made of the runs that start at runs[n] from there. */
-enum { MOST_ROUNDED_COLUMNS = 2048 }; /* for `round_rows` */
-typedef struct {
-    const float *source;
-    const ptrdiff_t *rows, *runs;
-    ptrdiff_t row_count, run_count, run_length;
-    const float *factors; /* multiply the terms of each sum first; `round_columns` takes NULL too */
-    float *result;
-    ptrdiff_t result_pitch;
-    int dithers; /* for `round_columns` without factors */
-} Rounding;
-
-/* A matrix of floats, each times its column's factor, to be rounded to unsigned bytes. */
-enum { BYTES_PAST_A_ROW = 64 }; /* may be written too */
-typedef struct {
-    const float *source;
-    ptrdiff_t source_pitch, rows, columns;
-    const float *factors;
-    uint8_t *result;
-    ptrdiff_t result_pitch; /* in bytes */
-    ByteScale *scales;      /* one for each row or, if `shares_scale`, one for all */
-    int shares_scale;
-} Quantizing;
-
 typedef enum {
     LINEAR, RELU, LEAKY, RELU6, RAMP, LOGISTIC, TANH, ELU, SWISH, MISH, GELU,
     GELU_EXACT, HARDSIGMOID, HARDSWISH
@@ -116,6 +61,69 @@ typedef struct {
     int source_is_far, result_is_far; /* in a tensor, not in scratch, and so worth prefetching */
     int source_is_narrow, result_is_narrow;
 } Span;
+
+/* The way out for sums that are stored straight from their registers, and never lie in scratch. The
+ * span has whole vectors of float32, and the pipeline neither a gate nor sums. */
+typedef struct {
+    const Pipeline *pipeline;
+    Span span;
+} Outlet;
+
+/* A byte q stands for (q - zero) * step. */
+typedef struct {
+    float step, zero;
+} ByteScale;
+
+/* c[c_rows[m] + n] (+)= sum over k of a[a_rows[m] + a_steps[k]] * b[k * b_pitch + n]
+ *
+ * The two tables into `a` carry all geometry, so windows are never copied into a matrix. Each sum
+ * runs in the order of k, so cutting the rows or the columns leaves the bits as they are.
+ *
+ * To `multiply_pairs`, each element of a and b is two 16-bit integers, as a Rounding makes them,
+ * and those at k = depth are the scales of a's rows and of b's columns.
+ *
+ * To `multiply_bytes`, each is four bytes, unsigned in a and signed in b, and a's tables count
+ * bytes. At k = depth, b has its columns' scales, and after those their sums. */
+typedef struct {
+    const float *a;
+    const ptrdiff_t *a_rows, *a_steps;
+    const float *b;
+    ptrdiff_t b_pitch;
+    float *c;
+    const ptrdiff_t *c_rows;
+    ptrdiff_t rows, depth, columns;
+    int accumulate;
+    const float *upcoming; /* the next product's operand, fetched meanwhile */
+    ptrdiff_t upcoming_floats;
+    Lookahead *lookahead;
+    const ByteScale *row_scales; /* for `multiply_bytes` */
+    const Outlet *outlet;        /* if not NULL, it takes the sums in place of c */
+} Product;
+
+/* A matrix of floats, to be rounded to pairs of 16-bit integers along the axis that a product sums.
+ * Row m starts at source[rows[m]], and is made of the runs that start at runs[n] from there. */
+enum { MOST_ROUNDED_COLUMNS = 2048 }; /* for `round_rows` */
+typedef struct {
+    const float *source;
+    const ptrdiff_t *rows, *runs;
+    ptrdiff_t row_count, run_count, run_length;
+    const float *factors; /* multiply the terms of each sum first; `round_columns` takes NULL too */
+    float *result;
+    ptrdiff_t result_pitch;
+    int dithers; /* for `round_columns` without factors */
+} Rounding;
+
+/* A matrix of floats, each times its column's factor, to be rounded to unsigned bytes. */
+enum { BYTES_PAST_A_ROW = 64 }; /* may be written too */
+typedef struct {
+    const float *source;
+    ptrdiff_t source_pitch, rows, columns;
+    const float *factors;
+    uint8_t *result;
+    ptrdiff_t result_pitch; /* in bytes */
+    ByteScale *scales;      /* one for each row or, if `shares_scale`, one for all */
+    int shares_scale;
+} Quantizing;
 
 typedef enum {
     ADD, SUBTRACT, MULTIPLY, MULTIPLY_ADD, DIVIDE, POWER, MAXIMUM, MINIMUM, LESS, LESS_EQUAL, EQUAL,
@@ -244,7 +252,7 @@ typedef struct {
     void (*score_gradients)(const Scores *, const float *inverse_totals, const float *by_mean,
                             float *by_weight);
     void (*blend)(const Blend *);
-    void (*weigh_windows)(const Windows *, const float *weights, ptrdiff_t pitch);
+    void (*weigh_windows)(const Windows *, const float *weights, ptrdiff_t pitch, const Outlet *);
     void (*sum_windows)(const Windows *);
     void (*correlate_windows)(const Windows *, float *sums, ptrdiff_t pitch);
     void (*max_windows)(const Windows *, const Winners *);

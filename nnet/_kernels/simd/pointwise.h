@@ -3,7 +3,8 @@
 
 #define STRIP_PIXELS (REGISTERS / 4)
 #define STRIP_VECTORS (LANES == 16 ? 1 : 2) /* of each pixel; a cache line, if registers allow */
-#define STRIP_SIZE (STRIP_PIXELS * STRIP_VECTORS)
+#define MOST_VECTORS 4 /* in a strip's pixel, where that is a row of a product's tile */
+#define STRIP_SIZE (8 * MOST_VECTORS)
 #define PREFETCH_FLOATS 1024
 
 /* Some channels of some pixels. Its sizes are constants wherever it is inlined. */
@@ -81,7 +82,7 @@ INLINE void read_factors(vec *factors, const float *all, float otherwise, const 
 
 /* Runs the statements for each vector of the strip, with the operand's as `value`. */
 #define EACH_OF_OPERAND(operand, start, ...) do { \
-    vec scale[STRIP_VECTORS], shift[STRIP_VECTORS]; \
+    vec scale[MOST_VECTORS], shift[MOST_VECTORS]; \
     read_factors(scale, (operand).scale, 1, strip); \
     read_factors(shift, (operand).shift, 0, strip); \
     EACH_STORED(start, vec value = stored * scale[n] + shift[n]; __VA_ARGS__); \
@@ -124,7 +125,7 @@ INLINE void add_to_row(float *row, const vec *sums, int starts, const Strip stri
 INLINE void add_to_sums(vec *v, const Pipeline *p, const Span *s, const Cursors *at, int starts,
                         const Strip strip) {
     float *pivots = s->sums + strip.channel;
-    vec sums[STRIP_VECTORS] = {0}, products[STRIP_VECTORS] = {0};
+    vec sums[MOST_VECTORS] = {0}, products[MOST_VECTORS] = {0};
     /* A variance is taken about the first pixel, so that a large mean cannot drown it. */
     if (starts)
         EACH_COLUMN store_some(pivots + n * LANES, p->for_variance ? v[n] : splat(0), strip.lanes);
@@ -144,12 +145,10 @@ INLINE void add_to_sums(vec *v, const Pipeline *p, const Span *s, const Cursors 
 /* The parts of a pipeline that a copy of the routine is compiled for. */
 enum { MAY_ADD = 1, MAY_GATE = 2, MAY_SUM = 4, MAY_DO_ALL = 7, MAY_BE_NARROW = 8 * HAS_NARROW };
 
-INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int starts_sums,
-                      const int parts, const Strip strip) {
-    vec v[STRIP_SIZE];
-    EACH_STORED(at->source, AT(v) = stored);
+INLINE void work_on(vec *v, const Pipeline *p, const Span *s, const Cursors *at, int starts_sums,
+                    const int parts, const Strip strip) {
     if (p->scale || p->shift) {
-        vec scale[STRIP_VECTORS], shift[STRIP_VECTORS];
+        vec scale[MOST_VECTORS], shift[MOST_VECTORS];
         read_factors(scale, p->scale, 1, strip), read_factors(shift, p->shift, 0, strip);
         EACH_PIXEL EACH_COLUMN AT(v) = AT(v) * scale[n] + shift[n];
     }
@@ -160,6 +159,29 @@ INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int s
         activate(v, p->activation, strip);
     if (s->result) write_result(v, at->result, strip);
     if (parts & MAY_SUM && s->sums) add_to_sums(v, p, s, at, starts_sums, strip);
+}
+
+INLINE void one_strip(const Pipeline *p, const Span *s, const Cursors *at, int starts_sums,
+                      const int parts, const Strip strip) {
+    vec v[STRIP_SIZE];
+    EACH_STORED(at->source, AT(v) = stored);
+    work_on(v, p, s, at, starts_sums, parts, strip);
+}
+
+/* Stores a strip that another leaf holds in registers. It starts at this pixel and channel of the
+ * outlet's span. */
+INLINE void let_out(vec *v, const Outlet *outlet, ptrdiff_t pixel, ptrdiff_t offset,
+                    const int pixels, const int vectors) {
+    const Pipeline *p = outlet->pipeline;
+    const Span *s = &outlet->span;
+    Cursors at = {
+        .addend = cursor_in(&p->addend, s, pixels),
+        .result = cursor_at(s->result, 0, s->result_pitch, pixels),
+    };
+    at.addend.address += pixel * at.addend.pitch;
+    at.result.address += pixel * at.result.pitch;
+    work_on(v, p, s, &at, 0, MAY_ADD,
+            (Strip){pixels, vectors, 0, LANES, offset, s->first_channel + offset});
 }
 
 /* Does the span's pixels from `first` on, so many at a time, and returns the first that is left. */

@@ -129,11 +129,28 @@ INLINE void scale_byte_sums(vec sum[8][TILE_VECTORS], const ByteScale *row_scale
     }
 }
 
+INLINE void deliver(vec sum[8][TILE_VECTORS], const Product *p, ptrdiff_t row, ptrdiff_t column,
+                    const int rows, const int vectors) {
+#define EACH_SUM(...) UNROLL for (int m = 0; m < rows; m++) { \
+        float *line = p->c + p->c_rows[row + m] + column; \
+        UNROLL for (int n = 0; n < vectors; n++) __VA_ARGS__; \
+    }
+    /* Added last, so that a long sum rounds like several short ones. */
+    if (p->accumulate) EACH_SUM(sum[m][n] += load(line + n * LANES))
+    if (!p->outlet) {
+        EACH_SUM(store(line + n * LANES, sum[m][n]))
+        return;
+    }
+    vec strip[STRIP_SIZE];
+    UNROLL for (int i = 0; i < rows * vectors; i++) strip[i] = sum[i / vectors][i % vectors];
+    let_out(strip, p->outlet, row, column, rows, vectors);
+}
+
 /* `rows` x `vectors` sums stay in registers while k runs. */
-INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const Arithmetic arithmetic,
-                 const int rows, const int vectors) {
+INLINE void tile(const Product *p, ptrdiff_t row, ptrdiff_t column, Prefetcher *ahead,
+                 const Arithmetic arithmetic, const int rows, const int vectors) {
     vec sum[8][TILE_VECTORS];
-    const float *a[8], *b = p->b;
+    const float *a[8], *b = p->b + column;
     UNROLL for (int m = 0; m < rows; m++) {
         a[m] = moved_by(p->a, p->a_rows[row + m], arithmetic);
         /* Hides the common base, or the compiler would add it again for every k. */
@@ -155,14 +172,7 @@ INLINE void tile(const Product *p, ptrdiff_t row, Prefetcher *ahead, const Arith
         scale_byte_sums(sum, p->row_scales + row, b, b_pitch, rows, vectors);
     else if (arithmetic != FLOATS)
         scale_sums(sum, a, *end, b, rows, vectors);
-    UNROLL for (int m = 0; m < rows; m++) {
-        float *line = p->c + p->c_rows[row + m];
-        /* Added last, so that a long sum rounds like several short ones. */
-        if (p->accumulate) {
-            UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += load(line + n * LANES);
-        }
-        UNROLL for (int n = 0; n < vectors; n++) store(line + n * LANES, sum[m][n]);
-    }
+    deliver(sum, p, row, column, rows, vectors);
 }
 
 /* Without VNNI, products need registers of their own on their way to the sums. */
@@ -170,21 +180,21 @@ INLINE int tile_rows(const Arithmetic arithmetic, const int vectors) {
     return vectors < TILE_VECTORS ? 8 : arithmetic == PAIRS || arithmetic == BYTES ? 4 : 6;
 }
 
-INLINE void tiles(const Product *p, Prefetcher *ahead, const Arithmetic arithmetic,
-                  const int vectors) {
+INLINE void tiles(const Product *p, ptrdiff_t column, Prefetcher *ahead,
+                  const Arithmetic arithmetic, const int vectors) {
     const int tall = tile_rows(arithmetic, vectors);
     ptrdiff_t row = 0, left = p->rows;
     /* Two tiles of 4 rows keep the multipliers busier than one of 6 and one of 2. */
     for (; tall > 4 && left >= tall && (tall == 8 || left != 8); row += tall, left -= tall)
-        tile(p, row, ahead, arithmetic, tall, vectors);
-    for (; left >= 4; row += 4, left -= 4) tile(p, row, ahead, arithmetic, 4, vectors);
-    if (left == 3) tile(p, row, ahead, arithmetic, 3, vectors);
-    if (left == 2) tile(p, row, ahead, arithmetic, 2, vectors);
-    if (left == 1) tile(p, row, ahead, arithmetic, 1, vectors);
+        tile(p, row, column, ahead, arithmetic, tall, vectors);
+    for (; left >= 4; row += 4, left -= 4) tile(p, row, column, ahead, arithmetic, 4, vectors);
+    if (left == 3) tile(p, row, column, ahead, arithmetic, 3, vectors);
+    if (left == 2) tile(p, row, column, ahead, arithmetic, 2, vectors);
+    if (left == 1) tile(p, row, column, ahead, arithmetic, 1, vectors);
 }
 
 INLINE void multiply_with(const Product *whole, const Arithmetic arithmetic) {
-    Product p = *whole;
+    const Product p = *whole;
     Prefetcher ahead = {(uintptr_t)p.upcoming, 0, p.lookahead};
     if (p.upcoming_floats) {
         const int tall = tile_rows(arithmetic, TILE_VECTORS);
@@ -192,13 +202,13 @@ INLINE void multiply_with(const Product *whole, const Arithmetic arithmetic) {
         ptrdiff_t fours = tile_count * (p.depth / 4) + 1;
         ahead.step = 4 * least(PIECE_FLOATS, (p.upcoming_floats + fours - 1) / fours);
     }
-    for (; p.columns > 0; p.columns -= PANEL, p.b += PANEL, p.c += PANEL)
-        switch ((least(p.columns, PANEL) + LANES - 1) / LANES) {
-        case 1: tiles(&p, &ahead, arithmetic, 1); break;
-        case 2: tiles(&p, &ahead, arithmetic, 2); break;
+    for (ptrdiff_t column = 0; column < p.columns; column += PANEL)
+        switch ((least(p.columns - column, PANEL) + LANES - 1) / LANES) {
+        case 1: tiles(&p, column, &ahead, arithmetic, 1); break;
+        case 2: tiles(&p, column, &ahead, arithmetic, 2); break;
 #if TILE_VECTORS == 4
-        case 3: tiles(&p, &ahead, arithmetic, 3); break;
-        case 4: tiles(&p, &ahead, arithmetic, 4); break;
+        case 3: tiles(&p, column, &ahead, arithmetic, 3); break;
+        case 4: tiles(&p, column, &ahead, arithmetic, 4); break;
 #endif
         }
 }

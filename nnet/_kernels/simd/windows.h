@@ -2,25 +2,47 @@
 
 #define EACH_CELL UNROLL for (int i = 0; i < cells; i++)
 
-INLINE void weigh_cells(const Windows *w, const float *weights, ptrdiff_t pitch, ptrdiff_t first,
-                        const int cells) {
-    for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
-        const float *window[8];
-        vec sum[8];
-        EACH_CELL window[i] = w->patch + w->patch_cells[first + i] + channel, sum[i] = splat(0);
-        for (ptrdiff_t tap = 0; tap < w->tap_count; tap++) {
-            vec weight = weights ? load(weights + tap * pitch + channel) : splat(1);
-            EACH_CELL sum[i] += weight * load(window[i] + w->taps[tap]);
-        }
-        EACH_CELL store(w->band + w->band_cells[first + i] + channel, sum[i]);
+INLINE void weigh_cells(const Windows *w, const float *weights, ptrdiff_t pitch,
+                        const Outlet *outlet, ptrdiff_t first, ptrdiff_t channel, const int cells,
+                        const int vectors) {
+#define EACH_WEIGHED EACH_CELL UNROLL for (int n = 0; n < vectors; n++)
+    const float *window[8];
+    vec sum[STRIP_SIZE], weight[MOST_VECTORS];
+    EACH_CELL window[i] = w->patch + w->patch_cells[first + i] + channel;
+    EACH_CELL __asm__("" : "+r"(window[i]));
+    EACH_WEIGHED sum[i * vectors + n] = splat(0);
+    for (ptrdiff_t tap = 0; tap < w->tap_count; tap++) {
+        const ptrdiff_t offset = w->taps[tap];
+        UNROLL for (int n = 0; n < vectors; n++)
+            weight[n] = weights ? load(weights + tap * pitch + channel + n * LANES) : splat(1);
+        EACH_WEIGHED sum[i * vectors + n] += weight[n] * load(window[i] + offset + n * LANES);
     }
+    if (outlet)
+        let_out(sum, outlet, first, channel, cells, vectors);
+    else
+        EACH_WEIGHED
+            store(w->band + w->band_cells[first + i] + channel + n * LANES, sum[i * vectors + n]);
 }
 
-/* band[cell] = sum over taps of weights[tap] * window[tap]. Without weights, a plain sum. */
-static void weigh_windows(const Windows *restrict w, const float *weights, ptrdiff_t pitch) {
+/* Pairs of vectors, so that a whole cache line is taken at a time. */
+INLINE void weigh_channels(const Windows *w, const float *weights, ptrdiff_t pitch,
+                           const Outlet *outlet, ptrdiff_t first, const int cells) {
+    ptrdiff_t channel = 0;
+    for (; channel + LANES < w->channels; channel += 2 * LANES)
+        weigh_cells(w, weights, pitch, outlet, first, channel, cells, 2);
+    if (channel < w->channels) weigh_cells(w, weights, pitch, outlet, first, channel, cells, 1);
+}
+
+/* band[cell] = sum over taps of weights[tap] * window[tap]. Without weights, a plain sum. An outlet
+ * takes the place of the band. */
+static void weigh_windows(const Windows *restrict w, const float *weights, ptrdiff_t pitch,
+                          const Outlet *restrict outlet) {
+    enum { CELLS = REGISTERS == 32 ? 8 : 6 };
     ptrdiff_t first = 0;
-    for (; first + 8 <= w->cells; first += 8) weigh_cells(w, weights, pitch, first, 8);
-    for (; first < w->cells; first++) weigh_cells(w, weights, pitch, first, 1);
+    for (; first + CELLS <= w->cells; first += CELLS)
+        weigh_channels(w, weights, pitch, outlet, first, CELLS);
+    for (; first + 2 <= w->cells; first += 2) weigh_channels(w, weights, pitch, outlet, first, 2);
+    if (first < w->cells) weigh_channels(w, weights, pitch, outlet, first, 1);
 }
 
 #define SHORT_SUM 256 /* taps that float32 adds in turn to within 1e-5 */
@@ -28,7 +50,7 @@ static void weigh_windows(const Windows *restrict w, const float *weights, ptrdi
 /* band[cell] = the window's sum. A long one is added in parts, with Kahan's compensation. */
 static void sum_windows(const Windows *restrict w) {
     if (w->tap_count <= SHORT_SUM) {
-        weigh_windows(w, NULL, 0);
+        weigh_windows(w, NULL, 0, NULL);
         return;
     }
     for (ptrdiff_t cell = 0; cell < w->cells; cell++)
@@ -82,7 +104,8 @@ static void correlate_windows(const Windows *restrict whole, float *sums, ptrdif
     }
 }
 
-INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first, const int cells) {
+INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first,
+                      const int notes_winners, const int cells) {
     for (ptrdiff_t channel = 0; channel < w->channels; channel += LANES) {
         const float *window[4];
         vec best[4], winner[4];
@@ -97,7 +120,7 @@ INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first,
             winner[i] = choose(wins, (vec)((ivec){0} + tap), winner[i]);
         }
         EACH_CELL store(w->band + w->band_cells[first + i] + channel, best[i]);
-        if (!winners->data) continue;
+        if (!notes_winners) continue;
         int lanes = least(LANES, w->channels - channel);
         EACH_CELL {
             ptrdiff_t at = (first + i) * winners->pitch + channel;
@@ -109,11 +132,18 @@ INLINE void max_cells(const Windows *w, const Winners *winners, ptrdiff_t first,
     }
 }
 
+INLINE void max_all_cells(const Windows *w, const Winners *winners, const int notes_winners) {
+    ptrdiff_t first = 0;
+    for (; first + 4 <= w->cells; first += 4) max_cells(w, winners, first, notes_winners, 4);
+    for (; first < w->cells; first++) max_cells(w, winners, first, notes_winners, 1);
+}
+
 /* band[cell] = the window's first maximum, or a NaN if it holds one. */
 static void max_windows(const Windows *restrict w, const Winners *restrict winners) {
-    ptrdiff_t first = 0;
-    for (; first + 4 <= w->cells; first += 4) max_cells(w, winners, first, 4);
-    for (; first < w->cells; first++) max_cells(w, winners, first, 1);
+    if (winners->data)
+        max_all_cells(w, winners, 1);
+    else
+        max_all_cells(w, winners, 0);
 }
 
 INLINE void spread_vector(const Block *b, const Winners *winners, int tap, ptrdiff_t channel,

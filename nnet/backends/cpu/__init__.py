@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from nnet import _conv, _pool
 from nnet._kernels import (
     _attention,
+    _chain,
     _depthwise,
     _draws,
     _gather,
@@ -33,11 +35,12 @@ from nnet._support.precision import BITS
 from nnet._support.threads import Budget, cpu_budget
 from nnet.backends.base import PLAIN, Backend, Binding, Feed, Program, Step
 from nnet.backends.commons import Commons
-from nnet.backends.cpu import convolutions, cutting, filter_gradients, maps, methods
+from nnet.backends.cpu import chains, convolutions, cutting, filter_gradients, maps, methods
 from nnet.backends.cpu.groups import widen_groups
 from nnet.backends.reference import reference_step
 from nnet.ir import operations as op
 from nnet.ir.formulas import Formula
+from nnet.ir.tensor import Tensor
 
 # Waking the other threads costs about as much as this much work, counted in floats touched.
 PARALLEL_WORK = 20_000
@@ -49,6 +52,7 @@ CONVOLUTIONS = {
     ("direct", 16): _rounded.RoundedConvolution,
     ("direct", 8): _quantized.QuantizedConvolution,
     ("depthwise", 32): _depthwise.Depthwise,
+    ("pool", 32): _pool.Pool,
 }
 FILTER_GRADIENTS = {
     ("direct", 32): _conv.FilterGradient,
@@ -162,6 +166,10 @@ class Cpu(Backend):
         steps: list[Step] = []
         calls: list[Kernel | Callable[[], object]] = []
         for operation in operations:
+            if isinstance(operation, op.Chain):
+                chain, own_steps = self._bind_chain(operation, binding)
+                steps, calls = [*steps, *own_steps], [*calls, chain]
+                continue
             name, tasks, bits, parts = "reference", 1, 32, []
             widened = widen_groups(operation, self.machine.lanes)
             choices = self._choices(operation, binding)
@@ -175,6 +183,48 @@ class Cpu(Backend):
             steps.append(Step(operation, _in_turn(parts), name, tasks, bits))
             calls += parts
         return CompiledProgram(steps, calls, binding.commons)
+
+    def chained(
+        self, operations: list[op.Operation], keep: Collection[Tensor], binding: Binding
+    ) -> list[op.Operation]:
+        if binding.commons is None:
+            return operations
+        return chains.chained(operations, keep, partial(self._link_plan, binding), self.machine)
+
+    def _link_plan(self, binding: Binding, link: chains.Link) -> cutting.Plan | None:
+        """Its plan on its own, if it can be in a chain."""
+        if (
+            link.result.stage.sums
+            or len(link.result.shape) != 4
+            or len(link.source.tensor.shape) != 4
+        ):
+            return None
+        if isinstance(link, op.Pool):
+            return None if link.winners else cutting.pooling(link, self.machine)
+        if link.filters.root.memory is None or len(widen_groups(link, self.machine.lanes)) > 1:
+            return None
+        choices = self._choices(link, replace(binding, keeps_filters=True))
+        plan = convolutions.convolution(link, self.machine, choices)
+        cuts_rows = (
+            plan.bits == 8 and plan.grid.taps > 1 and plan.grid.band[2] < link.result.shape[2]
+        )
+        return plan if choices.keeps and not cuts_rows else None
+
+    def _bind_chain(self, operation: op.Chain, binding: Binding) -> tuple[Kernel, list[Step]]:
+        """Its kernel, and a step by which each link can be timed."""
+        links, machine = operation.links, self.machine
+        alone = [plan for link in links if (plan := self._link_plan(binding, link))]
+        plans = chains.link_plans(links, alone, machine)
+        kernels = [
+            CONVOLUTIONS.get((plan.algorithm, plan.bits), _winograd.Winograd)(machine, link, plan)
+            for link, plan in zip(links, plans, strict=True)
+        ]
+        chain = _chain.Chain(machine, kernels, chains.ring_rows(plans))
+        runs = [Sequence([_chain.OneLink(machine, chain, n)]) for n in range(len(links))]
+        return chain, [
+            Step(link, run, f"{plan.algorithm}, chained", chain.tasks, plan.bits)
+            for link, run, plan in zip(links, runs, plans, strict=True)
+        ]
 
     def _choices(self, operation: op.Operation, binding: Binding) -> methods.Choices:
         commons, filters = binding.commons, getattr(operation, "filters", None)
@@ -249,17 +299,22 @@ def _in_turn(parts: list[Any]) -> Callable[[], object]:
 
 
 class CompiledProgram(Program):
-    """Its kernels take turns with one workspace."""
+    """Its kernels take turns with one workspace. A thread's scratch lies at the same place for all
+    of them, and so never has to be fetched from another core's cache."""
 
     def __init__(self, steps: list[Step], calls: list[Any], commons: Commons | None) -> None:
         super().__init__(steps)
         self._kernels = [call for call in calls if isinstance(call, Kernel)]
-        floats = max((kernel.workspace_floats for kernel in self._kernels), default=0)
+        shared, scratch, threads = (
+            max((getattr(kernel, size) for kernel in self._kernels), default=0)
+            for size in ("shared_floats", "scratch_floats", "threads")
+        )
+        floats = shared + threads * scratch
         allocate = partial(commons.borrow, "workspace") if commons else aligned_empty
         workspace = allocate(floats + 1, np.float32)
         self.nbytes = workspace.nbytes + 4 * sum(kernel.kept_floats for kernel in self._kernels)
         for kernel in self._kernels:
-            kernel.attach(workspace)
+            kernel.attach(workspace, shared, scratch)
         self._call = _in_turn(calls)
 
     def _run(self) -> None:

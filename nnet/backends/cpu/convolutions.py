@@ -6,26 +6,25 @@ Sizes count floats. A task's scratch is meant for a second-level cache of half a
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from nnet._kernels._geometry import Grid
 from nnet._kernels._kernel import Machine
 from nnet.backends.cpu.cutting import (
     MANY_THREADS,
     WIDE_PANEL,
     Plan,
+    can_walk,
     cells_to_share,
     channelwise,
     clamp,
     cut,
     even_block,
+    is_plain,
     pieces,
     shared_out,
 )
 from nnet.backends.cpu.methods import Choices, Method, Problem, rounded_terms
 from nnet.ir import operations as op
 
-E = __import__("os").environ.get
 DEPTH = 576  # of a direct product, so that a panel of filters stays in the cache
 LONG_SUM = 1 << 15  # inputs, beyond which small blocks would cost accuracy
 SHARED_FILTERS = 2 << 20  # transformed filters that a shared cache can be trusted with
@@ -45,27 +44,31 @@ def convolution(
     if method.algorithm == "depthwise":
         # Where nothing is summed over a band, larger bands load fewer rows twice.
         tasks = 2 * machine.threads if choices.keeps and not by_image else MANY_THREADS
-        return channelwise("depthwise", problem.grid, problem.source, machine, tasks=tasks)
+        # A cell at the edge of a row is slow, so narrow maps are better copied.
+        across = problem.grid.horizontal
+        is_wide = across.length * across.advance >= 4 * across.span
+        walks = is_wide and not backward and can_walk(source, machine)
+        plan = channelwise("depthwise", problem.grid, problem.source, machine, tasks=tasks)
+        return replace(plan, unloaded=walks)
     if method.algorithm != "direct":
         plan = _winograd(problem, method, machine, choices.keeps)
-    elif choices.least_bits == 32 and choices.keeps and _is_dense_layer(judged, machine):
-        # Its time goes to fetching each weight once, so a packed copy would gain nothing.
-        plan = _unpacked(problem, cut(problem.grid, problem.grid.cells), machine)
+    elif choices.least_bits == 32 and choices.keeps and _is_wide_dense(judged, machine):
+        plan = _wide_dense_prediction(problem, machine)
     elif choices.as_for_one_image:
         plan = _direct_prediction(problem, method.bits, machine, choices.keeps)
     elif method.bits == 16:
         plan = _rounded_direct(problem, machine)
     else:
         plan = _direct(problem, machine, backward)
-    plain = source.stage == op.Stage() and source.tensor.root.dtype == np.float32
-    unloaded = plain and operation.window == op.Window((1, 1))
+    unloaded = is_plain(source) and operation.window == op.Window((1, 1))
     return replace(plan, unloaded=unloaded, kept_filters=choices.kept_filters)
 
 
-def _is_dense_layer(problem: Problem, machine: Machine) -> bool:
-    """Whether one cell meets a matrix of weights, whose rows are whole vectors."""
+def _is_wide_dense(problem: Problem, machine: Machine) -> bool:
+    """Whether one cell meets a matrix of weights, whose rows are long and of whole vectors."""
     is_one_row = problem.grid.cells == problem.grid.taps == problem.groups == 1
-    return is_one_row and not problem.backward and problem.outputs % machine.lanes == 0
+    is_wide = problem.outputs >= 2048 and problem.outputs % machine.lanes == 0
+    return is_one_row and is_wide and not problem.backward
 
 
 def _bands(problem: Problem, most: int) -> Grid:
@@ -113,23 +116,27 @@ def _direct(problem: Problem, machine: Machine, backward: bool) -> Plan:
             and outputs % machine.lanes == 0
             and machine.panel >= WIDE_PANEL
         ):
-            return _unpacked(problem, grid, machine)
+            packing, depth, width = "none", even_block(inputs, 16), 2048
         else:
             depth, width = even_block(inputs, 64 // grid.taps), 512
-    width = shared_out(outputs, width, machine.panel, grid.bands * problem.groups, machine)
+    if packing == "none":
+        width = even_block(outputs, min(width, pieces(outputs, 2 * machine.threads)), machine.panel)
+    else:
+        width = shared_out(outputs, width, machine.panel, grid.bands * problem.groups, machine)
     if inputs > LONG_SUM:  # as many blocks as terms in each, which rounds least
         depth = even_block(inputs, max(depth, math.isqrt(inputs)), machine.lanes)
     return Plan("direct", grid, problem.source, depth, width, packing, machine.panel)
 
 
-def _unpacked(problem: Problem, grid: Grid, machine: Machine) -> Plan:
-    """For a product that reads its filters where they lie, a few long rows at a time."""
-    inputs, outputs = problem.inputs, problem.outputs
-    depth = even_block(inputs, 16)
-    if inputs > LONG_SUM:
-        depth = even_block(inputs, math.isqrt(inputs), machine.lanes)
-    width = even_block(outputs, min(2048, pieces(outputs, 2 * machine.threads)), machine.panel)
-    return Plan("direct", grid, problem.source, depth, width, "none", machine.panel)
+def _wide_dense_prediction(problem: Problem, machine: Machine) -> Plan:
+    """Its time goes to fetching each weight once, so a packed copy would gain nothing. Each thread
+    reads its part of a dozen rows at a time, where they lie."""
+    grid, outputs = cut(problem.grid, problem.grid.cells), problem.outputs
+    width = even_block(outputs, min(4096, pieces(outputs, machine.threads)), machine.panel)
+    depth = even_block(
+        problem.inputs, math.isqrt(problem.inputs) if problem.inputs > LONG_SUM else 12
+    )
+    return Plan("direct", grid, problem.source, depth, width, "none", width)
 
 
 def _rounded_direct(problem: Problem, machine: Machine) -> Plan:
@@ -146,13 +153,13 @@ def _direct_prediction(problem: Problem, bits: int, machine: Machine, keeps: boo
     # A band's edges decide the scale of a patch of bytes, and the order of an image's own sums.
     follows_batch = not (grid.keeps_images_apart or (bits == 8 and grid.taps > 1))
     cells = grid.cells if follows_batch else grid.cells // grid.images
-    if cells <= min(problem.outputs * grid.taps * bits // 32 * int(E("A", 1)), 256):
+    if cells <= min(problem.outputs * grid.taps * bits // 32, 256):
         # Threads share out the filters, which outweigh the pixels.
         grid = cut(grid, max(cells, most))
     else:
-        parts = int(E("P", 4)) * machine.threads if follows_batch else int(E("Q", 8))
+        parts = 2 * machine.threads if follows_batch else 4
         bands = pieces(pieces(cells, most), parts) * parts
-        grid = cut(grid, min(cells - 1, max(int(E("L", 24)), pieces(cells, bands))))
+        grid = cut(grid, min(cells - 1, max(24, pieces(cells, bands))))
     others = grid.bands * problem.groups
     width = shared_out(problem.outputs, _filters_at_once(grid), machine.panel, others, machine)
     packing = "kept" if keeps else "shared"
@@ -171,6 +178,9 @@ def _winograd(problem: Problem, method: Method, machine: Machine, keeps: bool) -
     grid = cut(grid, clamp(cells_to_share(grid) * panels // (2 * MANY_THREADS), 8, 28))
     stack = min(round(tiles / grid.band_cells), grid.bands * panels // (2 * machine.threads))
     stack = even_block(grid.bands, max(1, stack))
+    even_stacks = machine.threads * pieces(grid.cells, 48 * machine.threads)
+    if keeps and grid.cells >= 20 * even_stacks:  # one image has so few that they must divide well
+        stack = pieces(grid.bands, even_stacks)
     stacks = pieces(grid.bands, stack)
     packing = "kept" if keeps else "task" if heavy or stacks == 1 else "shared"
     depth = even_block(inputs, rounded_terms(algorithm) if bits == 16 else 64, machine.lanes)

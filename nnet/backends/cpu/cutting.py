@@ -9,6 +9,8 @@ from collections.abc import MutableMapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from nnet._kernels._geometry import Axis, Grid
 from nnet._kernels._kernel import Machine
 from nnet._support.arrays import Shape
@@ -29,7 +31,7 @@ class Plan:
     filter_block: int = 0
     packing: str = "shared"
     panel: int = WIDE_PANEL
-    unloaded: bool = False  # the product reads the source where it lies
+    unloaded: bool = False  # the kernel reads the source where it lies
     stack: int = 1  # bands that a task multiplies at once
     chunks: int = 1
     tiles_ahead: bool = False
@@ -135,10 +137,23 @@ def channelwise(
     )
 
 
+def is_plain(source: op.Load) -> bool:
+    """Whether a load would only copy it."""
+    return source.stage == op.Stage() and source.tensor.root.dtype == np.float32
+
+
+def can_walk(source: op.Load, machine: Machine) -> bool:
+    """Whether windows that keep to their channels can read it where it lies."""
+    return is_plain(source) and source.tensor.shape[-1] % machine.lanes == 0
+
+
 def pooling(operation: op.Pool | op.Unpool, machine: Machine) -> Plan:
     result, backward = operation.result, isinstance(operation, op.Unpool)
     grid = window_grid(operation.window, result.shape, backward, result.stage.sums_by_image)
-    return channelwise("pool", grid, operation.source.tensor.shape, machine, whole_rows=True)
+    plan = channelwise("pool", grid, operation.source.tensor.shape, machine, whole_rows=True)
+    return replace(
+        plan, unloaded=not (backward or operation.winners) and can_walk(operation.source, machine)
+    )
 
 
 def resizing(operation: op.Resize, machine: Machine) -> Plan:

@@ -120,10 +120,6 @@ class Problem:
             methods.append(Method("direct", 8))
         if choices.always_rounds:
             methods = [method for method in methods if method.bits == methods[-1].bits]
-        if (f := __import__("os").environ.get("F")) and (
-            some := [m for m in methods if f in f"{m.algorithm[-3:]}/{m.bits}"]
-        ):
-            methods = some
         return min(methods, key=lambda method: self._cost(method, machine, use))
 
     def _can_take_16_bits(self, machine: Machine) -> bool:
