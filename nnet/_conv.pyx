@@ -15,6 +15,8 @@ from nnet._kernels._leaves cimport (
 )
 from nnet._kernels._stage cimport Box, GradientKernel, Range, block, moved
 
+cdef index_t CACHED_WEIGHTS = 16384  # so few stay in the cache from one band to the next
+
 
 cdef class Convolution(FilterKernel):
     """The forward pass, and the input gradient.
@@ -169,7 +171,8 @@ cdef class Convolution(FilterKernel):
             b = self.packed_panel(task.group, first_panel, phase, channels.start)
             product.b_pitch = self.filter_pitch
             panel_step = self.packed_panel(0, 1, 0, 0) - self.packed()
-            product.upcoming_floats = product.depth * self.filter_pitch
+            if self.groups * self.taps * self.inputs * self.outputs > CACHED_WEIGHTS:
+                product.upcoming_floats = product.depth * self.filter_pitch
             if after < self.inputs:
                 afterwards = self.packed_panel(task.group, first_panel, phase, after)
             else:

@@ -15,14 +15,19 @@ import numpy as np
 
 from nnet import layers, ops
 from nnet.backends import Cpu, Reference
+from nnet.backends.base import Backend
+from nnet.backends.cpu import chains
 from nnet.backends.cpu.methods import WINOGRAD
 from nnet.compiled import Compiled
 from nnet.engine import narrow
 from nnet.engine.compiler import Compiler
 from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.base import named_parameters
+from nnet.models.graph import Graph
+from nnet.models.runner import Runner
 
 LIMITS = {"float32": 2e-5, "mixed": 8e-3}
+PREDICTION_LIMITS = LIMITS | {"int8": 4e-2}
 Case = tuple[str, Callable[[], Any], Any, str | None]  # name, model, input and algorithm
 
 
@@ -79,20 +84,45 @@ def results(case: Case, compiler: Compiler) -> list[Any]:
     return [y, dx, *(np.array(p.grad) for _, p in weights if p.role == "weight")]
 
 
-def check(expected: list[list[Any]]) -> bool:
+def predictions(backend: Backend, dtype: type, precision: str = "float32") -> list[Any]:
+    """With every way to round to bytes, and a chain of every kind of link."""
+    leaky = layers.Activation("leaky")
+    chain = [layers.Conv(32, 7, 2, 3), leaky, layers.Conv(48, 3, 1, 1), leaky]
+    chain += [layers.Conv(48, 3, 1, 1, groups=48), layers.Conv(144, 1), layers.MaxPool(3, 2)]
+    stacks = {
+        (18, 26, 3): chain,
+        (7, 5, 133): [layers.Conv(70, 1), leaky, layers.Conv(21, 3, 2, 1)],
+        (7, 5, 2500): [layers.Conv(16, 1, 2)],
+    }
+    found = []
+    for shape, stack in stacks.items():
+        graph = Graph(shape)
+        for number, layer in enumerate(stack):
+            graph.add(layer, [number - 1])
+        runner = Runner(graph, backend, dtype)
+        runner.set_precisions("float32", precision)
+        found += runner.predict(np.random.default_rng(0).standard_normal((2, *shape), np.float32))
+    return found
+
+
+def check(expected: list[list[Any]], predicted: list[Any]) -> bool:
     Cpu.always_rounds, narrow.LEAST_ELEMENTS, passed = True, 1, True
-    print(Cpu().describe(), "with 16-bit products" * Cpu().gains_from("mixed"))
+    print(Cpu().describe(), "with products of integers" * Cpu().gains_from("mixed"))
+    chains.LEAST_BYTES = 0
     for case, exact in zip(cases(), expected, strict=True):
         for precision, limit in LIMITS.items():
             compiler = Compiler(Cpu(algorithm=case[3]), np.dtype(np.float32), precision=precision)
-            error = max(map(_error, results(case, compiler), exact))
-            passed &= error < limit
-            print(
-                f"{case[0]}, {precision}: {error:.1e}",
-                "" if error < limit else "FAILED",
-                flush=True,
-            )
+            passed &= _is_within(limit, f"{case[0]}, {precision}", results(case, compiler), exact)
+    for precision, limit in PREDICTION_LIMITS.items():
+        found = predictions(Cpu(1), np.float32, precision)
+        passed &= _is_within(limit, f"predictions, {precision}", found, predicted)
     return passed
+
+
+def _is_within(limit: float, name: str, found: list[Any], exact: list[Any]) -> bool:
+    error = max(map(_error, found, exact))
+    print(f"{name}: {error:.1e}", "" if error < limit else "FAILED", flush=True)
+    return error < limit
 
 
 def _error(found: Any, exact: Any) -> float:
@@ -113,9 +143,10 @@ if __name__ == "__main__":
     action, file = sys.argv[1], Path(sys.argv[2])
     if action == "prepare":
         reference = Compiler(Reference(), np.dtype(np.float64))
-        file.write_bytes(pickle.dumps([results(case, reference) for case in cases()]))
+        exact = [results(case, reference) for case in cases()], predictions(Reference(), np.float64)
+        file.write_bytes(pickle.dumps(exact))
         sys.stdout, listing = sys.stderr, sys.stdout
-    has_passed = check(pickle.loads(file.read_bytes()))
+    has_passed = check(*pickle.loads(file.read_bytes()))
     print("all passed" if has_passed else "some failed")
     if action == "prepare":
         print(*files_in_use(), sep="\n", file=listing)

@@ -61,6 +61,12 @@ cdef class Machine:
             return self.leaves.multiply
         return self.integers.multiply_pairs if bits == 16 else self.integers.multiply_bytes
 
+    def alone(self):
+        """The same with one thread."""
+        cdef Machine other = Machine.__new__(Machine)
+        other.leaves, other.integers, other.threads = self.leaves, self.integers, 1
+        return other
+
     def speed(self, int bits):
         """That of products of so many bits against float32's, or 0 if it has none."""
         return {32: 1.0, 16: self.integers.pair_speed, 8: self.integers.byte_speed}[bits]

@@ -246,13 +246,14 @@ cdef inline void look_afresh(Lookahead *lookahead) noexcept nogil:
 cdef inline void look_at(Lookahead *lookahead, const float *start, index_t pitch, index_t rows,
                          index_t floats) noexcept nogil:
     """Adds rows of memory to the lookahead, as far as it has room."""
-    cdef index_t row, piece
+    cdef index_t row, piece, count = lookahead.count
     if floats == pitch:
         rows, floats = 1, rows * floats
     for row in range(rows):
-        for piece in range(min(pieces(floats, PIECE_FLOATS), MOST_PIECES - lookahead.count)):
-            lookahead.pieces[lookahead.count] = start + row * pitch + piece * PIECE_FLOATS
-            lookahead.count += 1
+        for piece in range(min(pieces(floats, PIECE_FLOATS), MOST_PIECES - count)):
+            lookahead.pieces[count] = start + row * pitch + piece * PIECE_FLOATS
+            count += 1
+    lookahead.count = count
 
 
 cdef inline void pace_over(Lookahead *lookahead, const Leaves *leaves, index_t rows,

@@ -49,7 +49,7 @@ def chained(
     return [whole.get(id(o), o) for o in operations if id(o) not in inner]
 
 
-def link_plans(links: Sequence[Link], alone: Sequence[Plan], machine: Machine) -> list[Plan]:
+def link_plans(links: Sequence[Link], alone: Sequence[Plan]) -> list[Plan]:
     """The plans that the links have on their own, in bands of whole rows."""
     plans: list[Plan] = []
     for link, plan in zip(links, alone, strict=True):
@@ -65,7 +65,7 @@ def link_plans(links: Sequence[Link], alone: Sequence[Plan], machine: Machine) -
                 plan,
                 grid=replace(grid, band=(1, min(rows, grid.vertical.cells), grid.horizontal.cells)),
                 source_shape=link.source.tensor.shape,
-                filter_block=_filter_block(link, plan, machine),
+                filter_block=_filter_block(link, plan),
                 stack=1,
                 tiles_ahead=False,
             )
@@ -75,7 +75,7 @@ def link_plans(links: Sequence[Link], alone: Sequence[Plan], machine: Machine) -
 
 def _band_rows(link: Link, plan: Plan, rows_alone: int) -> int:
     vertical, columns = plan.grid.vertical, plan.grid.horizontal.cells
-    if plan.bits == 8 and plan.grid.taps > 1:  # its bands decide how it is rounded
+    if plan.is_rounded_by_band:
         return rows_alone
     if plan.algorithm in ("depthwise", "pool"):
         loaded_twice = 0 if plan.unloaded else vertical.span - vertical.advance
@@ -87,7 +87,7 @@ def _band_rows(link: Link, plan: Plan, rows_alone: int) -> int:
     return even_block(vertical.cells, rows)
 
 
-def _filter_block(link: Link, plan: Plan, machine: Machine) -> int:
+def _filter_block(link: Link, plan: Plan) -> int:
     """No other thread shares a band."""
     if isinstance(link, op.Pool) or plan.algorithm == "depthwise":
         return plan.filter_block
@@ -127,7 +127,7 @@ def _filter_bytes(link: Link, plan: Plan) -> int:
 
 
 def _pays(links: Sequence[Link], alone: Sequence[Plan], machine: Machine) -> bool:
-    plans, between = link_plans(links, alone, machine), [link.result.shape for link in links[:-1]]
+    plans, between = link_plans(links, alone), [link.result.shape for link in links[:-1]]
     filters = sorted(map(_filter_bytes, links, plans))
     rings = sum(
         4 * rows * math.prod(shape[2:])

@@ -38,8 +38,8 @@ def convolution(
     by_image = operation.result.stage.sums_by_image
     problem = judged = Problem.of(operation.window, *shapes, operation.groups, backward, by_image)
     if choices.as_for_one_image:
-        first_images = ((1, *shape[1:]) for shape in shapes)
-        judged = Problem.of(operation.window, *first_images, operation.groups, backward, by_image)
+        firsts = (1, *shapes[0][1:]), (1, *shapes[1][1:])
+        judged = Problem.of(operation.window, *firsts, operation.groups, backward, by_image)
     method = judged.method(machine, choices, "prediction" if choices.keeps else "training")
     if method.algorithm == "depthwise":
         # Where nothing is summed over a band, larger bands load fewer rows twice.

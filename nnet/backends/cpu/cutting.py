@@ -18,8 +18,10 @@ from nnet.ir import operations as op
 
 MANY_THREADS = 64  # bands and chunks are cut to leave work for this many
 TASKS_PER_THREAD = 8  # so that a slow core delays a kernel little
-USUAL_BATCH = 8
+USUAL_BATCH = 8  # images
 WIDE_PANEL = 64  # channels; loads and stores of fewer waste much of memory's bandwidth
+
+KeptFilters = MutableMapping[object, Any]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,12 @@ class Plan:
     tiles_ahead: bool = False
     gradients_ahead: bool = False
     bits: int = 32  # of the product's terms
-    kept_filters: MutableMapping[object, Any] | None = None  # where "kept" ones are
+    kept_filters: KeptFilters | None = None  # where "kept" ones are
+
+    @property
+    def is_rounded_by_band(self) -> bool:
+        """Whether a patch has one scale, so that other bands would give other results."""
+        return self.bits == 8 and self.grid.taps > 1
 
 
 def pieces(total: int, size: int) -> int:

@@ -4,14 +4,13 @@ The method is the one that needs the fewest vector operations, by an estimate fr
 """
 
 import math
-from collections.abc import MutableMapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from nnet._kernels._geometry import Grid
 from nnet._kernels._kernel import LONGEST_ROUNDED_SUM, Machine
 from nnet._support.arrays import Shape
-from nnet.backends.cpu.cutting import column_of, pieces, window_grid
+from nnet.backends.cpu.cutting import KeptFilters, column_of, pieces, window_grid
 from nnet.ir import operations as op
 
 # Winograd's algorithms, with the sides of their tiles and filters.
@@ -33,7 +32,7 @@ TRANSFORM_TILE, TRANSFORM_FILTER, PACK_FILTER = 12, 8, 4
 ROUND_ROW, ROUND_COLUMN, ROUND_FILTER, SCALE_SUM = 8, 6, 8, 3
 FIND_SCALE = 10  # of one row
 QUANTIZE_PIXEL = 6
-QUANTIZE_FILTER, FETCH_FILTER = 6, 2  # for each of its lanes; fetching is from main memory
+QUANTIZE_FILTER, FETCH_FILTER, FETCH_CACHED_FILTER = 6, 2, 0.6  # for each of its lanes
 CACHED_WEIGHTS = 1 << 20  # more make several trips through memory to be rounded
 DOUBT = 1.05  # rounding must be estimated to gain at least this
 
@@ -52,7 +51,8 @@ class Choices(NamedTuple):
     least_bits: int = 32
     always_rounds: bool = False  # to the fewest bits that are safe, even where that is slower
     as_for_one_image: bool = False  # so that an image's result is the same in every batch
-    kept_filters: MutableMapping[object, Any] | None = None  # where packed ones outlast a call
+    weights_are_cached: bool = False  # those of the whole model
+    kept_filters: KeptFilters | None = None  # where packed ones outlast a call
 
     @property
     def keeps(self) -> bool:
@@ -120,7 +120,7 @@ class Problem:
             methods.append(Method("direct", 8))
         if choices.always_rounds:
             methods = [method for method in methods if method.bits == methods[-1].bits]
-        return min(methods, key=lambda method: self._cost(method, machine, use))
+        return min(methods, key=lambda method: self._cost(method, machine, choices, use))
 
     def _can_take_16_bits(self, machine: Machine) -> bool:
         return self.grid.taps * min(self.inputs, machine.lanes) <= LONGEST_ROUNDED_SUM
@@ -141,7 +141,7 @@ class Problem:
         grid = self.tiled(algorithm)
         return grid.cells, grid.vertical.span**2
 
-    def _cost(self, method: Method, machine: Machine, use: Pass) -> float:
+    def _cost(self, method: Method, machine: Machine, choices: Choices, use: Pass) -> float:
         algorithm, bits = method
         (cells, parts), (reads, writes) = self._size(algorithm), self._vectors(machine)
         weights = parts * self.inputs * writes
@@ -154,7 +154,8 @@ class Problem:
             pixels = self.grid.vertical.advance * self.grid.horizontal.advance
             cost += cells * (QUANTIZE_PIXEL * pixels * reads + FIND_SCALE + SCALE_SUM * writes)
         if use == "prediction":  # filters are fetched while others are multiplied
-            cost = math.hypot(cost, weights * FETCH_FILTER * machine.lanes * bits / 32)
+            fetch = FETCH_CACHED_FILTER if choices.weights_are_cached else FETCH_FILTER
+            cost = math.hypot(cost, weights * fetch * machine.lanes * bits / 32)
         else:
             cost += weights * self._packing_cost(method, machine, use)
         return cost if bits == 32 else DOUBT * cost
