@@ -112,7 +112,8 @@ cdef class Pool(PoolKernel):
         self.windows.tap_count = grid.taps
         self.padding = -INFINITY if self.by_maximum else 0
         if plan.unloaded:
-            self.walk = Walk(self, self.source, operation.window, grid.horizontal.length, self.padding)
+            self.walk = Walk(self, self.source, operation.window, grid.horizontal.length,
+                             self.padding)
 
     cdef void compute(self, index_t band, Range channels, float *scratch) noexcept nogil:
         cdef Box pooled = self.bands.band(band)

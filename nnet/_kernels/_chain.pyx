@@ -30,9 +30,12 @@ cdef class Chain(Kernel):
         Kernel.__init__(self, machine)
         cdef BandKernel link
         self.links, self.count = tuple(links), len(links)
-        self.addresses = np.array([<size_t><PyObject *><BandKernel?>each for each in links], np.uintp)
+        self.addresses = np.array(
+            [<size_t><PyObject *><BandKernel?>each for each in links], np.uintp
+        )
         for link in links:
-            if link.shared_floats or (link.bands.images.band_cells, link.bands.horizontal.bands) != (1, 1):
+            has_whole_rows = link.bands.images.band_cells == link.bands.horizontal.bands == 1
+            if link.shared_floats or not has_whole_rows:
                 raise ValueError("this kernel cannot be part of a chain")
             self.scratch_floats = max(self.scratch_floats, link.scratch_floats)  # they take turns
             self.kept_floats += link.kept_floats
@@ -45,14 +48,13 @@ cdef class Chain(Kernel):
 
     def attach(self, float[::1] workspace, index_t shared_floats, index_t scratch_floats):
         Kernel.attach(self, workspace, shared_floats, scratch_floats)
-        cdef BandKernel link
+        cdef BandKernel link, reader
         cdef Port port
         cdef index_t start
         for link in self.links:
             link.attach(workspace, shared_floats, scratch_floats)
-        for number, (start, pixels) in enumerate(self.rings):
-            ends = (<BandKernel>self.links[number]).result, (<BandKernel>self.links[number + 1]).source
-            for port in ends:
+        for link, reader, (start, pixels) in zip(self.links, self.links[1:], self.rings):
+            for port in (link.result, reader.source):
                 port.data = self.shared + self.shared_floats + start
                 port.ring_pixels, port.ring_step = pixels, self.scratch_floats
 
@@ -97,9 +99,10 @@ cdef class Chain(Kernel):
         cdef index_t first = max(0, box.rows.start), band
         cdef index_t last = min((<BandKernel>link).result.height - 1,
                                 box.rows.start + (box.rows.count - 1) * box.row_step)
-        if first <= last:
-            for band in range(max(next_bands[number], start + first // rows), start + last // rows + 1):
-                self.make(number, band, next_bands, only)
+        if first > last:  # the box is all padding
+            return
+        for band in range(max(next_bands[number], start + first // rows), start + last // rows + 1):
+            self.make(number, band, next_bands, only)
 
 
 cdef class OneLink(Kernel):

@@ -60,7 +60,8 @@ cdef class QuantizedConvolution(Convolution):
             self.patch = self.reserve_scratch(grid.patch_pixels * self.patch_pitch)
         self.factors = self.reserve_scratch(self.pixels_in_a_row * self.channel_block)
 
-        self.scales_at = round_up(pieces(grid.patch_pixels * self.byte_pitch + BYTES_PAST_A_ROW, 4), 16)
+        patch_bytes = grid.patch_pixels * self.byte_pitch + BYTES_PAST_A_ROW
+        self.scales_at = round_up(pieces(patch_bytes, 4), 16)
         floats = self.scales_at + round_up(2 * grid.band_cells, 16)
         self.bytes_step = floats if self.filter_blocks > 1 else 0
         self.bytes = self.reserve_scratch(floats + (self.channel_blocks - 1) * self.bytes_step)
@@ -72,8 +73,8 @@ cdef class QuantizedConvolution(Convolution):
         steps = runs + np.arange(0, self.run_terms, STEP)
         self.steps = self.table(np.resize(steps, self.terms // STEP))
         self.raw_filters = self.reserve_scratch(self.terms * self.filter_pitch)
-        blocks = self.groups * self.panels * self.channel_blocks
-        return self.reserve_packed(plan.packing, blocks * (self.depth_of(0) + 2) * self.filter_pitch)
+        rows = self.groups * self.panels * self.channel_blocks * (self.depth_of(0) + 2)
+        return self.reserve_packed(plan.packing, rows * self.filter_pitch)
 
     cdef index_t depth_of(self, index_t terms) noexcept nogil:
         """A short last block of channels is filled up with weights of zero."""
@@ -127,7 +128,8 @@ cdef class QuantizedConvolution(Convolution):
                     unless_finite[n] += row[n] - row[n]
             elif term % ROUND in (0, 2):
                 for n in range(pitch):
-                    a, b, c, d = row[n], row[pitch + n], row[STEP * pitch + n], row[(STEP + 1) * pitch + n]
+                    a, b = row[n], row[pitch + n]
+                    c, d = row[STEP * pitch + n], row[(STEP + 1) * pitch + n]
                     size = (fabsf(a) + fabsf(b) + fabsf(c) + fabsf(d) + fabsf(a + b + c + d)) / 2
                     largest[n] = max(largest[n], size)
                     unless_finite[n] += size - size

@@ -39,7 +39,8 @@ cdef class Walk:
         windows.cells, windows.channels = 1, channels.count
         windows.tap_count = self.vertical.size * self.horizontal.size
         if self.inner.start <= first < self.inner.start + self.inner.count:
-            windows.cells = min(self.inner.start + self.inner.count - first, band.columns.count - place)
+            windows.cells = min(self.inner.start + self.inner.count - first,
+                                band.columns.count - place)
         for i in range(self.vertical.size):
             row = top - self.vertical.padding + i * self.vertical.dilation
             is_inside = 0 <= row < self.source.height
@@ -48,7 +49,9 @@ cdef class Walk:
                                              channels.start) - self.padding
             column = first * self.horizontal.stride - self.horizontal.padding
             for j in range(self.horizontal.size):
-                taps[j] = start + column * self.source.pitch if is_inside and 0 <= column < self.source.width else 0
+                taps[j] = 0
+                if is_inside and 0 <= column < self.source.width:
+                    taps[j] = start + column * self.source.pitch
                 column += self.horizontal.dilation
             taps += self.horizontal.size
         return windows.cells

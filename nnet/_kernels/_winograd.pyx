@@ -109,7 +109,7 @@ cdef class Winograd(FilterKernel):
         FilterKernel.__init__(self, machine, operation, plan)
         grid, pitch = plan.grid, self.filter_pitch
         self.algorithm = algorithm_for(grid)
-        of_tiles, of_filters = (Transform,) * 2 if plan.bits == 32 else (RoundedRows, RoundedColumns)
+        of_tiles, of_filters = (RoundedRows, RoundedColumns) if plan.bits < 32 else (Transform,) * 2
         self.tiles = Tiles(self, self.bands, self.source, plan, INPUT, of_tiles, self.groups,
                            self.panels > 1)
         if self.balance is not None:

@@ -27,6 +27,6 @@ def checked_precision(precision: str | None, known: Sequence[str] = PRECISIONS) 
 def refuse_to_train_in(precision: str | None) -> None:
     if precision == "int8":
         raise Error(
-            "int8 only predicts, and has no training or gradients; train in float32 or mixed, and "
-            "then give --precision int8 to `predict` or `valid`, or precision='int8' to nnet.load"
+            "int8 only predicts, and has no training or gradients; use float32 or mixed here, and "
+            "give --precision int8 to `predict` or `valid`, or precision='int8' to nnet.load"
         )

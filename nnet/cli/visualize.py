@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from nnet._support.errors import Error, file_errors, printable
+from nnet._support.precision import refuse_to_train_in
 from nnet.cli import options
 from nnet.cli.console import say, show
 from nnet.data.loader import changed_loader
@@ -71,6 +72,8 @@ def visualize(
         x = learner.model.as_inputs([image])[0][0]
     if x is None:
         say("only filters are drawn; for the rest, give --image or --data")
+    else:
+        refuse_to_train_in(precision)  # a class-activation map needs gradients
     views = () if x is None else (pictures.activations(learner, x), pictures.class_map(learner, x))
     with file_errors(out, "make the folder"):
         Path(out).mkdir(parents=True, exist_ok=True)

@@ -30,11 +30,10 @@ class CompiledPrediction:
         x = Tensor.of(commons.borrow("input", math.prod(shape), compiler.dtype).reshape(shape))
         recorder = compiler.recorder(clock, training=False, in_network=True)
         self._outputs = function(recorder, x)
-        keeps_filters = (
-            shape[0] <= MOST_IMAGES_FOR_KEPT_FILTERS or compiler.actual_precision != "float32"
-        )
+        keeps_filters = shape[0] <= MOST_IMAGES_FOR_KEPT_FILTERS or compiler.precision != "float32"
         self.program = compiler.compile(recorder, self._outputs, commons, keeps_filters)
-        compiler.backend.check_room(self.program.nbytes + x.nbytes, "a prediction")
+        self.program.nbytes += x.nbytes
+        compiler.backend.check_room(self.program.nbytes, "a prediction")
         self._feed = compiler.backend.feed(x.array)
 
     def __call__(self, x: Array) -> list[Array]:

@@ -35,6 +35,7 @@ from nnet.models.graph import Graph
 from nnet.recipes.progress import RunRecord
 
 VERSION = 4
+STOWED_SIZE = 1 << 22  # bytes; a larger checkpoint's optimizer state waits in a temporary file
 METADATA_KEY = "nnet"  # a single key, since safetensors does not keep the order of several
 DAMAGE = (
     SafetensorError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError,
@@ -170,7 +171,11 @@ def _read(metadata: dict[str, Any], file: Any, size: int, slim: bool) -> Checkpo
     for name, parameter in parameters.items():
         parameter.value = file.get_tensor(name)
     names = [] if slim else [name for name in file.keys() if name.startswith("optimizer.")]  # noqa: SIM118 (it is not a mapping)
-    arrays = stowed(names, file.get_tensor) if names else {}
+    arrays = (
+        stowed(names, file.get_tensor)
+        if names and size > STOWED_SIZE
+        else {name: file.get_tensor(name) for name in names}
+    )
     optimizer = {name.removeprefix("optimizer."): array for name, array in arrays.items()}
     if updates is None:
         updates = implied_updates(optimizer, record.step)

@@ -181,12 +181,7 @@ def estimate(learner: Learner, dataset: Dataset | None, decoded_bytes: int | Non
         "gradients and optimizer": runner.training_bytes(learner.state.optimizer),
         "activations": learner.compiled_step(*shapes, 1).nbytes,
         "moving average": 2 * runner.weights.values.nbytes * bool(recipe.ema_alpha),
-        # The last batch is smaller, and has a program of its own.
-        "validation": sum(
-            runner.prediction(count).program.nbytes
-            + 4 * count * math.prod(learner.model.input_shape)
-            for count in {predicted, valid % (predicted or 1)} - {0}
-        ),
+        "validation": runner.prediction(predicted).program.nbytes if predicted else 0,
     }
     resident = psutil.Process().memory_info().rss
     memory = {

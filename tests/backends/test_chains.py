@@ -23,8 +23,8 @@ def stacks(draw):
     words = [f"[net] height={height} width={width} channels={channels}"]
     for _ in range(draw(st.integers(2, 5))):
         kind = draw(st.sampled_from(["1x1", "window", "depthwise", "pool", "residual"]))
-        size, stride = draw(st.integers(2, 5)), draw(st.sampled_from([1, 1, 2, 3]))
-        window = f"size={size} stride={stride} padding={draw(st.integers(0, 5))}"
+        size, stride = draw(st.integers(1, 5)), draw(st.sampled_from([1, 1, 2, 3]))
+        window = f"size={size} stride={stride} padding={draw(st.sampled_from([0, 0, 1, 2, 5]))}"
         ending = f"batch_normalize={draw(st.integers(0, 1))} activation={draw(activations)}"
         filters = draw(st.sampled_from([5, 16, 32, 48, 144]))
         if kind == "pool":
@@ -73,6 +73,19 @@ def test_a_chain_changes_no_bit(isa, precision, words, images):
             assert chained.tobytes() == apart.tobytes()
     if precision == "float32":
         assert_close(apart, Runner(graph_of(words), Reference(), np.float64).predict(x)[0], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "middle", ["[convolutional] filters=16 groups=16", "[maxpool]", "[convolutional] filters=16"]
+)
+def test_a_link_with_a_window_of_one_pixel(middle):
+    conv = "[convolutional] filters=16 size=1"
+    words, x = (
+        f"[net] height=28 width=17 channels=16 {conv} {middle} size=1 {conv}",
+        normal(0, 2, 28, 17, 16),
+    )
+    chained, apart = (predicted(words, x, Cpu(2), "float32", pays) for pays in (True, False))
+    assert chained.tobytes() == apart.tobytes()
 
 
 BLOCK = """

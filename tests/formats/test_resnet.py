@@ -131,6 +131,18 @@ def test_the_hubs_weights(hub_resnet):
     assert_same_logits(network, load_file(hub_resnet))
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("mixed", 0.02), ("int8", 0.2)])
+@pytest.mark.usefixtures("hub_resnet")
+def test_fewer_bits_move_the_published_logits_little(third_party, precision, limit):
+    exact, rounded = (
+        nnet.load("resnet18", "hf:timm/resnet18.a1_in1k", precision=p) for p in (None, precision)
+    )
+    photographs = sorted((third_party / "coffee/leaves/leaf").glob("*.jpg"))[:4]
+    images = learner_of(exact).model.as_inputs(photographs)[0]
+    logits = exact.predict(images, -2)
+    assert np.sqrt(np.mean(np.square(rounded.predict(images, -2) - logits))) < limit * logits.std()
+
+
 def test_a_last_layer_behind_a_dropout_loads_and_a_stray_array_does_not():
     arrays, settings = state_dict("resnet18"), SMALL | {"connected.output": 7}
     save_file({k.replace("fc.", "fc.1."): v for k, v in arrays.items()}, "r.safetensors")

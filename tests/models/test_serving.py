@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 import nnet
@@ -170,8 +171,10 @@ def test_int8_by_every_way_in(run):
 
 def test_without_8_bit_products_int8_is_float32(monkeypatch, run):
     monkeypatch.setenv("NNET_ISA", "baseline")
-    found, exact = (nnet.load(write_cfg(), precision=p).predict(IMAGES) for p in ("int8", None))
-    assert found.tobytes() == exact.tobytes()
+    cfg = write_cfg(WIDE.replace("output=256", "output=2048"))
+    asked, exact = (nnet.load(cfg, precision=p) for p in ("int8", None))
+    alone = np.concatenate([exact.predict(image[None]) for image in IMAGES])
+    assert asked.predict(np.tile(IMAGES, (2, 1, 1, 1))).tobytes() == 2 * alone.tobytes()
     assert "int8, which is float32 here" in run("bench", "wide.cfg", "--precision=int8").err
 
 
@@ -195,6 +198,9 @@ def test_training_in_int8_is_refused_and_changes_nothing(run, monkeypatch, isa):
             call()
     options = "wide.cfg", "--data=images.npz", "--out=run", "--precision=int8"
     assert "int8 only predicts" in run("train", *options, status=2).err
+    Image.new("RGB", (9, 9)).save("a.png")
+    drawn = run("visualize", "wide.cfg", "--image=a.png", "--out=run", "--precision=int8", status=2)
+    assert "int8 only predicts" in drawn.err
     assert digest(network) == before and not Path("run").exists()
     assert nnet.train(network, "images.npz", "run", precision="float32").step == 3
 

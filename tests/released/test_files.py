@@ -33,6 +33,15 @@ def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
     assert_close(network.predict(then["images"]), then["after"], 1e-3)
 
 
+def test_a_slim_checkpoint():
+    network, then = (
+        nnet.load(V1.parent / "v4/slim.safetensors"),
+        np.load(V1.parent / "v4/built.npz"),
+    )
+    assert (network.names, network.step) == (NAMES, 0)
+    assert_close(network.predict(then["images"]), then["before"], 1e-4)
+
+
 def test_weights_and_their_cfg():
     network, then = nnet.load(V1 / "final.cfg", V1 / "final.weights"), np.load(V1 / "detector.npz")
     assert_close(network.predict(then["images"]), then["before"], 1e-4)

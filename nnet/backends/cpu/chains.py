@@ -54,7 +54,7 @@ def link_plans(links: Sequence[Link], alone: Sequence[Plan]) -> list[Plan]:
     plans: list[Plan] = []
     for link, plan in zip(links, alone, strict=True):
         grid = plan.grid
-        if plan.algorithm == "direct":  # it may have seen the pixels as one column
+        if grid.taps == 1:  # on its own, it sees the pixels as one column
             grid = window_grid(link.window, link.result.shape, backward=False)
         rows = _band_rows(link, replace(plan, grid=grid), plan.grid.band[1])
         if plan.unloaded and plan.algorithm == "direct" and plans:

@@ -131,7 +131,7 @@ def _direct(problem: Problem, machine: Machine, backward: bool) -> Plan:
 def _wide_dense_prediction(problem: Problem, machine: Machine) -> Plan:
     """Its time goes to fetching each weight once, so a packed copy would gain nothing. Each thread
     reads its part of a dozen rows at a time, where they lie."""
-    grid, outputs = cut(problem.grid, problem.grid.cells), problem.outputs
+    grid, outputs = cut(problem.grid, 16), problem.outputs
     width = even_block(outputs, min(4096, pieces(outputs, machine.threads)), machine.panel)
     depth = even_block(
         problem.inputs, math.isqrt(problem.inputs) if problem.inputs > LONG_SUM else 12
