@@ -89,7 +89,7 @@ def predictions(backend: Backend, dtype: type, precision: str = "float32") -> li
     leaky = layers.Activation("leaky")
     chain = [layers.Conv(32, 7, 2, 3), leaky, layers.Conv(48, 3, 1, 1), leaky]
     chain += [layers.Conv(48, 3, 1, 1, groups=48), layers.Conv(144, 1), layers.MaxPool(3, 2)]
-    stacks = {
+    stacks: dict[tuple[int, ...], list[Any]] = {
         (18, 26, 3): chain,
         (7, 5, 133): [layers.Conv(70, 1), leaky, layers.Conv(21, 3, 2, 1)],
         (7, 5, 2500): [layers.Conv(16, 1, 2)],
