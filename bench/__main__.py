@@ -15,6 +15,7 @@ from bench.harness.racing import ONLY_AVX2
 from bench.scale.data import data
 from bench.scale.growth import endurance, growth
 from bench.scale.links import links
+from bench.scale.opening import opening
 from bench.scale.ranks import agreement, ranks
 from bench.scale.trials import trials
 from bench.speed.busy import busy
@@ -52,6 +53,7 @@ COMMANDS = (
     gpu,
     fashion,
     data,
+    opening,
     imbalance,
     ranks,
     agreement,

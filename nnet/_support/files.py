@@ -77,6 +77,13 @@ def find(name: str, folders: Iterable[str]) -> str | None:
     return next(filter(os.path.lexists, places), None)
 
 
+def find_by_tail(name: str, home: Path) -> str | None:
+    """A path that was written on another machine, by the longest end of it that lies in `home`."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    tails = ("/".join(parts[start:]) for start in range(len(parts)))
+    return next(filter(None, (find(tail, [str(home)]) for tail in tails)), None)
+
+
 def cache_folder() -> Path:
     """The folder for downloads and indexes, which never go among a user's data."""
     from platformdirs import user_cache_path

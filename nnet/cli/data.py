@@ -13,15 +13,20 @@ from nnet._support.files import read_names
 from nnet._support.text import table
 from nnet._support.threads import cpu_budget
 from nnet.cli import options
+from nnet.cli.account import audit_lines, reading_lines
 from nnet.cli.console import say
 from nnet.data import Dataset, fetching, open_data
+from nnet.data.audit import Audit
+from nnet.data.copies import copy_groups
+from nnet.data.dataset import splits_of
+from nnet.data.likeness import alike_groups
 from nnet.data.packing import Packer
 from nnet.data.sources import labels_of
 from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import Survey
 from nnet.learner.learner import Learner
 from nnet.models.summary import layer_table
-from nnet.training.preflight import Estimate, Preflight, estimate, splits_of, warn_of_pixels
+from nnet.training.preflight import Estimate, Preflight, estimate, warn_of_pixels
 
 
 def check(
@@ -79,12 +84,17 @@ def check(
 def _read(preflight: Preflight, learner: Learner | None, dataset: Dataset, threads: int) -> Survey:
     print(f"\ndata: {printable(dataset.location or '')} ({dataset.layout})")
     print(f"validation: {dataset.validation}")
+    print(*reading_lines(dataset), sep="\n")
     print(_class_table(dataset), flush=True)
     found = preflight.read(learner, dataset, threads)
     for dtype, (low, high) in found.extremes.items():
         print(f"pixels: {dtype}, from {low:g} to {high:g}")
     if learner:
         warn_of_pixels(found, learner.model.preprocess.pixel_range, learner.model.input_shape[-1])
+    copies = copy_groups(list((splits := splits_of(dataset)).values()))
+    audit = Audit(splits, copies, alike_groups(found.thumbnails, copies))
+    print(*audit_lines(audit), sep="\n", flush=True)
+    found.thumbnails.clear()  # a run would not have them in its memory
     return found
 
 

@@ -14,8 +14,9 @@ from nnet._support.signals import uninterrupted
 from nnet.cli import options
 from nnet.cli.console import say, show
 from nnet.data.damage import Damage
-from nnet.data.sources.folders import image_files
-from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
+from nnet.data.sources.folders import Folder
+from nnet.data.sources.joining import search_folders
+from nnet.data.sources.lists import LIST_SUFFIXES, list_entries
 from nnet.learner.learner import Learner
 from nnet.learner.predicting import records_or_faults
 from nnet.report import predictions
@@ -151,7 +152,9 @@ def _files(name: str, drawn: str | None, skips_damaged: bool) -> Iterator[str]:
     with file_errors(name, "read it"):
         path.stat()
         if path.is_dir():
-            found = image_files(path)
+            found = (folder := Folder(path)).image_paths()
+            if unread := folder.unread():
+                warn(f"{printable(path)}: {unread}")
             if drawn and path.resolve() in (inner := Path(drawn).resolve()).parents:
                 found = [file for file in found if not Path(file).resolve().is_relative_to(inner)]
         elif path.suffix.lower() in LIST_SUFFIXES:

@@ -10,6 +10,7 @@ import typer
 from nnet._support.errors import printable
 from nnet._support.ranks import world
 from nnet.cli import options
+from nnet.cli.account import found_lines
 from nnet.cli.console import class_table, precision_line, say, scores, show
 from nnet.data.loader import order_for
 from nnet.data.samplers import image_classes
@@ -86,6 +87,7 @@ def introduce(trainer: Trainer) -> None:
         f"{len(dataset.train):,} training images; "
         f"validating on {len(dataset.valid or ()):,} ({dataset.validation})"
     )
+    say("\n".join(found_lines(dataset)))
     say(f"task: {learner.task.name}; the best checkpoint is chosen by {learner.task.metric}")
     keys = recipe.data
     if keys.sampler != "shuffle" or keys.sample_weights:

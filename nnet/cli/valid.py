@@ -8,11 +8,13 @@ from typer import Argument, Option
 from nnet._support.errors import Error, printable, refuse, warn
 from nnet._support.ranks import world
 from nnet.cli import options
+from nnet.cli.account import found_lines
 from nnet.cli.console import class_table, say, scores
 from nnet.data.dataset import Dataset, location_of
 from nnet.data.holdout import fingerprint
 from nnet.learner.learner import Learner
 from nnet.training.continuity import check_ranks_agree
+from nnet.training.data_checks import check_before_use, open_to_score, warn_of_shared_images
 from nnet.training.run_folder import json_line
 from nnet.training.validation import Validation, share_host
 
@@ -69,7 +71,7 @@ def valid(
     location = data or learners[0].state.data or learners[0].named_data
     if location is None:
         raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
-    dataset = learners[0].open_data(location, learners[0].model.names)
+    dataset = open_to_score(learners[0], location)
     task = learners[0].task
     task.targets.check_names(dataset, True, refuse)
     source, how = getattr(dataset, split), dataset.validation
@@ -87,6 +89,10 @@ def valid(
     if not source:
         raise Error(f"{printable(location)}: it has no {split} images; choose another --split")
     say(f"{printable(location)}: {how if split == Split.valid else f'the {split} split'}")
+    say("\n".join([f"layout: {dataset.layout}", *found_lines(dataset)]))
+    check_before_use({split: source}, learners[0].recipe.data.damaged, world())
+    if dataset.location in trained_on and split != Split.train and dataset.train:
+        warn_of_shared_images({"train": dataset.train, split.value: source}, world())
 
     for learner in learners:
         check_ranks_agree(learner, Dataset((), source), world())

@@ -1,240 +1,226 @@
 """Recognises how a file or a folder of detection data is laid out, and opens its splits."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from nnet._support.errors import Error, Report, located, printable
+from nnet._support.errors import Error, printable, warn
 from nnet._support.files import filled_lines, find
-from nnet.data.layouts import Found, names_in
+from nnet.data.file_layouts import MOST_JSON
+from nnet.data.image_splits import Splits, image_splits, in_places, listed
+from nnet.data.layouts import Found
 from nnet.data.sources import Files, Unlabelled
-from nnet.data.sources.box_files import IMAGE_FOLDERS, has_boxes, with_label_files
-from nnet.data.sources.coco import open_coco
+from nnet.data.sources.box_tables import box_form, is_box_list, read_box_list, read_box_table
 from nnet.data.sources.darknet import SPLITS, read_data_file
-from nnet.data.sources.folders import (
-    image_files,
-    is_image_name,
-    is_visible,
-    subfolders,
-    visible_files,
+from nnet.data.sources.exports import (
+    has_boxes_as_json,
+    has_classes_as_json,
+    is_cvats,
+    read_cvat,
+    read_json_sheet,
 )
-from nnet.data.sources.lists import LIST_SUFFIXES, list_entries, search_folders
-from nnet.data.sources.splits import opened_splits, split_named
+from nnet.data.sources.folders import Folder, is_visible
+from nnet.data.sources.joining import search_folders
+from nnet.data.sources.label_places import has_boxes, starts_as_boxes
+from nnet.data.sources.labelled_images import LabelledImages
+from nnet.data.sources.lists import LIST_SUFFIXES, list_entries
+from nnet.data.sources.manifests import csv_errors
+from nnet.data.sources.names import compare_with_files, names_in
+from nnet.data.sources.reading import Reading, some_of
+from nnet.data.sources.sheets import Sheet, join_sheets
+from nnet.data.sources.splits import holds_no_class, opened_splits, split_within
+from nnet.data.sources.tables import TABLE_SUFFIXES, read_table
 from nnet.data.sources.ultralytics import read_yaml
 
-Splits = dict[str, Callable[[], Files]]  # each opens its images
-
 PROBED = 50  # images, to tell whether data has boxes
-MOST_JSON = 12  # beyond, they are a file for each image, and not COCO's
+SHEET_DEPTH = 3  # of folders
+NAMES_HOMES = ("labels", "images", "train", "labels/*", "*/labels")
 EXPECTED = (
-    "a detector needs images with .txt or .xml files of boxes, as a folder, a list, a .data or a "
-    ".yaml file; or COCO's .json"
+    "a detector needs images with .txt, .xml or .json files of boxes, as a folder, a list, a .data "
+    "or a .yaml file; or one .json, .xml or .csv file of boxes"
 )
 
 
-def holds_boxes(path: Path) -> bool:
+def holds_boxes(path: Path, reading: Reading) -> bool:
     """A quick guess, for data that is opened without a network."""
     with suppress(Error):
-        if not path.is_dir():
-            if path.suffix.lower() == ".data":
-                path = next(iter(read_data_file(path, lambda _: None, quiet=True).lists.values()))
-            if path.suffix.lower() not in LIST_SUFFIXES:
-                return path.suffix.lower() in (".json", ".yaml", ".yml")
+        if folder := reading.root:
+            return (
+                _has_label_files(folder) or bool(_sheet_files(folder)) or _has_labels_apart(folder)
+            )
+        if path.suffix.lower() == ".data":
+            path = next(iter(read_data_file(path, lambda _: None, quiet=True).lists.values()))
+        if path.suffix.lower() in LIST_SUFFIXES and not is_box_list(path):
             entries, folders = itertools.islice(list_entries(path), PROBED), search_folders(path)
             return any(not label and has_boxes(find(p, folders) or p) for _, p, label in entries)
-        return _has_label_files(path) or bool(_coco_files(path))
+        if path.suffix.lower() == ".json":
+            return not has_classes_as_json(path)
+        return path.suffix.lower() in (".yaml", ".yml") or _is_sheet(path)
     return False
 
 
-def _has_label_files(folder: Path, most: int | None = PROBED) -> bool:
-    return any(map(has_boxes, itertools.islice(filter(is_image_name, visible_files(folder)), most)))
+def _has_label_files(folder: Folder) -> bool:
+    """In a usual place, for some of the first images of any of its first folders."""
+    homes = itertools.islice((own for own in folder.walk() if own.images), PROBED)
+    most = [(own, max(2, PROBED >> place)) for place, own in enumerate(homes)]
+    return any(
+        has_boxes(f"{own.path}/{name}") for own, count in most for name in own.images[:count]
+    )
 
 
-@dataclass(frozen=True)
-class BoxOpener:
-    """Opens data with boxes. `report` receives the faults after which reading can go on."""
+def _has_labels_apart(folder: Folder) -> bool:
+    apart = (own for own in folder.walk(SHEET_DEPTH) if not own.images and len(own.others) > 2)
+    has_labels = any(all(map(starts_as_boxes, own.files("")[:3])) for own in apart)
+    return has_labels and all(
+        holds_no_class(own.name) for own in folder.folders if own.holds_images
+    )
 
-    report: Report
-    lists: Collection[str]  # those of a .data file that are wanted
 
-    def open(self, path: Path) -> Found:
-        if path.is_dir():
-            return self._folder(path)
-        match path.suffix.lower():
-            case ".data":
-                data = read_data_file(path, self.report, self.lists)
-                lists = {split: partial(_listed, file) for split, file in data.lists.items()}
-                return self._labelled(lists, data.names, data.label_folder)
-            case ".json":
-                return self._coco({"train": path})
-            case ".yaml" | ".yml":
-                return self._yaml(path)
-            case suffix if suffix in LIST_SUFFIXES:
-                return self._labelled({"train": partial(_listed, path)}, _names_near(path.parent))
-        raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
+def open_box_data(path: Path, reading: Reading) -> Found:
+    return _open_folder(reading.root, reading) if reading.root else _open_file(path, reading)
 
-    def _folder(self, folder: Path) -> Found:
-        for files in (
-            _matching(folder, "*.data"),
-            list(filter(_names_splits, _matching(folder, "*.yaml", "*.yml"))),
-        ):
-            if len(files) > 1:
-                raise Error(
-                    f"{printable(folder)}: it has several {files[0].suffix} files; name one as the "
-                    "data"
-                )
-            if files:
-                return self.open(files[0])
-        if (coco := _coco_files(folder)) and not _has_label_files(folder):
-            return self._coco(
-                _by_split(coco, lambda p: split_named(p.stem) or split_named(p.parent.name))
+
+def _open_file(path: Path, reading: Reading) -> Found:
+    home = reading.folder(path.parent)
+    match path.suffix.lower():
+        case ".data":
+            data = read_data_file(path, reading.report, reading.lists)
+            lists = {split: partial(listed, file, reading) for split, file in data.lists.items()}
+            return _labelled(lists, data.names, _joiner(home, reading, data.label_folder), True)
+        case ".yaml" | ".yml":
+            return _open_yaml(path, reading)
+        case suffix if suffix in (".json", ".xml", *TABLE_SUFFIXES) or _is_sheet(path):
+            return _open_sheets({"train": [path]}, home, reading)
+        case suffix if suffix in LIST_SUFFIXES:
+            images: Splits = {"train": partial(listed, path, reading)}
+            return _labelled(images, _names_near(home, reading), _joiner(home, reading))
+    raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
+
+
+def _open_folder(folder: Folder, reading: Reading) -> Found:
+    for files in (
+        folder.files(".data"),
+        list(filter(_names_splits, folder.files(".yaml", ".yml"))),
+    ):
+        if len(files) > 1:
+            raise Error(
+                f"{printable(folder.path)}: it has several {files[0].suffix} files; name one as "
+                "the data"
             )
-        return self._labelled(_image_splits(folder), _names_near(folder))
-
-    def _labelled(
-        self,
-        images: Mapping[str, Callable[[], Files]],
-        names: list[str] | None,
-        folder: Path | None = None,
-    ) -> Found:
-        splits = opened_splits(
-            images, lambda open_images: with_label_files(open_images(), self.report, folder)
-        )
-        named = {name for source in splits.values() for name in source.boxes.classes or ()}
-        return Found("Pascal VOC" if named else "YOLO labels", splits, names or sorted(named))
-
-    def _coco(self, files: Mapping[str, Path]) -> Found:
-        opened = opened_splits(files, lambda file: open_coco(file, self.report))
-        names = dict.fromkeys(
-            name for split in SPLITS if split in opened for name in opened[split][1]
-        )
-        return Found("COCO", {split: source for split, (source, _) in opened.items()}, list(names))
-
-    def _yaml(self, path: Path) -> Found:
-        places, names = read_yaml(path)
-        return self._labelled(
-            {split: partial(_in_places, path, own) for split, own in places.items()}, names
-        )
+        if files:
+            return _open_file(files[0], reading)
+    has_own = folder.images or folder.files(".names", ".txt", ".json", ".xml", *TABLE_SUFFIXES)
+    if len(folder.folders) == 1 and not has_own and not holds_no_class(folder.folders[0].name):
+        return _open_folder(folder.folders[0], reading)  # as an archive unpacks
+    if (sheets := _sheet_files(folder)) and not reading.keys.label_folder:
+        if not _has_label_files(folder):
+            return _open_sheets(_sheets_by_split(sheets, folder), folder, reading)
+        named = some_of([printable(path.name) for path in sheets])
+        reading.note(f"each image has its own file of boxes, so {named} is not read")
+    given = reading.key("image_folder")
+    images = reading.folder(given) if given else folder
+    if not images.holds_images:
+        raise Error(f"{printable(images.path)}: found no images; {images.unread() or EXPECTED}")
+    is_apart = not images.path.resolve().is_relative_to(folder.path.resolve())
+    joiner = _joiner(images, reading, folder.path) if is_apart else _joiner(folder, reading)
+    return _labelled(image_splits(folder, images, reading), _names_near(folder, reading), joiner)
 
 
-def _in_places(origin: Path, places: list[Path]) -> Files:
-    if absent := [place for place in places if not place.exists()]:
-        raise Unlabelled(
-            f"{printable(origin)}: there is no file or folder '{printable(absent[0])}'"
-        )
-    with located(printable(origin)):
-        first, *others = (_in_folder(p) if p.is_dir() else _listed(p) for p in places)
-    paths = [part.path(n) for part in (first, *others) for n in range(len(part))] if others else []
-    return Files.unlabelled(paths) if others else first
+def _joiner(home: Folder, reading: Reading, labels: Path | None = None) -> LabelledImages:
+    given = reading.key("label_folder")
+    return LabelledImages(reading, home, Path(given) if given else labels)
+
+
+def _labelled(
+    images: Mapping[str, Callable[[], Files]],
+    names: list[str] | None,
+    joiner: LabelledImages,
+    states_splits: bool = False,
+) -> Found:
+    layout, splits = joiner.open(opened_splits(images, lambda find: find(), joiner.reading))
+    return Found(layout, splits, names, states_splits)
+
+
+def _open_yaml(path: Path, reading: Reading) -> Found:
+    description, home = read_yaml(path), reading.folder(path.parent)
+    places = dict(description.places)
+    if "train" in places and "valid" in places and not any(p.exists() for p in places["valid"]):
+        absent = printable(places.pop("valid")[0])  # an export names all splits, even empty ones
+        warn(f"{printable(path)}: there is no '{absent}', so it has no validation split")
+    images: Splits = {
+        split: partial(in_places, path, own, reading) for split, own in places.items()
+    }
+    if description.names:
+        compare_with_files(description.names, path, _names_homes(home, reading))
+    joiner = _joiner(home, reading)
+    joiner.has_keypoints = description.has_keypoints
+    return _labelled(images, description.names, joiner, states_splits=True)
 
 
 def _names_splits(path: Path) -> bool:
     return any(line.startswith(("train:", "val:")) for _, line in filled_lines(path))
 
 
-def _holds_an_object(path: Path) -> bool:
-    """Results in COCO's format are a list."""
-    with suppress(OSError), path.open("rb") as file:
-        return b"{" in file.read(64).partition(b"[")[0]
-    return False
+def _is_sheet(path: Path) -> bool:
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        with suppress(Error), csv_errors(path):
+            return "submission" not in path.name.lower() and box_form(read_table(path)) is not None
+        return False
+    tests = {".json": has_boxes_as_json, ".xml": is_cvats, ".txt": is_box_list}
+    return tests.get(path.suffix.lower(), lambda _: False)(path)
 
 
-def _matching(folder: Path, *patterns: str) -> list[Path]:
-    found = {path for pattern in patterns for path in folder.glob(pattern)}
-    return sorted(p for p in found if all(map(is_visible, p.relative_to(folder).parts)))
+def _sheet_files(folder: Folder) -> list[Path]:
+    """Those of the first format that it has any of."""
+    for suffixes in ((".json",), (".xml",), TABLE_SUFFIXES, (".txt",)):
+        paths = []
+        for own in folder.walk(SHEET_DEPTH):
+            names = [name for name in own.others if name.lower().endswith(suffixes)]
+            paths += [own.path / name for name in names] if len(names) <= MOST_JSON else []
+        if sheets := list(filter(_is_sheet, paths)):
+            # Beside its boxes, COCO has captions and keypoints.
+            return [path for path in sheets if "instances" in path.name.lower()] or sheets
+    return []
 
 
-def _coco_files(folder: Path) -> list[Path]:
-    files = list(filter(_holds_an_object, _matching(folder, "*.json", "*/*.json")[:1000]))
-    for word in ("instances", "coco", "annotation", "result"):
-        if named := [path for path in files if word in str(path.relative_to(folder)).lower()]:
-            return named if len(named) <= MOST_JSON else []
-    return [path for path in files if split_named(path.stem)]
-
-
-def _by_split(paths: Iterable[Path], split_of: Callable[[Path], str | None]) -> dict[str, Path]:
-    splits: dict[str, Path] = {}
+def _sheets_by_split(paths: list[Path], folder: Folder) -> dict[str, list[Path]]:
+    splits = {path: split_within(path, folder.path) for path in paths}
+    if "train" in splits.values() and (others := [printable(p) for p in paths if not splits[p]]):
+        warn(f"{some_of(others)}: passed over, as other files of boxes are named for splits")
+        paths = [path for path in paths if splits[path]]
+    groups: dict[str, list[Path]] = {}
     for path in paths:
-        if splits.setdefault(split := split_of(path) or "train", path) != path:
-            raise Error(
-                f"both {printable(splits[split])} and {printable(path)} look like the {split} "
-                "split; keep one, or name it as the data"
-            )
-    return splits
+        groups.setdefault(splits[path] or "train", []).append(path)
+    return groups
 
 
-def _image_splits(folder: Path) -> Splits:
-    found = _voc_splits(folder) or _listed_splits(folder) or _folder_splits(folder)
-    return found or {"train": partial(_in_folder, folder)}
+def _read_sheet(path: Path, reading: Reading) -> Sheet:
+    readers = {".json": read_json_sheet, ".xml": read_cvat, ".txt": read_box_list}
+    if not (sheet := readers.get(path.suffix.lower(), read_box_table)(path, reading)).images:
+        raise Unlabelled(f"{printable(path)}: it lists no images")
+    return sheet
 
 
-def _voc_splits(folder: Path) -> Splits:
-    homes = _matching(folder, *(f"{'*/' * depth}ImageSets/Main" for depth in range(3)))
-    if len(homes) != 1:
-        return {}
-    sets = {"train": "train.txt", "valid": "val.txt", "test": "test.txt"}
-    if not (homes[0] / "train.txt").is_file() and (homes[0] / "trainval.txt").is_file():
-        sets = {"train": "trainval.txt", "test": "test.txt"}  # it holds the validation images too
-    paths = {split: homes[0] / name for split, name in sets.items()}
-    return {split: partial(_voc_set, path) for split, path in paths.items() if path.is_file()}
+def _open_sheets(files: Mapping[str, list[Path]], home: Folder, reading: Reading) -> Found:
+    read = opened_splits(files, lambda paths: [_read_sheet(p, reading) for p in paths], reading)
+    sheets = [sheet for split in SPLITS for sheet in read.get(split, ())]
+    splits = {split: join_sheets(own, reading) for split, own in read.items()}
+    names = list(dict.fromkeys(name for sheet in sheets for name in sheet.names))
+    is_numbered = all(source.boxes.classes is None for source in splits.values())
+    return Found(
+        sheets[0].layout, splits, _names_near(home, reading) if is_numbered else names or None
+    )
 
 
-def _listed_splits(folder: Path) -> Splits:
-    lists = (p for p in _matching(folder, "*.txt") if split_named(p.stem) and _is_list(p))
-    paths = _by_split(lists, lambda path: split_named(path.stem))
-    return {split: partial(_listed, path) for split, path in paths.items()}
-
-
-def _folder_splits(folder: Path) -> Splits:
-    """Without a folder for training, all images outside the others serve."""
-    for home in (folder, *(p for p in subfolders(folder) if p.name.lower() in IMAGE_FOLDERS)):
-        if named := [path for path in subfolders(home) if split_named(path.name)]:
-            paths = _by_split(named, lambda path: split_named(path.name))
-            splits: Splits = {split: partial(_in_folder, path) for split, path in paths.items()}
-            if "train" not in splits:
-                rest = [p for p in image_files(home) if not any(map(Path(p).is_relative_to, named))]
-                splits |= {"train": partial(Files.unlabelled, rest)} if rest else {}
-            return splits
-    return {}
-
-
-def _is_list(path: Path) -> bool:
-    """A photograph of a train has its boxes in train.txt too."""
-    return is_image_name(next(list_entries(path), (0, "", None))[1])
-
-
-def _in_folder(folder: Path) -> Files:
-    if not (paths := image_files(folder)):
-        raise Unlabelled(f"{printable(folder)}: found no images; {EXPECTED}")
-    return Files.unlabelled(paths)
-
-
-def _listed(listing: Path) -> Files:
-    entries = list(list_entries(listing))
-    if not entries:
-        raise Error(f"{printable(listing)}: it lists no images")
-    (lines, paths, _), folders = zip(*entries, strict=True), search_folders(listing)
-    is_cvats = not find(paths[0], folders) and find(paths[0].removeprefix("data/"), folders)
-    if is_cvats:
-        paths = tuple(path.removeprefix("data/") for path in paths)
-    return Files.unlabelled(paths, folders, str(listing), lines)
-
-
-def _voc_set(listing: Path) -> Files:
-    """Its lines are images' names without their suffixes."""
-    home = listing.parents[2] / "JPEGImages"
-    by_stem = {Path(path).stem: Path(path).name for path in image_files(home)}
-    entries = [(n, by_stem.get(stem, f"{stem}.jpg")) for n, stem in filled_lines(listing)]
-    if not entries:
-        raise Unlabelled(f"{printable(listing)}: it lists no images")
-    lines, names = zip(*entries, strict=True)
-    return Files.unlabelled(names, [str(home)], str(listing), lines)
-
-
-def _names_near(folder: Path) -> list[str] | None:
+def _names_homes(folder: Folder, reading: Reading) -> list[Folder]:
     """Labelling tools leave classes.txt among the labels."""
-    homes = (folder, *_matching(folder, "labels", "images", "train", "labels/*", "*/labels"))
-    return next(filter(None, map(names_in, homes)), None)
+    paths = (path for pattern in NAMES_HOMES for path in sorted(folder.path.glob(f"{pattern}/")))
+    usual = [reading.folder(path) for path in paths if is_visible(path.name)]
+    others = folder.walk(2) if reading.root else ()
+    return list(dict.fromkeys((folder, *usual, *others)))
+
+
+def _names_near(folder: Folder, reading: Reading) -> list[str] | None:
+    return names_in(_names_homes(folder, reading), reading)

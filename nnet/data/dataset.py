@@ -1,40 +1,32 @@
 """Opens a data set: numbers its classes, and finds or makes its splits."""
 
 import numbers
-import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from nnet._support.arrays import Shape
-from nnet._support.errors import (
-    Error,
-    Fault,
-    Place,
-    Report,
-    file_errors,
-    printable,
-    refuse,
-    suggest,
-    warn,
-    whole_number,
-)
-from nnet._support.files import PathLike, beside, check_path, class_name
+from nnet._support.errors import Error, Report, file_errors, printable, refuse, warn, whole_number
+from nnet._support.files import PathLike, beside, check_path
+from nnet.data.copies import copy_groups
 from nnet.data.fetching import PUBLIC, folder_of
-from nnet.data.holdout import Groups, held_out
-from nnet.data.sources import Source, Stored, Subset, as_whole_number, column_of, describe
+from nnet.data.holdout import Groups, fingerprint, held_out
+from nnet.data.numbering import numbered_alike, sorted_names, spelled, warn_of_mixed_kinds
+from nnet.data.sources import Files, Source, Stored, Subset, column_of, describe
 from nnet.data.sources.boxes import Boxed, Boxes
-from nnet.data.sources.splits import SPLITS
+from nnet.data.sources.reading import Account, Keys, Reading
+from nnet.data.sources.splits import SPLIT_CELLS, implied_by_columns, implied_by_paths
 
 if TYPE_CHECKING:
     from nnet.data.layouts import Found
 
 BUNDLED = {"fashion-sample": Path(__file__).with_name("fashion-sample")}
 VALID_FRACTION = 0.2
-MISSING = re.compile(r"n/?a|nan|null|<na>|[?-]|#.*", re.I)
 
 
 @dataclass(frozen=True)
@@ -55,6 +47,22 @@ class Dataset:
     unsplit: Source | None = None
     layout: str = "a source"
     held_from: Source | None = None
+    _account: Account | None = field(default=None, repr=False, compare=False)
+
+
+def splits_of(dataset: Dataset, *wanted: str) -> dict[str, Source]:
+    """The splits that have images, or those of them that are wanted. One that serves as two is
+    listed once."""
+    splits = {"train": dataset.train, "valid": dataset.valid, "test": dataset.test}
+    if wanted:
+        splits = {split: splits[split] for split in wanted}
+    elif dataset.valid is dataset.test:
+        del splits["valid"]
+    return {split: source for split, source in splits.items() if source}
+
+
+def account_of(dataset: Dataset) -> Account:
+    return dataset._account or Account()  # noqa: SLF001 (Dataset is public, and Account is not)
 
 
 def open_data(
@@ -66,6 +74,14 @@ def open_data(
     first_label: int = 0,
     shape: Shape | None = None,
     boxes: bool | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    label_separator: str | None = None,
+    image_folder: PathLike | None = None,
+    label_folder: PathLike | None = None,
+    mask_folder: PathLike | None = None,
+    ignore_label: int | None = None,
+    _trained_on: str | None = None,
     _report: Report = refuse,
     _lists: Collection[str] = ("train", "valid", "test"),
 ) -> Dataset:
@@ -74,31 +90,74 @@ def open_data(
     Named classes are numbered by their place in `names`, or else in sorted order. Numbered ones
     count from `first_label`. Without a validation split, `valid_fraction` of each class is held
     out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
-    `boxes` says whether images have boxes or classes; by default, their files tell.
+    `boxes` says whether images have boxes or classes; by default, their files tell. The other
+    arguments choose among a table's columns and the folders, as the keys of their names do.
     """
     # Their readers would slow every `import nnet`.
-    from nnet.data.box_layouts import BoxOpener, holds_boxes
-    from nnet.data.layouts import Opener
+    from nnet.data.accounting import account_for_rest
+    from nnet.data.box_layouts import holds_boxes, open_box_data
+    from nnet.data.layouts import open_classes_data
 
     check_path("data", data)
+    keys = Keys(
+        image_column,
+        label_column,
+        label_separator,
+        image_folder,
+        label_folder,
+        mask_folder,
+        ignore_label,
+    )
     with file_errors(data, "open the data"):
         location = location_of(data)
         path = _find(data, location)
-        boxes = holds_boxes(path) if boxes is None else boxes
-        found = (BoxOpener(_report, _lists) if boxes else Opener(_report, shape, _lists)).open(path)
+        reading = Reading(_report, keys.found_from(path), shape, _lists)
+        reading.root = reading.folder(path) if path.is_dir() else None
+        boxes = holds_boxes(path, reading) if boxes is None else boxes
+        found = (open_box_data if boxes else open_classes_data)(path, reading)
+        account_for_rest(found.splits, reading)
     if location in PUBLIC:
         found = replace(found, names=PUBLIC[location].names.split(","))
     first_label = whole_number("first_label", first_label, least=0)
+    assembled = partial(_assembled, found, spelled(names), first_label, valid_fraction, valid_group)
+    dataset = assembled(reading)
+    if _trained_on and _trained_on != fingerprint(dataset.train):
+        with suppress(Error), reading.on_trial() as trial:
+            trial.account = replace(reading.account, notes=[])
+            trial.note("it is split as when the model was trained")
+            if fingerprint((plain := assembled(trial, is_plain=True)).train) == _trained_on:
+                dataset = plain
+    return replace(dataset, location=location, layout=found.layout)
+
+
+def _assembled(
+    found: "Found",
+    given: list[str],
+    first_label: int,
+    fraction: float | None,
+    groups: Groups,
+    reading: Reading,
+    is_plain: bool = False,
+) -> Dataset:
+    """Numbers the classes and settles the splits. The first release's runs need that done plainly:
+    names sort as text, only a column called split sets splits, and copies may be parted."""
     boxed = {split: source for split, source in found.splits.items() if isinstance(source, Boxed)}
-    labelled = replace(
-        found, splits={k: source.boxes for k, source in boxed.items()} or found.splits
-    )
-    splits, names = _numbered(labelled, _spelled(names), first_label, _report)
-    splits |= {
-        split: source.with_boxes(cast(Boxes, splits[split])) for split, source in boxed.items()
-    }
-    dataset = with_validation(_parted(splits), valid_fraction, valid_group)
-    return replace(dataset, names=names or None, location=location, layout=found.layout)
+    labelled = {split: source.boxes for split, source in boxed.items()} or found.splits
+    own = spelled(found.names) or sorted_names(labelled, as_text=is_plain)
+    reading.account.has_sorted_names = bool(own) and not (given or found.names)
+    if reading.account.has_sorted_names:
+        warn_of_mixed_kinds(labelled, own)
+    splits = numbered_alike(labelled, own, given or own, first_label, reading.report)
+    splits |= {k: source.with_boxes(cast(Boxes, splits[k])) for k, source in boxed.items()}
+    parted: Mapping[str, Source] = splits
+    if set(splits) == {"train"}:
+        named = _stated_splits(whole := splits["train"])
+        if not (named or is_plain or found.states_splits):
+            named = _implied_splits(whole, reading, by_paths=fraction is None and groups is None)
+        if named:
+            parted = {k: Subset(whole, np.flatnonzero(np.equal(named, k))) for k in set(named)}
+    dataset = with_validation(parted, fraction, groups, minds_copies=not is_plain)
+    return replace(dataset, names=given or own or None, _account=reading.account)
 
 
 def data_beside(name: str, cfg: Path | None) -> PathLike:
@@ -127,87 +186,34 @@ def _find(data: PathLike, location: str) -> Path:
     return Path(data)
 
 
-def _spelled(names: Sequence[str] | None) -> list[str]:
-    return [class_name(str(name)) for name in names or ()]
-
-
-def _numbered(
-    found: "Found", given: list[str], first_label: int, report: Report
-) -> tuple[dict[str, Stored], list[str]]:
-    """Numbers all splits alike, by name wherever names allow."""
-    lead = found.splits.get("train") or next(iter(found.splits.values()))
-    own = _spelled(found.names) or sorted(set(_spelled(lead.classes)))
-    names = given or own
-    places = {name: number for number, name in reversed(list(enumerate(names)))}
-    splits = {}
-    for split, source in found.splits.items():
-        labels, classes = source.labels, _spelled(source.classes)
-        if source.classes is None:
-            labels = labels - first_label
-            values, codes = np.unique_inverse(labels)
-            texts = [own[n] if 0 <= n < len(own) else str(n + first_label) for n in values]
-            renamed = own != names and (own or all(map(str.isdecimal, names)))
-            if renamed and len(places) == len(names) and places.keys() >= set(own or texts):
-                labels = np.fromiter(map(places.get, texts, values), np.int64)[codes]
-            elif renamed and own and split == next(iter(found.splits)):
-                _report_disagreement(own, names, report)
-        else:
-            _report_gaps(source, classes, report)
-            for code in np.unique(labels):
-                if classes[code] not in places:
-                    advice = "the training labels are numbers"
-                    if names:
-                        advice = suggest(classes[code], names)
-                    first = source.describe(int((labels == code).argmax()))
-                    report(
-                        Fault(
-                            Place(first), f"there is no class '{printable(classes[code])}'", advice
-                        )
-                    )
-            labels = np.array([places.get(name, 0) for name in classes], np.int64)[labels]
-        splits[split] = replace(source, labels=labels, classes=None)
-    return splits, names
-
-
-def _report_disagreement(own: list[str], names: list[str], report: Report) -> None:
-    """Other words may mean the same classes, but one word cannot have two numbers."""
-    moved = [n for n, name in enumerate(own) if name in names and names[n : n + 1] != [name]]
-    number = (moved or [n for n, name in enumerate(own) if name not in names] or [0])[0]
-    theirs = f"'{printable(names[number])}'" if number < len(names) else "absent"
-    clash = f"class {number} is '{printable(own[number])}' in the data, and {theirs} in the model"
-    if moved:
-        report(Fault(None, clash, "name the classes alike, or train with --fit-classes"))
-    else:
-        warn(f"{clash}; the classes are matched by their numbers")
-
-
-def _report_gaps(source: Stored, classes: list[str], report: Report) -> None:
-    """Among numbers, a mark for a missing value would make names of them all."""
-    words = [name for name in classes if as_whole_number(name) is None]
-    if len(words) < len(classes) and all(map(MISSING.fullmatch, words)):
-        for index in np.flatnonzero(np.isin(classes, words)[source.labels]).tolist():
-            label = printable(classes[source.labels[index]])
-            report(
-                Fault(Place(source.describe(index)), f"its label is '{label}'", "give it a number")
-            )
-
-
-def _parted(splits: Mapping[str, Source]) -> Mapping[str, Source]:
-    """One manifest may set the splits in a column."""
-    column = column_of(splits["train"], "split") if set(splits) == {"train"} else None
-    if column is None:
-        return splits
-    source, named = splits["train"], np.array([SPLITS.get(cell.lower(), "") for cell in column])
-    if len(unknown := np.flatnonzero(named == "")):
+def _stated_splits(source: Stored) -> list[str] | None:
+    """Each image's split, if a table has a column called so."""
+    if (column := column_of(source, "split")) is None:
+        return None
+    named = [SPLIT_CELLS.get(cell.lower(), "") for cell in column]
+    if "" in named:
         raise Error(
-            f"{describe(source, unknown[0])}: its split is '{printable(column[unknown[0]])}'; use "
-            "train, valid or test"
+            f"{describe(source, unknown := named.index(''))}: its split is "
+            f"'{printable(column[unknown])}'; use train, valid or test"
         )
-    return {split: Subset(source, np.flatnonzero(named == split)) for split in set(named.tolist())}
+    return named
+
+
+def _implied_splits(source: Stored, reading: Reading, by_paths: bool) -> list[str] | None:
+    if implied := implied_by_columns(source.columns):
+        reading.note(f"the column '{printable(implied[0])}' gives the splits")
+        return implied[1]
+    if by_paths and isinstance(source, Files) and (named := implied_by_paths(source.paths)):
+        reading.note("the images' paths give the splits; valid_fraction= would overrule that")
+        return named
+    return None
 
 
 def with_validation(
-    splits: Mapping[str, Source], fraction: float | None = None, groups: Groups = None
+    splits: Mapping[str, Source],
+    fraction: float | None = None,
+    groups: Groups = None,
+    minds_copies: bool = True,
 ) -> Dataset:
     if fraction is not None and not (isinstance(fraction, numbers.Real) and 0 <= fraction < 1):
         raise Error(f"valid_fraction must be at least 0 and below 1, not {fraction!r}")
@@ -220,7 +226,8 @@ def with_validation(
     if test and not (asked and train):
         return Dataset(train, test, test, validation="the test split")
     fraction, unsplit = VALID_FRACTION if fraction is None else fraction, None if test else train
-    if not fraction or not train or not (held := held_out(train, fraction, groups)).any():
+    copies = copy_groups([train]) if fraction and minds_copies else []
+    if not fraction or not train or not (held := held_out(train, fraction, groups, copies)).any():
         why = "too few images or groups to hold any out" if fraction else "valid_fraction=0"
         return Dataset(train, None, test, validation=why, unsplit=unsplit)
     kept, valid = (Subset(train, np.flatnonzero(mask)) for mask in (~held, held))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,26 +16,73 @@ from nnet.data.sources import Source, Stored, column_of, describe, labels_of, wh
 from nnet.data.sources.boxes import boxes_of
 
 Groups = str | Sequence[Any] | Array | None
+Copies = Sequence[list[int]]
 
 
-def held_out(source: Source, fraction: float, groups: Groups) -> Array:
-    """A mask of about that share of each class. No class is held out whole."""
+def held_out(source: Source, fraction: float, groups: Groups, copies: Copies = ()) -> Array:
+    """A mask of about that share of each class. No class is held out whole. The images of each of
+    `copies` stay together, unless that would leave nothing to hold out."""
     labels = labels_of(source)
     if labels is None or (labels.dtype.kind == "f" and (labels % 1).any()):
         labels = np.zeros(len(source), int)
     classes = np.unique_inverse(labels)[1]
     counts = np.bincount(classes)
     if (members := group_names(source, groups)) is not None:
-        return _whole_groups(classes, counts, members, fraction)
+        held = _whole_groups(classes, counts, members, fraction)
+        if not _parts_copies(held, copies):
+            return held
+        together = _whole_groups(classes, counts, _joined_by(copies, members), fraction)
+        return together if together.any() else held
     # Equal names are told apart by a scrambled index, so that no two keys tie.
     places = np.arange(len(source), dtype=np.uint32) * np.uint32(0x9E3779B1)
     names = random.bits(random.Stream.HOLDOUT, *_name_hashes(source) or [places])
     order = np.argsort(names << 32 | places)
     order = order[np.argsort(classes[order].astype(np.min_scalar_type(len(counts))), kind="stable")]
     rank = np.arange(len(source)) - (np.cumsum(counts) - counts)[classes[order]]
-    held = np.zeros(len(source), bool)
-    held[order] = rank < np.minimum(np.round(counts * fraction), counts - 1)[classes[order]]
+    held, quotas = np.zeros(len(source), bool), np.minimum(np.round(counts * fraction), counts - 1)
+    held[order] = rank < quotas[classes[order]]
+    if not _parts_copies(held, copies):
+        return held
+    together = _with_copies(order, classes, quotas, copies)
+    return together if together.any() else held
+
+
+def _parts_copies(held: Array, copies: Copies) -> bool:
+    return any(held[group].any() and not held[group].all() for group in copies)
+
+
+def _with_copies(order: Array, classes: Array, quotas: Array, copies: Copies) -> Array:
+    """Takes images in this order, each with its copies, while their classes' quotas have room."""
+    later = {index for group in copies for index in group[1:]}
+    groups = {group[0]: group for group in copies}
+    firsts = [index for index in order.tolist() if index not in later]
+    held, taken, counts = np.zeros(len(order), bool), Counter[int](), np.bincount(classes)
+
+    def take(first: int, most: Array) -> None:
+        added = Counter(classes[group := groups.get(first, [first])].tolist())
+        if all(taken[own] + count <= most[own] for own, count in added.items()):
+            held[group] = True
+            taken.update(added)
+
+    for first in firsts:
+        if taken[classes[first]] < quotas[classes[first]]:
+            take(first, quotas)
+    # All of a class's groups may be larger than its quota, and one is better than none.
+    for first in sorted(groups, key=lambda first: len(groups[first])):
+        if quotas[classes[first]] and not taken[classes[first]]:
+            take(first, counts // 2)
     return held
+
+
+def _joined_by(copies: Copies, members: list[str]) -> list[str]:
+    """Gives one name to the groups that share an image."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    joined = DisjointSet(members)
+    for first, *others in copies:
+        for other in others:
+            joined.merge(members[first], members[other])
+    return [joined[name] for name in members]
 
 
 def fingerprint(source: Source) -> str:
@@ -43,7 +91,7 @@ def fingerprint(source: Source) -> str:
     digest = hashlib.sha256(b"" if labels is None else np.unique_inverse(labels)[1].tobytes())
     if boxes := boxes_of(source):
         for pick in whole(source, np.arange(len(source)))[1].tolist():
-            digest.update(boxes.of_image(pick)[0].tobytes())
+            digest.update(boxes.as_written(pick)[0].tobytes())
     for hashes in _name_hashes(source):
         digest.update(hashes.tobytes())
     return digest.hexdigest()[:16]

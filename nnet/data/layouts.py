@@ -1,94 +1,35 @@
-"""Recognises what kind of data a file or a folder holds, and opens each of its splits."""
+"""Recognises how a file or a folder of a classifier's data is laid out, and opens its splits."""
 
+import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from nnet._support.arrays import Shape
-from nnet._support.errors import Error, Report, printable, warn
-from nnet._support.files import read_names
-from nnet.data.sources import Arrays, Stored
-from nnet.data.sources.arrays import open_npy, open_npz, role_of
-from nnet.data.sources.cifar import CIFAR_NAME, open_cifar
-from nnet.data.sources.darknet import open_darknet
-from nnet.data.sources.folders import (
-    holds_images,
-    is_image_name,
-    is_visible,
+from nnet._support.errors import Error, printable, warn
+from nnet._support.files import find, read_names
+from nnet.data.file_layouts import DataFiles, as_train, data_files, kind_of
+from nnet.data.sources import Files, Stored, Unlabelled
+from nnet.data.sources.class_folders import (
+    has_classes,
+    is_structural,
     open_classes,
-    subfolders,
+    warn_of_doubtful_classes,
 )
-from nnet.data.sources.idx import IMAGES_NAME, open_idx
-from nnet.data.sources.lists import open_list
-from nnet.data.sources.splits import holds_no_class, opened_splits, split_named
-from nnet.data.sources.tables import open_table
-from nnet.data.sources.tfrecord import RECORDS_NAME, open_records
-from nnet.data.sources.webdataset import open_tars
+from nnet.data.sources.columns import named_for_labels
+from nnet.data.sources.darknet import open_darknet
+from nnet.data.sources.folders import Folder
+from nnet.data.sources.names import names_in
+from nnet.data.sources.reading import Reading
+from nnet.data.sources.splits import holds_no_class, pass_over_test, split_named
+from nnet.data.sources.tables import NoImages, read_table
 
-
-def _suffix(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf".*\.({pattern})", re.I)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A kind of file that holds data."""
-
-    pattern: re.Pattern[str]  # of its name
-    # Opens one split's files. It is None where one file sets several splits; see Opener.
-    open: Callable[[list[Path], "Opener"], Stored] | None
-    is_sharded: bool = False  # a split may be several files
-    is_sure: bool = False  # such a file in a folder is surely the data
-    prefers_split_names: bool = False  # files named like train or test put a folder's others aside
-
-
-def _only_split(splits: Mapping[str, Stored]) -> Stored:
-    return _as_train(splits)["train"]
-
-
-# In the order in which a folder is searched for them.
-LAYOUTS = {
-    "Darknet lists": Layout(_suffix("data"), None, is_sure=True),
-    "IDX": Layout(IMAGES_NAME, lambda files, _: open_idx(files[0]), is_sure=True),
-    "CIFAR": Layout(CIFAR_NAME, lambda files, _: open_cifar(files), is_sharded=True, is_sure=True),
-    "TFRecord": Layout(
-        RECORDS_NAME, lambda files, by: open_records(files, by.report), is_sharded=True
-    ),
-    "tar shards": Layout(
-        _suffix("tar"), lambda files, by: open_tars(files, by.report), is_sharded=True
-    ),
-    "npz": Layout(
-        _suffix("npz"),
-        lambda files, by: _only_split(open_npz(files[0], by.shape)),
-        prefers_split_names=True,
-    ),
-    "npy": Layout(_suffix("npy"), None),
-    "CSV": Layout(
-        _suffix("csv|tsv"),
-        lambda files, by: open_table(files[0], by.report, by.shape),
-        prefers_split_names=True,
-    ),
-    "list": Layout(
-        _suffix("txt|list"),
-        lambda files, by: open_list(files[0], by.report),
-        prefers_split_names=True,
-    ),
-}
-SHARDED = [name for name, layout in LAYOUTS.items() if layout.is_sharded]
-NAMES_FILES = (
-    "*.names",
-    "classes.txt",
-    "_darknet.labels",
-    "batches.meta.txt",
-    "fine_label_names.txt",
-)
+CLASS_FOLDERS = "class folders"
+BY_FOLDER = "folder"  # as label_column=, where a table has other labels
 EXPECTED = (
-    "expected CLASS/*.jpg, perhaps in train/ beside valid/ or test/; or a .data, .txt, .csv, .npy, "
-    ".npz, .tfrecord, uncompressed .tar, IDX or CIFAR .bin file"
+    "expected CLASS/*.jpg, perhaps in train/ beside valid/ or test/; or a .data, .txt, .csv, "
+    ".jsonl, .npy, .npz, .tfrecord, uncompressed .tar, IDX or CIFAR .bin file"
 )
 
 
@@ -97,210 +38,215 @@ class Found:
     layout: str
     splits: Mapping[str, Stored]
     names: list[str] | None = None  # from a file of them
+    states_splits: bool = False  # so that names of files and folders imply none
 
 
-@dataclass(frozen=True)
-class Opener:
-    """Opens data without boxes. `report` receives the faults after which reading can go on. `shape`
-    is a network's input."""
+def open_classes_data(path: Path, reading: Reading) -> Found:
+    if reading.root:
+        return _open_folder(reading.root, reading)
+    return _open_file(path, reading)
 
-    report: Report
-    shape: Shape | None
-    lists: Collection[str]  # those of a .data file that are wanted
 
-    def open(self, path: Path) -> Found:
-        if path.is_dir():
-            return self._folder(path)
-        kind = _kind(path.name)
-        if kind is None:
-            raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
-        if kind == "Darknet lists":
-            return Found(kind, *open_darknet(path, self.report, self.lists))
-        splits = self._files(kind, [path])
-        names = names_in(path.parent) if kind == "CIFAR" else None
-        if (own := path.with_suffix(".names")).is_file():
-            names = read_names(own)
-        return Found(kind, _as_train(splits), names)
+def _open_file(path: Path, reading: Reading) -> Found:
+    kind = kind_of(path.name)
+    if kind is None:
+        raise Error(f"{printable(path)}: cannot tell what it is from its name; {EXPECTED}")
+    if kind == "Darknet lists":
+        return Found(kind, *open_darknet(path, reading), states_splits=True)
+    splits = DataFiles(kind, [path]).open(reading)
+    names = names_in([reading.folder(path.parent)], reading) if kind == "CIFAR" else None
+    if (own := path.with_suffix(".names")).is_file():
+        names = read_names(own)
+    return Found(kind, as_train(splits), names)
 
-    def _folder(self, folder: Path) -> Found:
-        kind, files = _source_files(folder)
-        if kind == "Darknet lists":
-            if len(files) > 1:
-                raise Error(
-                    f"{printable(folder)}: it has several .data files; name one as the data"
-                )
-            return self.open(files[0])
-        # A stray archive or table among class folders is no data, but files that set splits are.
-        if kind and (_sureness(kind, files) > 1 or not _has_classes(folder)):
-            return Found(kind, self._files(kind, files), names_in(folder))
-        for table in filter(_may_hold_labels, sorted(folder.iterdir())):
+
+def _open_folder(folder: Folder, reading: Reading) -> Found:
+    files, splits, doubt = data_files(folder), _split_folders(folder), None
+    if files and files.kind == "Darknet lists":
+        if len(files.paths) > 1:
+            raise Error(
+                f"{printable(folder.path)}: it has several .data files; name one as the data"
+            )
+        return _open_file(files.paths[0], reading)
+    if (
+        has_classes(classes := _unwrapped(splits.get("train", folder)))
+        and files
+        and files.sureness < 2
+    ):
+        files = data_files(folder, only_labels=True)  # a stray archive is no data
+    try:
+        if files and _are_the_data(files, classes, reading):
+            return Found(files.kind, files.open(reading), names_in([folder], reading))
+    except NoImages as error:
+        doubt = error
+    if found := _open_split_folders(folder, splits, reading) or _open_below(folder, reading):
+        return found
+    if inner := _wrapped_in(folder, reading):
+        return _open_folder(inner, reading)
+    source = open_classes(folder, reading)
+    if not source or all(is_structural(own.name) for own in folder.folders):
+        what = "nothing tells its images' classes" if folder.holds_images else "found no data"
+        unread = "" if folder.holds_images else folder.unread()
+        raise doubt or Error(f"{printable(folder.path)}: {what}; {unread or EXPECTED}")
+    warn_of_doubtful_classes(folder)
+    return Found(CLASS_FOLDERS, {"train": source})
+
+
+def _are_the_data(files: DataFiles, classes: Folder, reading: Reading) -> bool:
+    """A stray table beside class folders is no data, but files that set splits are."""
+    if not (files.layout.names_images and has_classes(classes)):
+        return True
+    if (column := reading.key("label_column")) is not None:
+        return column != BY_FOLDER
+    if files.sureness > 1 or _overrules_folders(files, classes, reading):
+        return True
+    for path in files.paths:
+        if files.kind != "list" or split_named(path.stem) == "train":
             warn(
-                f"{printable(table)} is passed over, and folders are taken as classes; to use "
-                "its labels, name it as the data"
+                f"{printable(path)} is passed over, and folders are taken as classes; to use its "
+                "labels, name it as the data"
             )
-        if split_folders := _split_folders(folder):
-            layout, splits = "class folders", {}
-            for split, path in split_folders.items():
-                kind, files = _source_files(path)
-                if kind in SHARDED:
-                    layout, splits[split] = kind, self._split(kind, files)
-                else:
-                    splits[split] = open_classes(path)
-            if any(splits.values()):
-                _warn_of_unused(folder, split_folders.values())
-                return Found(layout, splits, names_in(folder) if layout in SHARDED else None)
-        inner = subfolders(folder)
-        if len(inner) == 1 and _is_wrapper(inner[0]):
-            return self._folder(inner[0])  # as an archive unpacks
-        source = open_classes(folder)
-        if not source or all(holds_no_class(path.name) for path in inner):
-            what = "nothing tells its images' classes" if holds_images(folder) else "found no data"
-            raise Error(f"{printable(folder)}: {what}; {EXPECTED}")
-        _warn_of_equal_subfolders(inner)
-        return Found("class folders", {"train": source})
-
-    def _files(self, kind: str, files: list[Path]) -> Mapping[str, Stored]:
-        if kind == "npy":
-            return open_npy(files, self.shape)
-        if kind == "npz" and len(files) == 1:
-            return open_npz(files[0], self.shape)
-        groups: dict[str, list[Path]] = {}
-        for file in files:
-            groups.setdefault(split_named(file.name) or "train", []).append(file)
-        splits = opened_splits(groups, partial(self._split, kind))
-        return _at_one_depth(splits) if kind == "CSV" else splits
-
-    def _split(self, kind: str, files: list[Path]) -> Stored:
-        first, *others = files
-        rivals = [other for other in others if other.name != f"{first.name}.gz"]
-        if rivals and kind not in SHARDED:
-            raise Error(
-                f"{printable(first.parent)}: both {printable(first.name)} and "
-                f"{printable(rivals[0].name)} look like the same split; name one as the data, or "
-                "keep each data set in its own folder"
-            )
-        open_split = LAYOUTS[kind].open
-        assert open_split is not None
-        return open_split(files, self)
+    return False
 
 
-def _kind(name: str) -> str | None:
-    return next((kind for kind, layout in LAYOUTS.items() if layout.pattern.fullmatch(name)), None)
-
-
-def _as_train(splits: Mapping[str, Stored]) -> Mapping[str, Stored]:
-    """One file that is named as the data is all of it, whatever it is called."""
-    return {"train": next(iter(splits.values()))} if len(splits) == 1 else splits
-
-
-def _source_files(folder: Path) -> tuple[str | None, list[Path]]:
-    """A folder's files of one kind. Those that are named for splits put others aside."""
-    found: dict[str | None, list[Path]] = {}
-    for path in sorted(folder.iterdir()):
-        if is_visible(path.name) and not is_image_name(path.name) and path.is_file():
-            found.setdefault(_kind(path.name), []).append(path)
-    choices = []
-    for kind, layout in LAYOUTS.items():
-        files = found.get(kind, [])
-        if kind == "npy":
-            files = [file for file in files if role_of(file.stem)]
-        elif layout.prefers_split_names:
-            named = [file for file in files if split_named(file.stem)]
-            files = named if named or kind == "list" else files
-        if files:
-            choices.append((kind, files))
-    return max(choices, key=lambda choice: _sureness(*choice), default=(None, []))
-
-
-def _sureness(kind: str | None, files: list[Path]) -> int:
-    """How surely these files are the data: the splits that they name, up to two."""
-    if kind and LAYOUTS[kind].is_sure:
-        return 2
-    return min(2, len({split_named(file.stem) for file in files} - {None}))
-
-
-def _has_classes(folder: Path) -> bool:
-    inner = _split_folders(folder).get("train", folder)
-    classes = [path for path in subfolders(inner) if not holds_no_class(path.name)]
-    return len(classes) > 1 and any(map(holds_images, classes))
-
-
-def _split_folders(folder: Path) -> dict[str, Path]:
-    """Subfolders such as train/ are splits if they hold classes or shards, and else classes."""
-    splits: dict[str, Path] = {}
-    named = {path: split_named(path.name) for path in subfolders(folder)}
-    are_splits = "train" in named.values() and len(set(named.values()) - {None}) > 1
-    for path, loosely in named.items():
-        # On its own, freight_train/ is a class.
-        split = loosely if are_splits or holds_no_class(path.name) else None
-        has_classes = subfolders(path) and (are_splits or not _has_own_images(path))
-        if not split or not (has_classes or _source_files(path)[0] in SHARDED):
-            continue
-        if splits.setdefault(split, path) != path:
-            raise Error(
-                f"{printable(folder)}: both {splits[split].name}/ and {path.name}/ look like the "
-                f"{split} split; keep one of them"
-            )
-    if splits and "train" not in splits and len(subfolders(folder)) > len(splits):
+def _overrules_folders(files: DataFiles, classes: Folder, reading: Reading) -> bool:
+    """Whether a table gives other labels than the folders, and those are only parts of the data."""
+    pairs, home = set[tuple[str, int]](), f"{classes.path.resolve()}/"
+    with suppress(Error), reading.on_trial() as trial:
+        if isinstance(source := next(iter(files.open(trial).values())), Files):
+            for name, label in zip(source.paths, source.labels.tolist(), strict=True):
+                if (path := os.path.realpath(find(name, source.folders) or "")).startswith(home):
+                    pairs.add((path.removeprefix(home).partition("/")[0], label))
+    if all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True)):
+        return False
+    stems = {re.sub("[0-9]+", "", name) for name, _ in pairs}
+    if len(stems) == 1 and re.search("part|image|img|batch|fold", stems.pop(), re.I):
+        return True
+    table = read_table(files.paths[0]) if files.kind in ("CSV", "JSON Lines") else None
+    if table and (columns := named_for_labels(table)):
+        name = printable(table.names[columns[0]])
         raise Error(
-            f"{printable(folder)}: it has {next(iter(splits.values())).name}/ but no train/; put "
-            "the training images' class folders in train/"
+            f"{printable(table.path)}: its column '{name}' and the folders in "
+            f"{printable(classes.path)} give different classes; choose with label_column={name} "
+            f"or label_column={BY_FOLDER}"
         )
+    return False
+
+
+def _split_folders(folder: Folder) -> dict[str, Folder]:
+    """Subfolders such as train/ are splits if they hold classes or labels, and else classes."""
+    splits: dict[str, Folder] = {}
+    named = {own: split_named(own.name) for own in folder.folders}
+    are_splits = "train" in named.values() and len(set(named.values()) - {None}) > 1
+    for own, loosely in named.items():
+        # On its own, freight_train/ is a class.
+        split = loosely if are_splits or holds_no_class(own.name) else None
+        if not split or not (_split_files(own) or (own.folders and (are_splits or not own.images))):
+            continue
+        if splits.setdefault(split, own) is not own:
+            splits[split] = _sole_split(folder, split, splits[split], own)
     return splits
 
 
-def _may_hold_labels(path: Path) -> bool:
-    kind = _kind(path.name) if is_visible(path.name) and path.is_file() else None
-    return kind == "CSV" or (kind == "list" and split_named(path.stem) == "train")
+def _sole_split(folder: Folder, split: str, first: Folder, second: Folder) -> Folder:
+    if not (first.holds_images and second.holds_images) and (
+        first.holds_images or second.holds_images
+    ):
+        return first if first.holds_images else second
+    raise Error(
+        f"{printable(folder.path)}: both {printable(first.name)}/ and {printable(second.name)}/ "
+        f"look like the {split} split; keep one of them"
+    )
 
 
-def _has_own_images(folder: Path) -> bool:
-    return any(is_visible(path.name) and is_image_name(path.name) for path in folder.iterdir())
+def _split_files(folder: Folder) -> DataFiles | None:
+    """Those in a split's own folder that may be its data."""
+    files = data_files(folder)
+    return files if files and (files.layout.is_sharded or files.layout.names_images) else None
 
 
-def _is_wrapper(folder: Path) -> bool:
-    """Whether a lone subfolder is the data itself, and not its only class."""
-    if _source_files(folder)[0] in ("IDX", "CIFAR"):
-        return True
-    return not _has_own_images(folder) and bool(subfolders(folder) or _source_files(folder)[0])
+def _unwrapped(folder: Folder) -> Folder:
+    """A split's archive may have been unpacked into a folder of its own name."""
+    filled = [own for own in folder.folders if own.holds_images]
+    if len(filled) == 1 and not (folder.images or filled[0].images):
+        (inner,) = filled
+        if inner.name == folder.name or is_structural(inner.name) or split_named(inner.name):
+            return _unwrapped(inner)
+    return folder
 
 
-def _warn_of_unused(folder: Path, used: Collection[Path]) -> None:
-    unused = [path for path in subfolders(folder) if path not in used]
-    if names := [f"{path.name}/" for path in unused if holds_images(path)]:
-        warn(
-            f"{printable(folder)}: the images in {printable(', '.join(names))} are passed over; a "
-            "split is train/, valid/ or test/, with a folder for each class"
+def _open_split_folders(
+    folder: Folder, splits: Mapping[str, Folder], reading: Reading
+) -> Found | None:
+    if splits and "train" not in splits and len(folder.folders) > len(splits):
+        raise Error(
+            f"{printable(folder.path)}: it has {next(iter(splits.values())).name}/ but no train/; "
+            "put the training images' class folders in train/"
         )
+    layouts, sources = dict[str, str](), dict[str, Stored]()
+    for split, own in splits.items():
+        try:
+            layouts[split], sources[split] = _open_split_folder(own, reading)
+        except Unlabelled as error:
+            if split != "test":
+                raise
+            pass_over_test(error, reading)
+    if not any(sources.values()):
+        return None
+    layout = layouts.get("train") or next(iter(layouts.values()))
+    return Found(layout, sources, None if layout == CLASS_FOLDERS else names_in([folder], reading))
 
 
-def _warn_of_equal_subfolders(classes: list[Path]) -> None:
-    insides = {tuple(path.name for path in subfolders(folder)) for folder in classes}
-    if len(classes) > 1 and len(insides) == 1 and len(names := insides.pop()) > 1:
-        warn(
-            f"{printable(classes[0].parent)}: {printable(classes[0].name)}/ and the folders beside "
-            f"it are taken as classes, though each holds {printable('/, '.join(names[:2]))}/; if "
-            "they are splits, call them train, valid and test"
-        )
+def _open_split_folder(folder: Folder, reading: Reading) -> tuple[str, Stored]:
+    inner = _unwrapped(folder)
+    files = _split_files(folder) or _split_files(inner)
+    with suppress(NoImages):
+        if files and _are_the_data(files, inner, reading):
+            return files.kind, files.open_split(reading)
+    if inner.holds_images and all(is_structural(own.name) for own in inner.folders):
+        raise Unlabelled(f"{printable(inner.path)}: nothing tells its images' classes; {EXPECTED}")
+    if split_named(folder.name) == "train":
+        warn_of_doubtful_classes(inner)
+    return CLASS_FOLDERS, open_classes(inner, reading)
 
 
-def _at_one_depth(splits: dict[str, Stored]) -> dict[str, Stored]:
-    """Gives all tables' pixels one type, since the type sets their scale."""
-    pixels = {
-        split: source
-        for split, source in splits.items()
-        if isinstance(source, Arrays) and source.images.dtype.kind == "u"
-    }
-    dtype = np.result_type(np.uint8, *(source.images.dtype for source in pixels.values()))
-    return splits | {
-        split: replace(source, images=np.asarray(source.images, dtype))
-        for split, source in pixels.items()
-    }
-
-
-def names_in(folder: Path) -> list[str] | None:
-    for pattern in NAMES_FILES:
-        files = [path for path in folder.glob(pattern) if is_visible(path.name)]
-        if len(files) == 1:
-            return read_names(files[0])
+def _open_below(folder: Folder, reading: Reading) -> Found | None:
+    """Tables or lists that have a folder to themselves, beside that of the images."""
+    filled = [own for own in folder.folders if own.holds_images]
+    if not filled or not (len(filled) == 1 or all(is_structural(own.name) for own in filled)):
+        return None
+    apart = (own for beside in folder.folders if beside not in filled for own in beside.walk(1))
+    choices = [files for own in apart if (files := data_files(own, only_labels=True))]
+    for files in sorted(choices, key=lambda files: -files.sureness):
+        with suppress(Unlabelled):
+            if _are_the_data(files, filled[0] if len(filled) == 1 else folder, reading):
+                names = names_in([folder, reading.folder(files.paths[0].parent)], reading)
+                splits = files.open(reading)
+                # Beside lists, such a file may only spell out the classes that the paths give.
+                is_numbered = any(source.classes is None for source in splits.values())
+                return Found(files.kind, splits, names if is_numbered else None)
     return None
+
+
+def _wrapped_in(folder: Folder, reading: Reading) -> Folder | None:
+    """A subfolder that is the data itself, as when an archive unpacks, and not its only class."""
+    inner = [own for own in folder.folders if not reading.has_masks_in(own)]
+    if folder is reading.root and (given := reading.key("image_folder")):
+        inner = [own for own in [reading.folder(given)] if own is not folder] or inner
+    if len(inner) > 1:  # then the others must be no classes, not even empty ones
+        photographs = [own for own in inner if own.holds_images and own.name.lower() != "masks"]
+        is_only = len(photographs) == 1 and all(
+            own.others or own.folders or own in photographs for own in inner
+        )
+        inner = (
+            photographs
+            if is_only or (len(photographs) == 1 and is_structural(photographs[0].name))
+            else []
+        )
+    if len(inner) != 1:
+        return None
+    files = data_files(inner[0])
+    has_table = files and files.layout.names_images and is_structural(inner[0].name)
+    if has_table or (files and files.kind in ("IDX", "CIFAR")):
+        return inner[0]
+    return inner[0] if not inner[0].images and (inner[0].folders or files) else None

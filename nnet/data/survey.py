@@ -10,11 +10,14 @@ import numpy as np
 from nnet._support.arrays import Array
 from nnet._support.errors import Error, Fault, fault_of, located, printable
 from nnet._support.threads import pool_threads
+from nnet.data.glance import check_proportions
+from nnet.data.likeness import ENOUGH, Thumbnail, thumbnail
 from nnet.data.loader import Loader, RunLoader, antialiases, changed_loader
 from nnet.data.samplers import Cycle
 from nnet.data.sources import Arrays, Encoded, Source, describe, whole
 from nnet.data.sources.boxes import Boxed
 from nnet.vision.images import decode
+from nnet.vision.mending import JPEG_START
 from nnet.vision.preprocess import Preprocess
 
 MEASURED_VALUES = 1 << 28  # a larger data set's moments come from an even sample of so many
@@ -59,6 +62,7 @@ class Survey:
     extremes: dict[np.dtype, tuple[float, float]] = field(default_factory=dict)
     transparent: int = 0
     decoded_bytes: int = 0  # as a loader would cache them
+    thumbnails: list[Thumbnail | None] = field(default_factory=list)  # of every image, in order
 
     def add(self, other: "Survey") -> None:
         self.faults += other.faults
@@ -67,6 +71,7 @@ class Survey:
             self.extremes[dtype] = min(known[0], low), max(known[1], high)
         self.transparent += other.transparent
         self.decoded_bytes += other.decoded_bytes
+        self.thumbnails += other.thumbnails
 
 
 def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) -> Survey:
@@ -76,6 +81,7 @@ def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) ->
     def part(start: int) -> Survey:
         found = Survey()
         for pick in picks[start : start + READ_AT_ONCE].tolist():
+            found.thumbnails.append(None)
             try:
                 _look_at(base, pick, fit, zoom, found)
             except Error as error:
@@ -89,34 +95,24 @@ def survey(source: Source, fit: Preprocess | None, zoom: float, threads: int) ->
     return total
 
 
-def _check_proportions(stated: Array, image: Array) -> None:
-    """Boxes become fractions of the stated size, so a resized image does no harm."""
-    height, width = stated
-    if (
-        height > 0 < width
-        and abs(math.log(width / height * image.shape[0] / image.shape[1])) > 0.05
-    ):
-        raise Error(
-            f"its labels are for a {width:g}x{height:g} image, which has other proportions; was it "
-            "cut or turned, perhaps by its EXIF data?"
-        )
-
-
 def _look_at(
     source: Source, index: int, fit: Preprocess | None, zoom: float, found: Survey
 ) -> None:
     with located(describe(source, index)):
         if isinstance(source, Encoded):
             content = source.read(index)
-            image = fit.read(content, zoom) if fit else decode(content)
+            image = picture = fit.read(content, zoom) if fit else decode(content)
+            if fit and content.startswith(JPEG_START) and min(image.shape[:2]) < ENOUGH:
+                picture = decode(content, (ENOUGH, ENOUGH))  # it may have been reduced too far
             found.decoded_bytes += image.nbytes
             if isinstance(source, Boxed):
-                _check_proportions(source.boxes.sizes[index], image)
+                check_proportions(source.boxes.sizes[index], image.shape)
         else:
-            image = source[index][0]
+            image = picture = source[index][0]
         low, high = float(image.min()), float(image.max())
         if not math.isfinite(low + high):
             raise Error("it has pixels that are not finite")
+    found.thumbnails[-1] = thumbnail(picture) if min(picture.shape[:2]) > 1 else None
     clear = image.shape[2] == 4 and image[..., 3].min() < image[..., 3].max()
     found.add(Survey([], {image.dtype: (low, high)}, int(clear)))
     # An array's images are all alike, and so are named as one.

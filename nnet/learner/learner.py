@@ -124,7 +124,9 @@ class Learner:
     def open_data(
         self, location: PathLike, names: Sequence[str] | None, report: Report = refuse
     ) -> Dataset:
-        return self.recipe.data.open(location, names, self.model.input_shape, report)
+        trained_on = self.state.fingerprints.get("images")
+        shape = self.model.input_shape
+        return self.recipe.data.open(location, names, shape, report, _trained_on=trained_on)
 
     def check_trainable(self) -> None:
         refuse_to_train_in(self.asked.training)

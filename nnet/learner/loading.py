@@ -29,7 +29,7 @@ from nnet.formats.weights import classes_in, read_weights
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner, new_learner
 from nnet.learner.saving import restore
-from nnet.vision.images import IMAGE_SUFFIXES
+from nnet.vision.formats import IMAGE_SUFFIXES
 from nnet.vision.video import VIDEO_SUFFIXES
 
 FOREIGN_FILES = {

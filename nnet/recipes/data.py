@@ -9,6 +9,7 @@ from nnet._support.errors import Report, refuse
 from nnet._support.files import PathLike
 from nnet.data.augment import Augmentation
 from nnet.data.dataset import Dataset, open_data
+from nnet.data.sources.reading import NO_KEYS, Keys
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class DataRecipe:
     max_damaged: int | None
     cache_mb: float
     workers: int | None
+    keys: Keys = NO_KEYS
 
     def open(
         self,
@@ -43,6 +45,7 @@ class DataRecipe:
             first_label=self.first_label,
             shape=shape,
             boxes=self.boxes,
+            **vars(self.keys),
             _report=report,
             **options,
         )

@@ -16,10 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from nnet._support.errors import Error, file_errors, printable, refuse
+from nnet._support.errors import Error, file_errors, printable
 from nnet._support.files import PathLike, replacing_in_parts, write_text
-from nnet.data.sources.box_files import is_a_label, is_labelled
-from nnet.data.sources.coco import open_coco
+from nnet.data.sources.coco import read_coco
+from nnet.data.sources.label_places import is_a_label, is_labelled
+from nnet.data.sources.reading import Reading
+from nnet.data.sources.sheets import join_sheets, read_json
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.tasks.base import TASKS, Task
 from nnet.vision.images import as_image
@@ -173,7 +175,8 @@ def _stems(files: Sequence[str]) -> Mapping[str, object]:
 
 
 def _coco_ids(files: Sequence[str], path: Path) -> tuple[Mapping[str, object], dict[str, Any]]:
-    source, categories = open_coco(path, refuse)
+    sheet = read_coco(path, read_json(path), reading := Reading())
+    source, categories = join_sheets([sheet], reading), sheet.names
     by_name: dict[str, list[int]] = {}
     for index, listed in enumerate(source.paths):
         by_name.setdefault(Path(listed.replace("\\", "/")).name, []).append(index)

@@ -17,6 +17,7 @@ from nnet._support.settings import Settings
 from nnet.data import Dataset
 from nnet.data.holdout import fingerprint
 from nnet.data.sources import Arrays, Encoded, Source, Stored, whole
+from nnet.data.sources.reading import CHOOSING_KEYS
 from nnet.formats.cfg.shipped import editions_of, nearest_edition
 from nnet.formats.checkpoint import (
     check_same_parameters,
@@ -31,22 +32,29 @@ from nnet.recipes.progress import RunRecord
 from nnet.training.run_folder import LAST, RunFolder, latest_folder
 
 # These do not touch a run's weights, or name files that are compared by their content.
-LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights")
+LOCAL_KEYS = ("cache_mb", "workers", "data", "sampler", "sample_weights", *CHOOSING_KEYS)
 FREE_KEYS = (
     *LOCAL_KEYS, "checkpoint_every", "keep_checkpoints", "valid_every", "damaged", "max_damaged",
     "tensorboard",
 )  # fmt: skip
 
 
-def take_up_earlier_recipe(learner: Learner, out: PathLike | None, ranks: Ranks) -> None:
-    """Gives a shipped cfg the recipe that it had when the run in this folder was started."""
-    editions, number = editions_of(learner.settings), 0
-    if len(editions) > 1 and ranks.leads:
+def take_up_earlier_ways(learner: Learner, out: PathLike | None, ranks: Ranks) -> None:
+    """Gives a shipped cfg the recipe that it had when the run in this folder was started, and has
+    the data split as it was then."""
+    editions, number, fingerprints = editions_of(learner.settings), 0, {}
+    if ranks.leads:
         with suppress(Error, OSError):  # `resume` reports a checkpoint that cannot be read
             if folder := latest_folder(learner.file.stem) if out is None else Path(out):
-                stored = settings_in(read_checkpoint(folder / LAST, slim=True), folder / LAST)
-                number = nearest_edition(editions, stored.keys())
-    if number := ranks.gather(number)[0]:
+                checkpoint = read_checkpoint(folder / LAST, slim=True)
+                fingerprints = checkpoint.record.fingerprints
+                if len(editions) > 1:
+                    number = nearest_edition(
+                        editions, settings_in(checkpoint, folder / LAST).keys()
+                    )
+    number, fingerprints = ranks.gather((number, fingerprints))[0]
+    learner.state.fingerprints = fingerprints or learner.state.fingerprints
+    if number:
         learner.take_recipe(editions[number])
 
 

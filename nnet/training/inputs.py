@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from nnet._support.files import PathLike, beside
 from nnet._support.limits import MOST_CLASSES
 from nnet._support.ranks import ALONE, Ranks
 from nnet.data import Dataset, Loader
-from nnet.data.dataset import with_validation
+from nnet.data.dataset import splits_of, with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.iterator import Pacing
 from nnet.data.loader import augmentation_of
@@ -24,6 +25,7 @@ from nnet.formats.cfg.data_keys import preprocess_keys
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner
 from nnet.training.continuity import full_fingerprint
+from nnet.training.data_checks import check_before_use, warn_of_shared_images
 from nnet.training.loaders import (
     adopted,
     check_targets,
@@ -45,6 +47,8 @@ class Inputs:
         """Opens the data. If `held` is given, it replaces the data's own validation split."""
         self.dataset = dataset = open_for_training(learner, data, held=held)
         check_source(learner, dataset.train)
+        check_before_use(splits_of(dataset, "train", "valid"), learner.recipe.data.damaged, ranks)
+        warn_of_shared_images(splits_of(dataset), ranks)
         train, valid = len(dataset.train), len(dataset.valid or ())
         cache_mb = learner.recipe.data.cache_mb / (train + valid) / ranks.neighbours
         if isinstance(data, Loader):
@@ -199,7 +203,15 @@ def _open(learner: Learner, data: Data | None, report: Report) -> Dataset:
     if isinstance(data, Dataset):
         return data
     keys = learner.recipe.data
-    return with_validation({"train": as_source(data)}, keys.valid_fraction, keys.valid_group)
+    split = partial(
+        with_validation, {"train": as_source(data)}, keys.valid_fraction, keys.valid_group
+    )
+    dataset, trained_on = split(), learner.state.fingerprints
+    # The first release's runs did not keep copies together.
+    plain = split(minds_copies=False) if trained_on else dataset
+    if "arrays" in trained_on:
+        return plain if trained_on["arrays"] == full_fingerprint(plain.train) else dataset
+    return plain if trained_on.get("images") == fingerprint(plain.train) else dataset
 
 
 def _open_by_name(learner: Learner, location: PathLike, report: Report) -> Dataset:

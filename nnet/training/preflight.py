@@ -19,11 +19,10 @@ from nnet._support.parsers import path_text
 from nnet._support.ranks import ALONE
 from nnet.data import Dataset, Loader, open_data
 from nnet.data.assembly import DECODED_AT_ONCE
-from nnet.data.dataset import data_beside
+from nnet.data.dataset import data_beside, splits_of
 from nnet.data.iterator import batches_ahead
 from nnet.data.loader import changed_loader
 from nnet.data.samplers import Cycle
-from nnet.data.sources import Source
 from nnet.data.survey import Survey, survey
 from nnet.formats.cfg.data_keys import read_preprocess
 from nnet.formats.cfg.recipe import read_recipe
@@ -116,13 +115,6 @@ def _take_out(lines: list[str], fault: Fault) -> bool:
     is_section = line.startswith("[")
     lines[index] = "[dropout]" if is_section else ""
     return fault.kind == UNKNOWN_SECTION if is_section else bool(line)
-
-
-def splits_of(dataset: Dataset) -> dict[str, Source]:
-    """The splits that have images. One that serves as two is listed once."""
-    valid = None if dataset.valid is dataset.test else dataset.valid
-    splits = {"train": dataset.train, "valid": valid, "test": dataset.test}
-    return {split: source for split, source in splits.items() if source}
 
 
 def warn_of_pixels(found: Survey, pixel_range: float | None, channels: int) -> None:

@@ -84,7 +84,7 @@ class Trainer:
         with self.ranks.together(), learner.unchanged_if_refused(), ExitStack() as undo:
             learner.use_precision(training=precision)
             if resume:
-                continuity.take_up_earlier_recipe(learner, out, self.ranks)
+                continuity.take_up_earlier_ways(learner, out, self.ranks)
             self._prepare(data, valid, undo)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST

@@ -31,10 +31,14 @@ class Order(Request):
     data: str | None = None
     imports: Sequence[str] = ()
     out: str = ""
+    trained_on: str | None = None  # the fingerprint of the images of a study's earlier trials
 
     def load(self) -> Learner:
         import_layers(self.imports)
-        return super().load()
+        learner = super().load()
+        if self.trained_on:
+            learner.state.fingerprints = {"images": self.trained_on}
+        return learner
 
 
 def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:

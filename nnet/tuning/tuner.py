@@ -23,6 +23,7 @@ from nnet._support.signals import deferred_signals
 from nnet._support.threads import cpu_budget
 from nnet.backends import device_for
 from nnet.data import Dataset
+from nnet.data.sources.reading import CHOOSING_KEYS
 from nnet.formats.cfg.shipped import editions_of, nearest_edition
 from nnet.formats.checkpoint import is_checkpoint
 from nnet.learner.learner import Learner
@@ -37,15 +38,26 @@ from nnet.tuning.trial import UNWRITTEN, Order
 
 POLL_SECONDS = 0.1
 # Keys whose values only the data can judge.
-DATA_KEYS = ("data", "sampler", "sample_weights", "valid_fraction", "valid_group", "first_label")
+DATA_KEYS = (
+    "data",
+    "sampler",
+    "sample_weights",
+    "valid_fraction",
+    "valid_group",
+    "first_label",
+    *CHOOSING_KEYS,
+)
 
 
-def _edition_of_study(learner: Learner, name: str, out: PathLike | None) -> int:
-    """The edition of a shipped cfg with which the study that is to be resumed was started."""
+def _as_started(order: Order, learner: Learner, name: str, out: PathLike | None) -> Order:
+    """With the edition of a shipped cfg, and the split, of the study that is to be resumed."""
     with file_errors(out or RUNS, "use it as the output folder"):
         folder = Path(out) if out else latest_folder(name, JOURNAL)
         stored = stored_identity(folder) if folder else None
-    return nearest_edition(editions_of(learner.settings), stored) if stored else 0
+    if not stored:
+        return order
+    edition = nearest_edition(editions_of(learner.settings), stored)
+    return replace(order, edition=edition, trained_on=stored.get("a fingerprint of the images"))
 
 
 class Tuner:
@@ -72,8 +84,8 @@ class Tuner:
         first = {dimension.key: dimension.samples[0] for dimension in space}
         learner = self._learner(first)
         name = f"{learner.file.stem}-tune"
-        if resume and (edition := _edition_of_study(learner, name, out)):
-            self._order = replace(order, edition=edition)
+        if resume:
+            self._order = _as_started(order, learner, name, out)
             learner = self._learner(first)
         dataset = self._check_data(learner)
         self.metric = learner.task.metric

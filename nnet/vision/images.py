@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,11 @@ from nnet._support.arrays import Array, as_array, module_of, on_host
 from nnet._support.errors import DamagedImage, Error, located, printable
 from nnet._support.files import PathLike
 from nnet._support.limits import MOST_PIXELS, MOST_RECORD_BYTES, check_memory
+from nnet.vision.formats import MARK_BYTES, is_heic, reads_heic, why_unread
+from nnet.vision.mending import exif_of, mended
 
-IMAGE_SUFFIXES = (
-    ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm",
-    ".tif", ".tiff", ".webp",
-)  # fmt: skip
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # Pillow hands others to programs
+# Pillow hands some others to programs.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ORIENTATION, BITS_PER_SAMPLE, SAMPLES_PER_PIXEL = 274, 258, 277
 NEEDS_DEEP = "needs an extra; in nnet's folder, run: pip install '.[deep]'"
@@ -62,33 +61,70 @@ def decode(
     eighth of its size, if it has at least `least_reduction` times what is enough.
     """
     try:
-        try:
-            image = Image.open(io.BytesIO(content), formats=FORMATS)
-        except UnidentifiedImageError:
-            if content.startswith(TIFF_MARKS):
-                return _deep(content, OSError(f"it is damaged, or a rare TIFF that {NEEDS_DEEP}"))
-            raise OSError("it is empty, damaged or not an image") from None
-        with image:
-            _check_pixels(image.height * image.width, 4)
-            if _is_stack(image):
-                return _deep(content, Error(f"a TIFF with a page for each channel {NEEDS_DEEP}"))
-            if _is_deep_colour(image):
-                return _deep(content, Error(f"16-bit or many-channel colour {NEEDS_DEEP}"))
-            # Pillow turns a TIFF upright itself, as it loads.
-            orientation = 1 if image.format == "TIFF" else _orientation(image)
-            if enough:
-                height, width = enough[:: -1 if orientation > 4 else 1]
-                if min(image.height / height, image.width / width) >= least_reduction:
-                    image.draft(None, (int(np.ceil(width)), int(np.ceil(height))))
-            padded = enough and image.mode == "RGB" and image.format in ("JPEG", "MPO")
-            return _upright(_padded_pixels(image) if padded else _pixels(image), orientation)
+        return _decode(content, enough, least_reduction)
     except DECODING_ERRORS as error:
+        for files in mended(content):
+            with suppress(*DECODING_ERRORS):
+                first, *others = (
+                    _decode(file, None, 0, _orientation_in(content)) for file in files
+                )
+                if all(np.array_equal(first, other) for other in others):
+                    return first
         raise DamagedImage(f"cannot read the image: {error}") from error
 
 
+def _open(file: IO[bytes]) -> Image.Image:
+    start = file.read(MARK_BYTES)
+    file.seek(0)
+    if is_heic(start) and reads_heic():
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(file)
+    return Image.open(file, formats=FORMATS)
+
+
+def _decode(
+    content: bytes, enough: tuple[float, float] | None, least_reduction: int, orientation: int = 0
+) -> Array:
+    try:
+        image = _open(io.BytesIO(content))
+    except UnidentifiedImageError:
+        if content.startswith(TIFF_MARKS):
+            return _deep(content, OSError(f"it is damaged, or a rare TIFF that {NEEDS_DEEP}"))
+        raise OSError(why_unread(content[:MARK_BYTES])) from None
+    with image:
+        _check_pixels(image.height * image.width, 4)
+        if _is_stack(image):
+            return _deep(content, Error(f"a TIFF with a page for each channel {NEEDS_DEEP}"))
+        if _is_deep_colour(image):
+            return _deep(content, Error(f"16-bit or many-channel colour {NEEDS_DEEP}"))
+        if image.format == "PNG":
+            image.load()  # as looking for its EXIF data would, where a fault must not be lost
+        # Pillow turns a TIFF upright itself, as it loads.
+        orientation = (
+            orientation if orientation > 1 else 1 if image.format == "TIFF" else _orientation(image)
+        )
+        if enough:
+            height, width = enough[:: -1 if orientation > 4 else 1]
+            if min(image.height / height, image.width / width) >= least_reduction:
+                image.draft(None, (int(np.ceil(width)), int(np.ceil(height))))
+        padded = enough and image.mode == "RGB" and image.format in ("JPEG", "MPO")
+        return _upright(_padded_pixels(image) if padded else _pixels(image), orientation)
+
+
 def _orientation(image: Image.Image) -> int:
-    value = image.getexif().get(ORIENTATION)
-    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+    """Upright, if its EXIF data cannot be read; viewers show it so too."""
+    with suppress(*DECODING_ERRORS):
+        value = image.getexif().get(ORIENTATION)
+        return value if isinstance(value, int) and 1 <= value <= 8 else 1
+    return 1
+
+
+def _orientation_in(content: bytes) -> int:
+    """For a file that Pillow does not open as it is."""
+    holder = Image.new("L", (1, 1))
+    holder.info["exif"] = exif_of(content)
+    return _orientation(holder)
 
 
 def _upright(pixels: Array, orientation: int) -> Array:
@@ -205,13 +241,21 @@ def as_image(image: PathLike | bytes | ArrayLike, *options: Any) -> Array:
 
 
 def size_of(image: PathLike | bytes | ArrayLike) -> tuple[int, int]:
-    """The upright height and width. For a JPEG, its header is enough."""
+    """The upright height and width. For a JPEG and for most PNGs, the header is enough."""
     if isinstance(image, str | bytes | os.PathLike):
         file = io.BytesIO(image) if isinstance(image, bytes) else image
-        with suppress(*DECODING_ERRORS), Image.open(file, formats=["JPEG"]) as opened:
-            return opened.size if _orientation(opened) > 4 else opened.size[::-1]
+        with suppress(*DECODING_ERRORS), Image.open(file, formats=["JPEG", "PNG"]) as opened:
+            if opened.format != "PNG" or not _may_have_exif(image):
+                is_turned = opened.format != "PNG" and _orientation(opened) > 4
+                return opened.size if is_turned else opened.size[::-1]
     height, width, _ = as_image(image).shape
     return height, width
+
+
+def _may_have_exif(png: PathLike | bytes) -> bool:
+    """It can come after the pixels, and in three kinds of chunk."""
+    content = png if isinstance(png, bytes) else read_image(png)
+    return any(mark in content for mark in (b"eXIf", b"Raw profile type exif", b"tiff:Orientation"))
 
 
 def is_one_image(images: Any) -> bool:

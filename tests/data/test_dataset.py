@@ -112,8 +112,8 @@ def test_links_are_followed_once_and_unreadable_kinds_are_counted():
     make_classes("elsewhere", more=2)
     Path("photos/cat/more").symlink_to("../../elsewhere/more")
     Path("photos/cat/more/loop").symlink_to(Path("photos").resolve())
-    Path("photos/dog/a.HEIC").touch()
-    with pytest.warns(nnet.InputWarning, match=r"dog: files are passed over \(1 with \.heic\)"):
+    Path("photos/dog/a.JXL").touch()
+    with pytest.warns(nnet.InputWarning, match=r"photos: files are passed over \(1 with \.jxl\)"):
         assert open_data("photos").unsplit.labels.tolist() == [0, 0, 0, 1]
 
 

@@ -146,7 +146,7 @@ def test_a_competitions_folder():
 
 def test_a_manifests_faults_and_doubts():
     write("a.csv", ["path,label", "a.jpg,1", "b.jpg,", "c,d.jpg,1"])
-    assert faults_of("a.csv") == [
+    assert sorted(faults_of("a.csv")) == [
         "a.csv:3: the label is missing",
         "a.csv:4: it has 3 cells, not 2; put quotes around text with a ','",
     ]

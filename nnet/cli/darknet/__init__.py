@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument
 
 from nnet._support.errors import Error, printable, warn
-from nnet.cli.darknet import results, training
+from nnet.cli.darknet import anchors, results, submissions, training
 from nnet.cli.darknet.call import Call
 from nnet.formats.weights import BACKBONE_NAME, write_weights
 from nnet.learner.loading import Request
@@ -50,22 +50,39 @@ def _add_box_flags(parser: ArgumentParser, threshold: float) -> None:
 def _family(name: str, actions: Iterable[str]) -> ArgumentParser:
     parser = _parser(name)
     parser.add_argument("action", choices=list(actions))
-    for argument, count in (("data", None), ("cfg", None), ("weights", "?"), ("image", "?")):
+    for argument, count in (("data", None), ("cfg", "?"), ("weights", "?"), ("image", "?")):
         parser.add_argument(argument, metavar=argument.upper(), nargs=count)
     parser.add_argument("-clear", action="store_true", help="train from step 0")
     _add_common(parser)
     return parser
 
 
+def _parse_family(parser: ArgumentParser, words: Words, call: Call) -> Call:
+    parser.parse_intermixed_args(words or [], call)
+    if call.cfg is None and call.action != "calc_anchors":
+        parser.error("the following arguments are required: CFG")
+    return call
+
+
 def detector(words: Words = None) -> None:
-    """As Darknet: detector train|test|map DATA CFG [WEIGHTS] [IMAGE]."""
-    actions = {"train": training.train, "test": results.test, "map": results.mean_precision}
+    """As Darknet: detector train|test|map|valid|calc_anchors DATA CFG [WEIGHTS] [IMAGE]."""
+    actions = {
+        "train": training.train,
+        "test": results.test,
+        "map": results.mean_precision,
+        "valid": submissions.valid,
+        "calc_anchors": anchors.calc_anchors,
+    }
     parser = _family("detector", actions)
     _add_box_flags(parser, 0.25)
     parser.add_argument("-map", action="store_true", help="print mAP at each validation")
     parser.add_argument("-iou_thresh", type=float, default=0.5, help="the least IoU of a hit")
     parser.add_argument("-points", type=int, default=0, choices=(0, 11, 101), help="of recall")
-    call = parser.parse_intermixed_args(words or [], Call(detects=True))
+    parser.add_argument("-num_of_clusters", type=int, default=5, metavar="N", help="of anchors")
+    for side in ("width", "height"):
+        parser.add_argument(f"-{side}", type=int, default=0, metavar="N", help="for calc_anchors")
+    parser.add_argument("-show", action="store_true", help="there never is a window")
+    call = _parse_family(parser, words, Call(detects=True))
     actions[call.action](call)
 
 
@@ -75,7 +92,7 @@ def classifier(words: Words = None) -> None:
     parser = _family("classifier", actions)
     parser.add_argument("-t", type=int, dest="top", metavar="K", help="how many classes count")
     parser.add_argument("-topk", action="store_true", dest="map", help="print top-1 as it trains")
-    call = parser.parse_intermixed_args(words or [], Call(detects=False))
+    call = _parse_family(parser, words, Call(detects=False))
     actions[call.action](call)
 
 

@@ -13,7 +13,7 @@ from nnet._support.files import write_text
 from nnet._support.ranks import ALONE
 from nnet.cli.darknet.call import Call
 from nnet.data.sources import Source
-from nnet.data.sources.box_files import is_labelled
+from nnet.data.sources.label_places import is_labelled
 from nnet.learner.learner import Learner
 from nnet.network import Network
 from nnet.report.drawing import annotate, as_picture, save_picture
@@ -22,6 +22,7 @@ from nnet.tasks.base import Scores
 from nnet.tasks.classify import ClassScores
 from nnet.tasks.detect import Detect
 from nnet.tasks.detect.scores import DarknetScores
+from nnet.training.data_checks import check_before_use
 from nnet.training.validation import Validation
 from nnet.vision.images import as_image
 
@@ -123,6 +124,7 @@ def _validated(call: Call, learner: Learner, scoring: Callable[[Source], Scores]
         call.data or "", learner.model.names, learner.model.input_shape, _lists=[split]
     )
     source = dataset.unsplit or dataset.valid or dataset.train
+    check_before_use({split: source}, keys.damaged, ALONE)
     return Validation([learner], source, ALONE)(scoring)[0]
 
 

@@ -1,5 +1,7 @@
 """Images with labelled boxes."""
 
+import itertools
+import math
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,13 +10,14 @@ from typing import Self
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, Fault, Place, Report, printable, warn
+from nnet._support.errors import Error, Fault, Place, printable, warn
 from nnet.data.sources import Files, Source, Stored, numbered, whole
+from nnet.data.sources.reading import Reading, some_of
 from nnet.vision.boxes import SLACK
 
 # A box that is not plain is left out of training, and neither helps nor harms a score.
 PLAIN, DIFFICULT, CROWD = range(3)
-MOST_NAMED = 3  # places in one warning
+REPEATED = 3  # a second copy of a box, which counts for nothing
 
 Box = tuple[float, float, float, float]
 
@@ -39,10 +42,15 @@ class Boxes(Stored):
         image = int(np.searchsorted(self.starts, index, "right")) - 1
         return f"{printable(self.origins[image])}{self.lines[index]}"
 
-    def of_image(self, image: int) -> tuple[Array, Array]:
+    def as_written(self, image: int) -> tuple[Array, Array]:
         """Rows of class, x, y, w and h; and their kinds."""
         own = slice(*self.starts[image : image + 2])
         return np.column_stack([self.labels[own], self.places[own]]), self.kinds[own]
+
+    def of_image(self, image: int) -> tuple[Array, Array]:
+        """The same without repeats."""
+        rows, kinds = self.as_written(image)
+        return rows[kinds != REPEATED], kinds[kinds != REPEATED]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,7 +65,10 @@ class Boxed(Files):
         return rows[kinds == PLAIN].astype(np.float32)
 
     def with_boxes(self, boxes: Boxes) -> Self:
-        classes = np.split(boxes.labels, boxes.starts[1:-1])
+        counts = boxes.kinds != REPEATED
+        starts = np.cumsum([0, *counts])[boxes.starts].tolist()
+        labels = boxes.labels[counts]
+        classes = [labels[start:stop] for start, stop in itertools.pairwise(starts)]
         return replace(self, boxes=boxes, labels=np.fromiter(classes, object, len(classes)))
 
 
@@ -92,22 +103,52 @@ def from_corners(
     return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
 
 
+def around(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    """The left, top, right and bottom of some points."""
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def upright(corners: Box, degrees: float) -> Box:
+    """The corners of the upright box around one that is turned about its centre."""
+    if not degrees % 180:
+        return corners
+    left, top, right, bottom = corners
+    cosine, sine = (abs(round(f(math.radians(degrees)), 12)) for f in (math.cos, math.sin))
+    across = ((right - left) * cosine + (bottom - top) * sine) / 2
+    down = ((right - left) * sine + (bottom - top) * cosine) / 2
+    x, y = (left + right) / 2, (top + bottom) / 2
+    return x - across, y - down, x + across, y + down
+
+
+def four_numbers(values: Sequence[object]) -> Box:
+    try:
+        first, second, third, fourth = map(float, values)  # type: ignore[arg-type]
+    except (ValueError, TypeError, OverflowError):
+        raise Error(f"expected four numbers, not {printable(str(list(values))[:80])}") from None
+    return first, second, third, fourth
+
+
 @dataclass
 class Collector:
     """Gathers a split's boxes, an image at a time."""
 
-    report: Report
+    reading: Reading
     sizes: list[Sequence[float]] = field(default_factory=list)
     _labels: list[str] = field(default_factory=list)
     _numbers: "array[float]" = field(default_factory=lambda: array("d"))
     _starts: list[int] = field(default_factory=list)
     _origins: list[str] = field(default_factory=list)
-    _flat: list[str] = field(default_factory=list)
+    _dropped: dict[str, list[str]] = field(default_factory=dict)  # places, by what is amiss
+    _seen: set[tuple[str, Box]] = field(default_factory=set)  # in this image
+
+    def report(self, fault: Fault) -> None:
+        self.reading.report(fault)
 
     def start_image(self, origin: str) -> None:
         self.sizes.append((0, 0))
         self._starts.append(len(self._labels))
         self._origins.append(origin)
+        self._seen.clear()
 
     def place(self, line: int) -> Place:
         """An origin is a text file's name and a colon, or else ends in a word such as "object"."""
@@ -115,22 +156,26 @@ class Collector:
         return Place(origin[:-1], line) if origin.endswith(":") else Place(f"{origin}{line}")
 
     def add(self, line: int, label: str, box: Box, kind: int = PLAIN) -> None:
-        if not all(abs(number) < np.inf for number in box):
+        if not math.isfinite(sum(box)):
             self.report(Fault(self.place(line), "the box has a number that is not finite"))
         elif box[2] > 0 and box[3] > 0:
+            if (label, box) in self._seen:
+                kind = REPEATED
+                self.drop(line, "written twice")
+            self._seen.add((label, box))
             self._labels.append(label)
             self._numbers.extend((*box, kind, line))
         else:
-            self._flat.append(str(self.place(line)))
+            self.drop(line, "with no area")
+
+    def drop(self, line: int, why: str) -> None:
+        self._dropped.setdefault(why, []).append(str(self.place(line)))
 
     def finish(self, as_names: bool) -> Boxes:
-        if flat := self._flat:
-            what = (
-                "a box with no area is"
-                if len(flat) == 1
-                else f"{len(flat):,} boxes with no area are"
-            )
-            warn(f"{some_of(flat)}: {what} dropped")
+        for why, places in self._dropped.items():
+            some = f"a box {why} is" if len(places) == 1 else f"{len(places):,} boxes {why} are"
+            self.reading.account.dropped_boxes[why] += len(places)
+            warn(f"{some_of(places)}: {some} dropped")
         numbers = np.array(self._numbers).reshape(-1, 6)
         return Boxes(
             **numbered(self._labels, as_names),
@@ -141,7 +186,3 @@ class Collector:
             sizes=np.reshape(self.sizes, (-1, 2)),
             lines=numbers[:, 5].astype(np.int64),
         )
-
-
-def some_of(places: Sequence[str]) -> str:
-    return ", ".join(places[:MOST_NAMED]) + " and others" * (len(places) > MOST_NAMED)

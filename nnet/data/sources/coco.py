@@ -1,34 +1,55 @@
 """COCO's JSON: lists of images, categories and annotations."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnet._support.errors import Error, Fault, Place, Report, fault_of, printable
-from nnet._support.files import class_name, find, read_text
+from nnet._support.errors import Error, Place, fault_of, printable
+from nnet._support.files import class_name
 from nnet.data.sources import Unlabelled, as_whole_number
-from nnet.data.sources.boxes import CROWD, PLAIN, Boxed, Collector, from_corners
-from nnet.vision.images import size_of
+from nnet.data.sources.boxes import CROWD, PLAIN, Box, around, four_numbers, upright
+from nnet.data.sources.reading import Reading
+from nnet.data.sources.sheets import Mark, Marked, Sheet, expecting
 
-EXPECTED = "expected COCO's 'images', 'categories' and 'annotations'"
+BACKGROUND = ("background", "_background_", "__background__")
 
 
-def open_coco(path: Path, report: Report) -> tuple[Boxed, dict[str, Any]]:
-    """The images, and each class's id by its name, in the ids' order."""
-    try:
-        content = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{printable(path)}: this is not JSON: {error}") from None
-    try:
-        return _open(path, content, report)
-    except KeyError as error:
-        if error.args == ("annotations",):
-            raise Unlabelled(f"{printable(path)}: it has no annotations") from None
-        raise Error(f"{printable(path)}: {error} is missing; {EXPECTED}") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise Error(f"{printable(path)}: {EXPECTED} ({error})") from None
+def read_coco(path: Path, content: Any, reading: Reading) -> Sheet:
+    with expecting(path, "COCO's 'images', 'categories' and 'annotations'"):
+        categories = {_id(each["id"]): each for each in sorted(content["categories"], key=_by_id)}
+        names = {number: _name_of(category, path) for number, category in categories.items()}
+        listed = sorted(content["images"], key=_by_id)
+        images = {_id(image["id"]): _marked(image) for image in listed}
+        if len(images) < len(listed) or not images:
+            raise Error(f"{printable(path)}: it needs some images, each with an id of its own")
+        if "annotations" not in content:
+            raise Unlabelled(f"{printable(path)}: it has no annotations")
+        sheet, used = Sheet(path, "COCO", "annotation", list(images.values())), set()
+        for number, annotation in enumerate(content["annotations"], 1):
+            image, category = _id(annotation["image_id"]), _id(annotation["category_id"])
+            try:
+                if image not in images:
+                    raise Error(f"no image has the id {annotation['image_id']!r}")
+                if category not in names:
+                    raise Error(f"no category has the id {annotation['category_id']!r}")
+                kind = CROWD if int(annotation.get("iscrowd") or 0) else PLAIN
+                images[image].marks.append(
+                    Mark(number, names[category], _corners(annotation), kind)
+                )
+            except Error as error:
+                reading.report(fault_of(error).at(Place(f"{printable(sheet.origin)}{number}")))
+            used.add(category)
+        # Roboflow lists the others' supercategory, and some converters the background.
+        parents = {category.get("supercategory") for category in categories.values()}
+        for key, category in categories.items():
+            is_parent = category["name"] in parents and category.get("supercategory") == "none"
+            if key in used or not (is_parent or names[key] in BACKGROUND):
+                sheet.names[names[key]] = category["id"]
+            else:
+                reading.note(
+                    f"the category '{printable(names[key])}' has no boxes, and is no class"
+                )
+    sheet.folders = [*_image_folders(path), str(Path.cwd())]
+    return sheet
 
 
 def _image_folders(path: Path) -> list[str]:
@@ -40,69 +61,40 @@ def _image_folders(path: Path) -> list[str]:
     ]
 
 
-def _located(name: str, folders: list[str]) -> str:
-    """Some tools keep the path on their own server."""
-    bare = name.replace("\\", "/").rpartition("/")[2]
-    return bare if bare != name and not find(name, folders) and find(bare, folders) else name
+def _id(value: object) -> int | str:
+    """A number is the same id whether or not it is written as text."""
+    if type(value) is int:
+        return value
+    number = as_whole_number(text := str(value))
+    is_padded = text.isdecimal() and text != str(number)  # 01 and 001 may be two images
+    return text if number is None or is_padded else number
 
 
 def _by_id(item: Any) -> tuple[int, Any]:
     """Numbers sort as numbers, also where they are written as text."""
-    number = as_whole_number(str(item["id"]))
+    number = item["id"] if type(item["id"]) is int else as_whole_number(str(item["id"]))
     return (0, number) if number is not None else (1, str(item["id"]))
 
 
-def _class_names(path: Path, categories: Any) -> dict[Any, str]:
-    names = {}
-    for category in sorted(categories, key=_by_id):
-        names[category["id"]] = (
-            "" if category["name"] is None else class_name(str(category["name"]))
-        )
-        if not names[category["id"]]:
-            raise Error(f"{printable(path)}: the category with id {category['id']!r} has no name")
-    return names
+def _name_of(category: Any, path: Path) -> str:
+    if category["name"] is None or not (name := class_name(str(category["name"]))):
+        raise Error(f"{printable(path)}: the category with id {category['id']!r} has no name")
+    return name
 
 
-def _open(path: Path, content: Any, report: Report) -> tuple[Boxed, dict[str, Any]]:
-    names = _class_names(path, content["categories"])
-    images = sorted(content["images"], key=_by_id)
-    annotations: dict[Any, list[tuple[int, Any]]] = {image["id"]: [] for image in images}
-    if len(annotations) < len(images) or not images:
-        raise Error(f"{printable(path)}: it needs some images, each with an id of its own")
-    origin, folders = f"{path}: annotation ", [*_image_folders(path), str(Path.cwd())]
-    for number, annotation in enumerate(content["annotations"], 1):
-        place = Place(f"{printable(origin)}{number}")
-        if annotation["image_id"] not in annotations:
-            report(Fault(place, f"no image has the id {annotation['image_id']!r}"))
-        elif annotation["category_id"] not in names:
-            report(Fault(place, f"no category has the id {annotation['category_id']!r}"))
-        else:
-            annotations[annotation["image_id"]].append((number, annotation))
+def _marked(image: Any) -> Marked:
+    size = float(image.get("height") or 0), float(image.get("width") or 0)
+    return Marked(str(image["file_name"]), size, id=image["id"])
 
-    collector = Collector(report)
-    files = [_located(str(image["file_name"]), folders) for image in images]
-    for image, file in zip(images, files, strict=True):
-        collector.start_image(origin)
-        for number, annotation in annotations[image["id"]]:
-            try:
-                size = float(image.get("height") or 0), float(image.get("width") or 0)
-                if np.shape(annotation.get("bbox")) != (4,):
-                    raise Error("expected a 'bbox' of left, top, width and height")
-                left, top, width, height = map(float, annotation["bbox"])
-                collector.sizes[-1] = size
-                size = size if min(size) > 0 else size_of(find(file, folders) or file)
-                box = from_corners(left, top, left + width, top + height, size)
-            except Error as error:
-                report(fault_of(error).at(collector.place(number)))
-            else:
-                kind = CROWD if int(annotation.get("iscrowd") or 0) else PLAIN
-                collector.add(number, names[annotation["category_id"]], box, kind)
-    source = Boxed(
-        files,
-        folders,
-        str(path),
-        labels=np.zeros(len(files)),
-        boxes=collector.finish(as_names=True),
-        ids=list(annotations),
-    )
-    return source, {name: number for number, name in names.items()}
+
+def _corners(annotation: Any) -> Box:
+    box, outlines = annotation.get("bbox"), annotation.get("segmentation")
+    if not box and isinstance(outlines, list) and outlines:
+        points = [float(number) for outline in outlines for number in outline]
+        return around(points[::2], points[1::2])
+    if not isinstance(box, list) or len(box) != 4:
+        raise Error("expected a 'bbox' of left, top, width and height")
+    left, top, width, height = four_numbers(box)
+    attributes = annotation.get("attributes")  # CVAT's
+    degrees = float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
+    return upright((left, top, left + width, top + height), degrees)

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from nnet._support.errors import Error, Fault, Place, Report, printable, refuse, suggest, warn
-from nnet._support.files import filled_lines, find, read_names
+from nnet._support.files import filled_lines, find, find_by_tail, read_names
 from nnet.data.sources import Stored, as_whole_number
 from nnet.data.sources.lists import open_list
+from nnet.data.sources.reading import Reading
+from nnet.data.sources.splits import pass_over_test
 
 SPLITS = ("train", "valid", "test")
 KEYS = (*SPLITS, "classes", "labels", "names", "backup", "top", "results", "eval", "map", "tree")
@@ -36,11 +38,12 @@ def read_settings(
 
 
 def written_in(data_file: Path, name: str) -> Path:
-    """Darknet's own files lie in cfg/, and count from the folder above; CVAT's start with data/."""
+    """Darknet's own files lie in cfg/, and count from the folder above; others' have
+    paths of another machine."""
     home = data_file.absolute().parent
     return Path(
         find(name, [str(data_file.parent), "", str(home.parent)])
-        or find(name.removeprefix("data/"), [str(home)])
+        or find_by_tail(name, home)
         or name
     )
 
@@ -88,19 +91,20 @@ def read_data_file(
     return DataFile(splits, lists.get("names", classes), classes, folder)
 
 
-def open_darknet(
-    path: Path, report: Report, wanted: Collection[str]
-) -> tuple[dict[str, Stored], list[str] | None]:
+def open_darknet(path: Path, reading: Reading) -> tuple[dict[str, Stored], list[str] | None]:
     """A classifier's splits, and the names to show."""
-    data = read_data_file(path, report, wanted)
+    report = reading.report
+    data = read_data_file(path, report, reading.lists)
     classes, splits = data.classes, dict[str, Stored]()
     for split, listing in data.lists.items():
         try:
-            source = open_list(listing, refuse if split == "test" else report, classes)
+            source = open_list(
+                listing, replace(reading, report=refuse) if split == "test" else reading, classes
+            )
         except Error as error:
             if split != "test":
                 raise
-            warn(f"the test split is passed over: {error}")  # Darknet's test lists have no labels
+            pass_over_test(error, reading)  # Darknet's test lists have no labels
             continue
         if classes and source.classes:
             for name in sorted(set(source.classes) - set(classes)):

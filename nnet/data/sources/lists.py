@@ -6,15 +6,18 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from nnet._support.errors import Error, Place, Report, fault_of, printable
+from nnet._support.errors import Error, Place, fault_of, printable
 from nnet._support.files import filled_lines, find
 from nnet.data.sources import Files, Unlabelled, numbered
 from nnet.data.sources.folders import is_image_name
+from nnet.data.sources.joining import locate, search_folders
+from nnet.data.sources.reading import Reading
 from nnet.data.sources.splits import holds_no_class
-from nnet.vision.images import IMAGE_SUFFIXES
+from nnet.vision.formats import IMAGE_SUFFIXES
 
 LIST_SUFFIXES = (".txt", ".list")
 LABELLED = re.compile(rf'(.+(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?[\s,;]+(.+)', re.I)
+BOX_AFTER_LABEL = re.compile(r"(\t[0-9]+){4}$")  # as in Tiny ImageNet's val_annotations.txt
 COMMENT = re.compile(r"^#\s.*|\s+#\s[^/\\.]*$")
 WORDS = re.compile(r"[^\W_]+")
 SIGNS_TO_SPACES = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
@@ -26,13 +29,6 @@ NO_LABELS = (
 Entry = tuple[int, str, str | None]  # a line's number, path and label
 
 
-def search_folders(listing: Path) -> list[str]:
-    """Beside the list, then the working directory, then where data sets keep bare names."""
-    home = listing.absolute().parent
-    usual = [folder for folder in (home / listing.stem, home / "images") if folder.is_dir()]
-    return [str(folder) for folder in (home, Path.cwd(), *usual)]
-
-
 def list_entries(listing: Path) -> Iterator[Entry]:
     folders = search_folders(listing)
     for number, line in filled_lines(listing):
@@ -42,21 +38,29 @@ def list_entries(listing: Path) -> Iterator[Entry]:
         if is_image_name(path):
             yield number, path, None
         elif match := LABELLED.fullmatch(path):
-            yield number, match[1], match[2].strip('"')
+            label = BOX_AFTER_LABEL.sub("", match[2]) if "\t" in match[2] else match[2]
+            yield number, match[1], label.strip('"')
         elif path and not line.startswith("#"):
-            first, *label = path.rsplit(None, 1) or [line]
-            labelled = label and not find(path, folders) and find(first, folders)
-            yield (number, first, label[0]) if labelled else (number, path, None)
+            first, *last = path.rsplit(None, 1) or [line]
+            is_labelled = (
+                last and not find(path, folders) and (last[0].isdecimal() or find(first, folders))
+            )
+            yield (number, first, last[0]) if is_labelled else (number, path, None)
 
 
-def open_list(listing: Path, report: Report, classes: Sequence[str] | None = None) -> Files:
+def open_list(listing: Path, reading: Reading, classes: Sequence[str] | None = None) -> Files:
     """Images without labels are matched to `classes` or, without those, take their folders'."""
-    return label_entries(listing, list_entries(listing), report, classes)
+    return label_entries(listing, list_entries(listing), reading, classes)
 
 
 def label_entries(
-    listing: Path, entries: Iterator[Entry], report: Report, classes: Sequence[str] | None = None
+    listing: Path,
+    entries: Iterator[Entry],
+    reading: Reading,
+    classes: Sequence[str] | None = None,
+    splits: Callable[[Sequence[int]], Sequence[str] | None] = lambda _: None,
 ) -> Files:
+    """`splits` gives those of the entries on some lines, if the file has them."""
     paths: list[str] = []
     lines, implied = array("q"), _matcher(classes) if classes else _folder_class
     first = next(entries, None)
@@ -77,7 +81,7 @@ def label_entries(
                 fault = fault_of(error).at(printable(path)).at(Place(printable(listing), number))
                 if isinstance(error, Unlabelled) and number == first[0] and not classes:
                     raise Unlabelled(fault) from None
-                report(fault)
+                reading.report(fault)
             else:
                 paths.append(path)
                 lines.append(number)
@@ -86,7 +90,9 @@ def label_entries(
     fields = numbered(labels(), as_names=not explicit, known=classes or ())
     if not (explicit or classes) and all(map(holds_no_class, fields["classes"])):
         raise Unlabelled(f"{printable(listing)}: {NO_LABELS}")
-    return Files(paths, search_folders(listing), str(listing), lines, **fields)
+    folders = search_folders(listing, reading)
+    found = locate(paths, listing, folders, reading, splits(lines))
+    return Files(found, folders, str(listing), lines, **fields)
 
 
 def _folder_and_name(path: str) -> tuple[str, str]:

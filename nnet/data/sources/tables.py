@@ -1,50 +1,40 @@
-"""CSV files: manifests of image files, and rows of pixels."""
+"""Files of rows, CSV or JSON Lines: where their header is, and what their cells are."""
 
 import csv
 import itertools
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnet._support.arrays import Array, Shape
-from nnet._support.errors import Error, Fault, Place, Report, located, printable
-from nnet._support.files import read_lines
-from nnet.data.sources import Arrays, Files, Stored, Unlabelled, numbered
-from nnet.data.sources.arrays import unflattened
+from nnet._support.errors import Error, Fault, Place, Report, printable, suggest
+from nnet._support.files import filled_lines, read_lines
+from nnet.data.sources import Unlabelled
 from nnet.data.sources.folders import is_image_name
-from nnet.data.sources.lists import Entry, label_entries
+from nnet.data.sources.reading import Reading
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 DELIMITERS = ",;\t|"
 HEAD_LINES = 50  # that are looked at to tell the layout
-BLOCK_LINES = 1000  # of pixels, parsed at a time
-LABEL_COLUMNS = ("label", "labels", "class", "target", "category", "y")
-OTHER_COLUMNS = ("", "id", "index", "unnamed: 0", "split", "group", "weight")
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?", re.I)
+PIXEL_TEXT = re.compile(r"([0-9.]+ +){15}")
+HEADER_WORDS = re.compile(r"label|class|target|categ|file|path|image|split|(\b|_)id(\b|_)", re.I)
+
+Row = tuple[int, list[str]]  # its line, and its cells
 
 
-def _cells(row: list[str]) -> list[str]:
+def _trimmed(row: list[str]) -> list[str]:
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    return _cells(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-
-
-def _is_data(cells: list[str]) -> bool:
-    if any(map(is_image_name, cells)):
-        return True
-    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    counting = [str(number) for number in range(len(numbers) + 1)]
-    # A header may number its columns, as pandas does.
-    is_header = numbers in (counting[:-1], counting[1:]) and not len(cells) == len(numbers) < 256
-    return len(numbers) >= max(4, len(cells) / 2) and not is_header
+def cells_of(line: str, delimiter: str) -> list[str]:
+    return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
 
 
 @dataclass(frozen=True)
@@ -53,174 +43,194 @@ class Table:
 
     path: Path
     delimiter: str
-    header: list[str]  # in lower case; empty if there is none
-    first: list[str]  # the first row of data
-    start: int  # the lines before it
+    titles: list[str]  # of the columns; empty if there is no header
+    sample: list[list[str]]  # the first rows of data
+    start: int  # the lines before them
+
+    @property
+    def header(self) -> list[str]:
+        return [title.lower() for title in self.titles]
+
+    @property
+    def first(self) -> list[str]:
+        return self.sample[0]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns, for messages and keys."""
+        width = max(map(len, self.sample))
+        return self.titles or [f"column {number + 1}" for number in range(width)]
 
     def place(self, line: int) -> Place:
         return Place(printable(self.path), line)
 
+    def column(self, *names: str) -> int | None:
+        """The first that has one of these names, whatever its case and its signs."""
+        plain = [plain_name(name) for name in self.titles]
+        return next((plain.index(name) for name in names if name in plain), None)
+
+    def given(self, reading: Reading, key: str) -> list[int]:
+        """The columns that a key names."""
+        value, names = reading.key(key), [name.lower() for name in self.names]
+        if value is None:
+            return []
+        wanted = [value] if value.lower() in names else [part.strip() for part in value.split(",")]
+        for name in wanted:
+            if name.lower() not in names:
+                raise Error(
+                    f"{printable(self.path)}: it has no column '{printable(name)}' for {key}=; "
+                    + suggest(name, filter(None, self.names))
+                )
+        return [names.index(name.lower()) for name in wanted]
+
     def lines(self) -> Iterator[str]:
         return itertools.islice(read_lines(self.path), self.start, None)
 
-    def label_column(self) -> int | None:
-        named = [self.header.index(name) for name in LABEL_COLUMNS if name in self.header]
-        return named[0] if named else None
+    def rows(self, report: Report) -> Iterator[Row]:
+        """Each with a cell for every column."""
+        width, header = len(self.names), self.header
+        reader = csv.reader(self.lines(), delimiter=self.delimiter, skipinitialspace=True)
+        for cells in filter(None, map(_trimmed, reader)):
+            line = self.start + reader.line_num
+            if len(cells) > width:
+                fix = f"put quotes around text with a '{printable(self.delimiter)}'"
+                report(Fault(self.place(line), f"it has {len(cells)} cells, not {width}", fix))
+            # The header comes again where two files were joined.
+            elif (
+                not header
+                or cells[-1].lower() != header[-1]
+                or [c.lower() for c in cells] != header
+            ):
+                yield line, cells + [""] * (width - len(cells))
 
 
-def open_table(path: Path, report: Report, shape: Shape | None) -> Stored:
-    """`shape` tells what a row of pixels is, where that is not a square."""
-    try:
-        table = _layout(path)
-        if any(map(is_image_name, table.first)):
-            return _manifest(table, report)
-        return _pixel_rows(table, report, shape)
-    except csv.Error as error:
-        raise Error(f"{printable(path)}: {error}; look for a quote that is not closed") from None
+class JsonLines(Table):
+    """An object on each line, whose keys are the columns. A list or an object in it stays JSON."""
+
+    def rows(self, report: Report) -> Iterator[Row]:
+        for line, record in json_records(self.path, report):
+            yield line, [_as_cell(record.get(title)) for title in self.titles]
 
 
-def _layout(path: Path) -> Table:
+def json_records(path: Path, report: Report) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in filled_lines(path):
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict):
+            yield line, record
+        else:
+            report(Fault(Place(printable(path), line), "expected a JSON object on each line"))
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str | int):
+        value = value[0]
+    return (
+        ""
+        if value is None
+        else value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False)
+    )
+
+
+def plain_name(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
+
+
+def read_table(path: Path) -> Table:
+    if path.suffix.lower() == ".jsonl":
+        records = [r for _, r in itertools.islice(json_records(path, lambda _: None), HEAD_LINES)]
+        if not (titles := list(dict.fromkeys(key for record in records for key in record))):
+            raise Error(f"{printable(path)}: expected a JSON object on each line")
+        return JsonLines(
+            path, "", titles, [[_as_cell(r.get(t)) for t in titles] for r in records], 0
+        )
     head = list(itertools.islice(read_lines(path), HEAD_LINES))
+    parted = {mark: [cells_of(line, mark) for line in head] for mark in DELIMITERS}
 
     def fit(delimiter: str) -> tuple[int, int]:
-        widths = [len(row) for line in head if _is_data(row := _split(line, delimiter))]
+        widths = [len(row) for row in parted[delimiter] if _is_data(row)]
         return len(widths), min(widths, default=0)
 
     delimiter = max(DELIMITERS, key=fit)
-    rows = [_split(line, delimiter) for line in head]
+    rows = parted[delimiter]
+    has_names = any(is_image_name(cell) for row in rows for cell in row)
     start = next((number for number, row in enumerate(rows) if _is_data(row)), None)
-    if start is None:
-        raise Error(
-            f"{printable(path)}: expected rows of an image file and its label, or of a label and "
-            "pixels"
-        )
-    above = [row for row in rows[:start] if len(row) >= max(2, len(rows[start]))]
-    header = above[-1] if above else []
+    if start is not None and (
+        has_names or all(_is_data(row) for row in rows[start:] if row) or len(rows[start]) > 64
+    ):
+        return _below_header(path, delimiter, rows, start)
+    return _by_width(path, parted)
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether it has an image's name, or what may be pixels."""
+    if any(is_image_name(cell) or PIXEL_TEXT.match(cell) for cell in cells):
+        return True
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    counting = [str(number) for number in range(len(numbers) + 1)]
+    # A header may number its columns, as pandas does.
+    is_header = numbers in (counting[:-1], counting[1:]) and not len(cells) == len(numbers) < 256
+    return len(numbers) >= max(4, len(cells) / 2) and not is_header
+
+
+def _header_among(rows: list[list[str]]) -> list[str]:
+    """Above it there may be titles, and below it units or explanations."""
+    return max(
+        reversed(rows),
+        key=lambda row: (sum(map(bool, row)), sum(bool(HEADER_WORDS.search(c)) for c in row)),
+        default=[],
+    )
+
+
+def _below_header(path: Path, delimiter: str, rows: list[list[str]], start: int) -> Table:
     first, data = rows[start], [row for row in rows if _is_data(row)]
+    header = _header_among([row for row in rows[:start] if len(row) >= max(2, len(first))])
     if header == ["0", "1"]:  # pandas's, for columns without names
-        return Table(path, delimiter, [], first, start)
-    # A first row whose path lacks its suffix must not pass for the header, and so be lost.
-    echoes = any(a == b != "" for row in data for a, b in zip(header, row, strict=False))
-    if any(map(is_image_name, first)) and (echoes or any(map(str.isdecimal, header))):
-        return Table(path, delimiter, [], first, rows.index(header))
-    return Table(path, delimiter, [cell.lower() for cell in header], first, start)
+        return Table(path, delimiter, [], data, start)
+    if any(map(is_image_name, first)):
+        # A row whose path lacks its suffix must not pass for a header or for units, and be lost.
+        for number, row in enumerate(rows[:start]):
+            echoes = any(a == b != "" for other in data for a, b in zip(row, other, strict=False))
+            if len(row) == len(first) > 1 and all(row) and (echoes or any(map(str.isdecimal, row))):
+                above = [each for each in rows[:number] if len(each) >= len(first)]
+                return Table(path, delimiter, _header_among(above), data, number)
+    return Table(path, delimiter, header, data, start)
 
 
-def _manifest(table: Table, report: Report) -> Files:
-    names = table.header or [f"column {number + 1}" for number in range(len(table.first))]
-    files = [number for number, cell in enumerate(table.first) if is_image_name(cell)]
-    if len(files) > 1:
-        raise Error(f"{table.place(table.start + 1)}: it names several images; keep one column")
-    file, label = files[0], table.label_column()
-    others = [n for n, name in enumerate(names) if n != file and name not in OTHER_COLUMNS]
-    if label is None and len(others) > 1:
-        raise Error(
-            f"{printable(table.path)}: cannot tell which column has the labels, of "
-            f"{printable(', '.join(names[n] for n in others))}; head it 'label'"
-        )
-    label = others[0] if label is None and others else label
-    rows: dict[int, list[str]] = {}
-    extra = [n for n, name in enumerate(names) if name and n not in (file, label)]
+def _by_width(path: Path, parted: dict[str, list[list[str]]]) -> Table:
+    """For a table in which nothing looks like an image: most of its rows are equally wide."""
 
-    def entries() -> Iterator[Entry]:
-        reader = csv.reader(table.lines(), delimiter=table.delimiter, skipinitialspace=True)
-        for cells in filter(None, map(_cells, reader)):
-            line = table.start + reader.line_num
-            cells += [""] * (len(names) - len(cells))
-            if len(cells) > len(names):
-                fix = f"put quotes around text with a '{printable(table.delimiter)}'"
-                report(
-                    Fault(table.place(line), f"it has {len(cells)} cells, not {len(names)}", fix)
-                )
-            elif [cell.lower() for cell in cells] == table.header:
-                continue  # where two files were joined
-            elif not cells[file] or (label is not None and not cells[label]):
-                report(
-                    Fault(table.place(line), f"the {'label' if cells[file] else 'path'} is missing")
-                )
-            else:
-                if extra:
-                    rows[line] = [cells[n] for n in extra]
-                yield line, cells[file], None if label is None else cells[label]
+    def usual_width(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in parted[delimiter] if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
-    source = label_entries(table.path, entries(), report)
-    columns = {names[n]: [rows[line][i] for line in source.lines] for i, n in enumerate(extra)}
-    return replace(source, columns=columns)
+    delimiter = max(DELIMITERS, key=usual_width)
+    rows, width = parted[delimiter], usual_width(delimiter)[1]
+    start = next((n for n, row in enumerate(rows) if len(row) >= width), len(rows))
+    has_header = (
+        any(HEADER_WORDS.search(c) and not re.search("[0-9]", c) for c in rows[start])
+        if rows[start:]
+        else False
+    )
+    titles = rows[start] if has_header else []
+    start += has_header
+    while has_header and rows[start:] and not "".join(rows[start][:1]) and titles[0]:  # units
+        start += 1
+    if not (sample := [row for row in rows[start:] if row]):
+        raise not_a_table(path)
+    return Table(path, delimiter, titles, sample, start)
 
 
-def _pixel_rows(table: Table, report: Report, shape: Shape | None) -> Arrays:
-    width, label = len(table.header or table.first), table.label_column()
-    skipped = {n for n, name in enumerate(table.header) if name in OTHER_COLUMNS}
-    is_guessed = label is None
-    if label is None:
-        stems = [name.strip("0123456789") for name in table.header]
-        odd = [n for n, stem in enumerate(stems) if n not in skipped and stems.count(stem) == 1]
-        label = odd[0] if len(odd) == 1 else min(set(range(width)) - skipped)
-    columns = [n for n in range(width) if n != label and n not in skipped]
-    try:
-        with located(table.place(table.start + 1)):
-            shape = unflattened(len(columns), shape)
-    except Error as error:
-        if table.label_column() is None and (len(columns) + 1) ** 0.5 % 1 == 0:
-            raise Unlabelled(f"{printable(table.path)}: its rows have no label first") from error
-        raise
-    labels: list[str] = []
-    blocks = [np.zeros((0, len(columns)), np.uint8)]
-    numbered_lines = enumerate(table.lines(), table.start + 1)
-    while block := list(itertools.islice(numbered_lines, BLOCK_LINES)):
-        rows = {}
-        for number, line in block:
-            if not (line := line.strip().rstrip(table.delimiter)):
-                continue
-            if (cells := line.count(table.delimiter) + 1) == width or '"' in line:
-                rows[number] = line
-            else:
-                report(Fault(table.place(number), f"it has {cells} cells, not {width}"))
-        blocks += _parse_pixels(table, rows, label, columns, labels, report)
-    if is_guessed and len(labels) >= 10 and len(set(labels)) == 1:
-        raise Error(
-            f"{printable(table.path)}: column {label + 1} is taken as the labels, but never "
-            "changes; put the labels first, or head their column 'label'"
-        )
-    pixels = np.concatenate(blocks)
-    if pixels.max(initial=0) > 1 and pixels.dtype.kind == "f":
-        text = (
-            "pixels must be whole numbers up to 65535, or fractions from 0 to 1, but these have "
-            f"fractions and reach {pixels.max():g}"
-        )
-        report(Fault(Place(printable(table.path)), text))
-    pixels = pixels.astype(np.float32, copy=False) if pixels.max(initial=0) <= 1 else pixels
-    return Arrays(pixels.reshape(-1, *shape), origin=str(table.path), **numbered(labels))
+def not_a_table(path: Path) -> Error:
+    return NoImages(
+        f"{printable(path)}: expected rows of an image file and its label, or of a label and "
+        "pixels; if its images lie elsewhere, set image_folder="
+    )
 
 
-def _parse_pixels(
-    table: Table,
-    rows: dict[int, str],
-    label: int,
-    columns: list[int],
-    labels: list[str],
-    report: Report,
-) -> Iterator[Array]:
-    """Yields the rows' pixels in their smallest type, and adds their labels to `labels`."""
-    if not rows:
-        return
-    options: Any = {"delimiter": table.delimiter, "quotechar": '"', "comments": None}
-    lines = [line if table.delimiter == "," else line.replace(",", ".") for line in rows.values()]
-    try:
-        pixels = np.loadtxt(lines, np.float32, usecols=columns, ndmin=2, **options)
-        found = np.loadtxt(list(rows.values()), object, usecols=label, ndmin=1, **options)
-        if not np.isfinite(pixels).all() or not all(text.strip() for text in found):
-            raise ValueError
-    except ValueError:
-        for number, line in rows.items():
-            cells = _split(line, table.delimiter)
-            if len(rows) > 1:
-                yield from _parse_pixels(table, {number: line}, label, columns, labels, report)
-            elif [cell.lower() for cell in cells] != table.header:
-                bad = [n for n in columns if not NUMBER.fullmatch("".join(cells[n : n + 1]))]
-                what = f"column {bad[0] + 1} is not a number" if bad else "the label is missing"
-                report(Fault(table.place(number), what))
-        return
-    labels += [text.strip() for text in found]
-    is_whole = pixels.min() >= 0 and pixels.max() < 2**16 and not (pixels % 1).any()
-    yield pixels.astype(np.min_scalar_type(int(pixels.max()))) if is_whole else pixels
+class NoImages(Unlabelled):
+    """A table that neither names images nor holds any."""

@@ -17,7 +17,7 @@ from nnet.data.sources import Source, describe, labels_of
 from nnet.data.sources.tables import NUMBER
 from nnet.data.targets.base import Targets, check_layout, rows_of
 
-TYPED_LABELS = ("CSV", "list")  # the layouts in which a label is a piece of text
+TYPED_LABELS = ("CSV", "list", "JSON Lines")  # the layouts in which a label is a piece of text
 SURE_SEPARATORS, LIKELY_SEPARATORS = r"[|;,]", r"[|;,+&/\s]"
 
 
@@ -31,6 +31,11 @@ class ClassTargets(Targets):
     def check_names(self, dataset: Dataset, are_given: bool, report: Report) -> None:
         """Any text can be a class's name, so a measurement or a list of labels would become one."""
         names, place = dataset.names or [], Place(printable(dataset.location or "the data"))
+        if len(names) == 1 and not are_given:
+            warn(
+                f"{place}: all images have the one class '{printable(names[0])}', so there is "
+                "nothing to tell apart; is this the folder that holds the classes' folders?"
+            )
         if dataset.layout not in TYPED_LABELS or are_given:
             return
         if len(names) > 2 and all(map(NUMBER.fullmatch, names)):

@@ -11,6 +11,7 @@ from nnet.data.augment import Augment, Augmentation
 from nnet.data.box_augment import BoxAugment
 from nnet.data.damage import DAMAGED
 from nnet.data.loader import CACHE_MB
+from nnet.data.sources.reading import Keys
 from nnet.formats.cfg.heads import detector_sections, is_pjreddies
 from nnet.ir.operations import image_shape
 from nnet.recipes.data import DataRecipe
@@ -43,6 +44,15 @@ def read_data_recipe(settings: Settings) -> DataRecipe:
         max_damaged=optional("max_damaged", count),
         cache_mb=net.get("cache_mb", within(number, 0), float(CACHE_MB)),
         workers=optional("workers", within(integer, 0, 1024)),
+        keys=Keys(
+            image_column=optional("image_column", path_text) or None,
+            label_column=optional("label_column", path_text) or None,
+            label_separator=optional("label_separator", _separator),
+            image_folder=optional("image_folder", path_text) or None,
+            label_folder=optional("label_folder", path_text) or None,
+            mask_folder=optional("mask_folder", path_text) or None,
+            ignore_label=optional("ignore_label", integer),
+        ),
     )
 
 
@@ -84,6 +94,13 @@ def preprocess_keys(wanted: Preprocess, present: Preprocess) -> dict[str, str]:
     if wanted.pixel_range == present.pixel_range:  # as 255 and 255.0 are
         changed.pop("pixel_range", None)
     return changed
+
+
+def _separator(text: str) -> str:
+    """A cfg trims spaces, and takes a semicolon for a comment, so those go by their names."""
+    if not (sign := path_text(text)):
+        raise Error("must be a sign, or space or semicolon")
+    return {"space": " ", "semicolon": ";"}.get(sign, sign)
 
 
 def _share(text: str) -> float:

@@ -229,3 +229,36 @@ def test_classifier(make_cfg, run):
     )
     lines = run("classifier", "predict", *model, "photos/ant/0 é.PNG").out.splitlines()
     assert len(lines) == 3 and re.fullmatch(rf"(ant|bee|cat): {NUMBER}", lines[1])
+
+
+def test_detector_valid_writes_what_the_challenges_score(trained, run):
+    home = shutil.copytree(trained.parent / "shapes", Path("shapes"))
+    shutil.rmtree(home / "labels")
+    model = trained / "last.safetensors"
+    found = nnet.load(model).infer(
+        [home / f"images/{n}.png" for n in range(500, 512)], threshold=0.001
+    )
+    run("detector", "valid", home / "shapes.data", model)
+    best = found[0]["predictions"][0]
+    lines = Path(f"results/comp4_det_test_{best['name']}.txt").read_text().splitlines()
+    name, score, *corners = lines[0].split()
+    left, top, width, height = best["box"]
+    assert (name, float(score)) == ("500", pytest.approx(best["score"], abs=1e-4))
+    np.testing.assert_allclose(
+        np.array(corners, float) - 1, (left, top, left + width, top + height), atol=1
+    )
+    with (home / "shapes.data").open("a") as file:
+        file.write("eval=coco\nresults=out\n")
+    run("detector", "valid", home / "shapes.data", model, "-out", "mine")
+    boxes = json.loads(Path("out/mine.json").read_text())
+    assert len(boxes) == sum(len(record["predictions"]) for record in found)
+    assert (boxes[0]["image_id"], boxes[0]["category_id"]) == (500, best["class"] + 1)
+
+
+def test_calc_anchors_needs_no_cfg(shapes, run):
+    flags = "-num_of_clusters", 4, "-width", 64, "-height", 64, "-show"
+    line = run("detector", "calc_anchors", shapes, *flags).out.splitlines()[-1]
+    assert line == f"anchors = {Path('anchors.txt').read_text()}"
+    assert line.replace(" ", "") == run("anchors", write_cfg()).out.strip().replace(" ", "")
+    assert "needs -width and -height" in run("detector", "calc_anchors", shapes, status=2).err
+    assert "required: CFG" in run("detector", "map", shapes, status=2).err

@@ -191,7 +191,7 @@ def test_commas(text):
         ("0 0.5 0.5 -0.1 0.1", "its width or height is negative"),
         ("0 -0.5 0.5 0.1 0.1", "its centre lies outside"),
         ("0 0.5 0.5 0.1 0.1 0.9", "6 values; is the last a score"),
-        ("0 0.1 0.1 0.5 0.1 0.5 0.5", "7 values; is it a polygon"),
+        ("0 0.1 0.1 0.5 0.1 0.5 0.5 0.2", "there are 8 values"),
         ("cat 0.5 0.5 0.1 0.1", "expected the class's number first, not 'cat'"),
         ("0 0.5 0.5 nan 0.1", "not finite"),
         ("0 0.5 0.5 a 0.1", "expected four numbers"),
@@ -209,12 +209,12 @@ def test_empty_missing_flat_and_conflicting_labels():
     Path("d/001.txt").unlink()
     with pytest.warns(nnet.InputWarning, match="001.png: 1 of 2 images have no .txt file"):
         assert len(open_data("d").unsplit[1][1]) == 0
-    write_images("e/images", range(2), "e/lables")
+    write_images("e/images", range(2), "lables")
     with pytest.raises(
         nnet.Error, match=r"neither .* would be .*e/images/000.txt or .*e/labels/000.txt"
     ):
         open_data("e", boxes=True)
-    Path("e/lables").rename("e/labels")
+    Path("lables").rename("e/labels")
     write_images("e/images", range(2))
     assert len(open_data("e").unsplit) == 2
     Path("e/images/001.txt").write_text("")

@@ -1,0 +1,74 @@
+"""Accounts for all that a data set's folder holds."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from nnet._support.errors import printable, warn
+from nnet._support.files import find
+from nnet.data.sources import Files, Stored
+from nnet.data.sources.folders import Folder
+from nnet.data.sources.reading import Reading, counted, homes_of
+from nnet.data.sources.splits import may_hold_masks, split_within
+
+
+def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
+    """Enters the images that no split has, and warns of keys that had no effect."""
+    for key, value in vars(reading.keys).items():
+        if value is not None and key not in reading.used_keys:
+            warn(f"{key}= has no effect on this data")
+    files = [source for source in splits.values() if isinstance(source, Files)]
+    if not (root := reading.root) or not files:
+        return
+    if unread := root.unread():
+        reading.leave_out(
+            unread.partition(";")[0].replace("files are passed over", "other files"),
+            f"{printable(root.path)}: {unread}",
+        )
+    is_all = sum(map(len, files)) == sum(len(folder.images) for folder in root.walk())
+    if len(reading.lists) > 1 and not (is_all and not any(source.listing for source in files)):
+        _enter_unused(_unused(root, files, is_all), root, reading)
+
+
+def _unused(root: Folder, sources: list[Files], is_as_many: bool) -> list[str]:
+    if is_as_many and len({path for source in sources for path in source.paths}) == sum(
+        map(len, sources)
+    ):
+        return []  # a name that leads nowhere is a fault of its own
+    home, prefix = f"{os.path.abspath(root.path)}/", f"{root.path}/"  # noqa: PTH100
+    unused = {home + path.removeprefix(prefix): path for path in root.image_paths()}
+    for source in sources:
+        first = f"{os.path.abspath(source.folders[0])}/"  # noqa: PTH100
+        for path in source.paths:
+            if unused.pop(path if path.startswith("/") else first + path, None) is None:
+                unused.pop(os.path.abspath(find(path, source.folders) or path), None)  # noqa: PTH100
+    if unused and root.path.resolve() != Path(home):  # a list may have the paths without the link
+        real = {os.path.realpath(find(p, s.folders) or p) for s in sources for p in s.paths}
+        return [path for path in unused.values() if os.path.realpath(path) not in real]
+    return list(unused.values())
+
+
+def _enter_unused(paths: Iterable[str], root: Folder, reading: Reading) -> None:
+    def kind_of(folder: Path) -> str:
+        if reading.has_masks_in(reading.folder(folder)) or may_hold_masks(folder, root.path):
+            return "masks"
+        return "test" if reading.skips_test and split_within(folder, root.path) == "test" else ""
+
+    kinds: dict[str, str] = {}
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        if (folder := path.rpartition("/")[0]) not in kinds:
+            kinds[folder] = kind_of(Path(folder))
+        groups.setdefault("masks" if path in reading.masks else kinds[folder], []).append(path)
+    if masks := groups.get("masks"):
+        reading.leave_out(
+            f"{counted(len(masks), 'image')} taken for masks, in {homes_of(masks, root.path)}"
+        )
+    if rest := groups.get(""):
+        homes = homes_of(rest, root.path)
+        reading.leave_out(
+            f"{counted(len(rest), 'image')} in no split, in {homes}",
+            f"{printable(root.path)}: the images in {homes} are passed over, {len(rest):,} in all, "
+            "as no split has them with a label; a split is train/, valid/ or test/, or a list or a "
+            "table of that name",
+        )

@@ -1,0 +1,259 @@
+"""Labels find their images, two readings are never chosen between, and nothing is lost unsaid."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnet
+from nnet import InputWarning
+from nnet.data import open_data
+from nnet.data.dataset import account_of
+from tests.data.miniatures import (
+    ALL,
+    NAMES,
+    TRAIN,
+    VALID,
+    assert_is_whole,
+    coco,
+    corner_and_size,
+    corners,
+    joined,
+    name_of,
+    numbers_in,
+    picture,
+    pictures,
+    rows,
+    voc,
+    write,
+    yolo,
+)
+
+
+def test_two_folders_of_the_same_names_need_image_folder():
+    pictures("set/small/{n}.jpg")
+    for n in ALL:
+        picture(f"set/large/{n}.jpg", 20)
+    rows("set/parts.csv", "id,label", *(f"{n},{name_of(n)}" for n in ALL))
+    with pytest.raises(nnet.Error, match=r"set/large/0.jpg or set/small/0.jpg; set image_folder="):
+        open_data("set/parts.csv")
+    assert_is_whole(open_data("set/parts.csv", image_folder="small"), has_splits=False)
+    with pytest.raises(nnet.Error, match="image_folder=smal: there is no such folder"):
+        open_data("set/parts.csv", image_folder="smal")
+
+
+def test_a_missing_image_does_not_become_another_splits():
+    pictures("set/train/{n}.jpg")
+    picture("set/test/5.jpg", 20)
+    Path("set/train/5.jpg").unlink()
+    rows("set/train.csv", "id,label", *(f"{n},{name_of(n)}" for n in ALL))
+    source = open_data("set/train.csv").unsplit
+    with pytest.raises(nnet.Error, match=r"train\.csv:7: 5: there is no such file"):
+        source[5]
+
+
+def test_columns_are_chosen_by_their_keys():
+    pictures("set/{n}.jpg")
+    pictures("set/{n}_side.jpg", range(20, 32))
+    lines = (f"{n}.jpg,{n + 20}_side.jpg,{name_of(n)},{n % 3}" for n in ALL)
+    rows("set/a.csv", "top,side,part,grade", *lines)
+    with pytest.raises(nnet.Error, match="in 'top' and 'side'; choose one with image_column="):
+        open_data("set/a.csv")
+    with pytest.raises(nnet.Error, match=r"part, grade; choose with label_column="):
+        open_data("set/a.csv", image_column="top")
+    with pytest.raises(nnet.Error, match="no column 'prat' for label_column=; did you mean 'part'"):
+        open_data("set/a.csv", image_column="top", label_column="prat")
+    assert_is_whole(open_data("set/a.csv", image_column="Top", label_column="part"), False)
+
+
+def test_a_separator_shows_cells_with_several_labels():
+    pictures("set/{n}.jpg")
+    rows("set/a.csv", "file,tags", "0.jpg,bolt ", "1.jpg,nut bolt")
+    with pytest.raises(nnet.Error, match=r"a\.csv:3: it has both 'nut' and 'bolt'"):
+        open_data("set/a.csv", label_separator=" ")
+
+
+def test_a_key_without_effect_is_told():
+    pictures("set/{name}/{n}.jpg")
+    with pytest.warns(InputWarning, match="image_column= has no effect on this data"):
+        open_data("set", image_column="file")
+
+
+def test_a_table_and_folders_that_disagree_are_both_named():
+    for n in ALL:
+        picture(f"set/{('left', 'right')[n < 6]}/{n}.jpg", n)
+    rows("set/info.csv", "file,label", *(f"{n}.jpg,{name_of(n)}" for n in ALL))
+    with pytest.raises(nnet.Error, match="label_column=label or label_column=folder"):
+        open_data("set")
+    assert_is_whole(open_data("set", label_column="label"), has_splits=False)
+    assert open_data("set", label_column="folder").names == ["left", "right"]
+    Path("set/left").rename("set/scans_part_1"), Path("set/right").rename("set/scans_part_2")
+    assert_is_whole(open_data("set"), has_splits=False)
+
+
+@pytest.mark.parametrize("pattern", ["set/{name}/SPLIT/{n}.jpg", "set/{name}/SPLIT_{n}.jpg"])
+def test_paths_give_splits(pattern):
+    pictures(pattern.replace("SPLIT", "train"), TRAIN)
+    pictures(pattern.replace("SPLIT", "val"), VALID)
+    assert_is_whole(open_data("set"), has_splits=True)
+    assert_is_whole(open_data("set", valid_fraction=0.5), has_splits=False)
+
+
+def test_pixels_in_one_cell_with_their_usage():
+    usage = ["Training"] * 8 + ["PublicTest"] * 4 + ["PrivateTest"] * 2
+    lines = (joined(n % 2, joined(*[10 + 10 * n] * 36, by=" "), use) for n, use in enumerate(usage))
+    rows("fer.csv", "emotion,pixels,Usage", *lines)
+    dataset = open_data("fer.csv")
+    assert_is_whole(dataset, has_splits=True)
+    assert (dataset.train[0][0].shape, numbers_in(dataset.test)) == ((6, 6, 1), [12, 13])
+
+
+def test_images_that_no_split_has_are_counted():
+    pictures("set/images/{n}.jpg")
+    pictures("set/masks/{n}.png")
+    rows("set/labels.csv", "file,label", *(f"{n}.jpg,{name_of(n)}" for n in TRAIN))
+    with pytest.warns(InputWarning, match="the images in images/ are passed over, 4 in all"):
+        dataset = open_data("set")
+    assert account_of(dataset).left_out == [
+        "12 images taken for masks, in masks/",
+        "4 images in no split, in images/",
+    ]
+
+
+def test_masks_beside_their_photographs_are_no_photographs():
+    pictures("set/{name}/{n}.png")
+    picture("set/bolt/0_mask.png", 20), picture("set/bolt/0_mask_1.png", 20)
+    assert_is_whole(open_data("set"), has_splits=False)
+
+
+def test_a_class_named_like_a_structural_folder_is_suspect():
+    pictures("set/{name}/{n}.jpg")
+    picture("set/images/a.jpg", 20)
+    with pytest.warns(InputWarning, match="images/ is taken as a class"):
+        open_data("set")
+
+
+def test_labels_in_two_folders_need_label_folder():
+    pictures("set/images/{n}.jpg")
+    for n in ALL:
+        write(f"set/first/{n}.xml", voc(n)), write(f"set/second/{n}.xml", voc(n + 1))
+    with pytest.raises(nnet.Error, match=r"differ; keep one, or set label_folder="):
+        open_data("set", boxes=True)
+    assert_is_whole(open_data("set", boxes=True, label_folder="first"), has_splits=False)
+
+
+def test_a_file_of_boxes_may_name_its_image():
+    pictures("set/photos/IMG_{n}.jpg")
+    for n in ALL:
+        write(f"set/xml/export{n}.xml", voc(n, f"IMG_{n}.jpg"))
+    assert_is_whole(open_data("set", boxes=True), has_splits=False)
+
+
+def test_every_year_of_a_voc_kit_keeps_its_test_images():
+    for year, lists in (
+        ("07", {"trainval": TRAIN[:4], "test": VALID}),
+        ("12", {"trainval": TRAIN[4:]}),
+    ):
+        for split, numbers in lists.items():
+            rows(f"kit/VOC{year}/ImageSets/Main/{split}.txt", *numbers)
+            pictures(f"kit/VOC{year}/JPEGImages/{{n}}.jpg", numbers)
+            pictures(f"kit/VOC{year}/SegmentationClass/{{n}}.png", numbers)
+            for n in numbers:
+                write(f"kit/VOC{year}/Annotations/{n}.xml", voc(n))
+    assert_is_whole(open_data("kit"), has_splits=True)
+
+
+def test_outlines_and_repeated_rows():
+    pictures("set/{n}.jpg")
+    for n in ALL:
+        write(f"set/{n}.txt", yolo(n) * (1 + (n == 3)))
+    rows("set/0.txt", "0 0.05 0.2 0.35 0.3 0.2 0.6")
+    with pytest.warns(InputWarning, match=r"3\.txt:2: a box written twice is dropped"):
+        assert_is_whole(open_data("set"), has_splits=False)
+
+
+def test_cocos_ids_parents_and_turned_boxes():
+    pictures("set/{n}.jpg")
+    content = coco("{n}.jpg")
+    content["categories"] = [{"id": 0, "name": "parts", "supercategory": "none"}] + [
+        each | {"supercategory": "parts"} for each in content["categories"]
+    ]
+    content["annotations"][1]["category_id"] = "2"
+    content["annotations"][0] |= {"bbox": [4, 2, 8, 12], "attributes": {"rotation": 90}}
+    write("set/a.json", content)
+    dataset = open_data("set")
+    assert dataset.names == NAMES
+    assert_is_whole(dataset, has_splits=False)
+
+
+def test_four_numbers_that_could_be_either_form_are_refused():
+    pictures("set/{n}.jpg")
+    rows(
+        "set/a.csv",
+        "file,bbox,label",
+        *(f'{n}.jpg,"{corner_and_size(n)}",{name_of(n)}' for n in ALL),
+    )
+    with pytest.raises(nnet.Error, match="two corners, or a corner and a size; head the column"):
+        open_data("set/a.csv")
+    rows(
+        "set/a.csv", "file,bbox_xyxy,label", *(f'{n}.jpg,"{corners(n)}",{name_of(n)}' for n in ALL)
+    )
+    assert_is_whole(open_data("set/a.csv"), has_splits=False)
+
+
+def test_a_yaml_may_list_images_and_name_a_split_that_is_absent():
+    pictures("set/images/{n}.jpg")
+    for n in ALL:
+        write(f"set/labels/{n}.txt", yolo(n))
+    rows("set/data.yaml", "train:", *(f"  - images/{n}.jpg" for n in ALL), "val: ../valid/images")
+    with pytest.warns(InputWarning, match="so it has no validation split"):
+        assert_is_whole(open_data("set"), has_splits=False)
+
+
+def test_lists_of_names_that_disagree_are_reported():
+    for split, numbers in (("train", TRAIN), ("val", VALID)):
+        pictures(f"set/{split}/{{n}}.jpg", numbers)
+        for n in numbers:
+            write(f"set/{split}/{n}.txt", yolo(n))
+    rows("set/train/classes.txt", "bolt"), rows("set/val/classes.txt", "bolt", "nut")
+    assert open_data("set").names == NAMES
+    rows("set/train/classes.txt", "nut", "bolt")
+    with pytest.raises(nnet.Error, match=r"class 0 is 'nut' in set/train/classes.txt, and 'bolt'"):
+        open_data("set")
+
+
+def test_numbered_folders_keep_their_numbers():
+    pictures("set/train/{n}/a.jpg")
+    pictures("set/val/{n:03}/a.jpg")
+    dataset = open_data("set")
+    assert dataset.names == list(map(str, ALL))
+    for source in (dataset.train, dataset.valid):
+        assert all(round(image.mean() / 10) - 1 == label for image, label in source)
+
+
+def test_numbers_in_one_split_and_names_in_another_are_not_matched_in_silence():
+    pictures("set/{n}.jpg")
+    rows("set/train.txt", *(f"{n}.jpg {name_of(n)}" for n in TRAIN))
+    rows("set/val.txt", *(f"{n}.jpg {n % 2}" for n in VALID))
+    with pytest.warns(InputWarning, match="the valid labels are numbers and others are names"):
+        open_data("set")
+    assert_is_whole(open_data("set", NAMES), has_splits=True)
+
+
+@pytest.mark.parametrize("groups", [None, r"(\d+)\D*$"])
+def test_copies_stay_on_one_side(groups):
+    pictures("set/{name}/{n}.png", range(20))
+    for n in range(20):
+        shutil.copy(f"set/{name_of(n)}/{n}.png", f"set/{name_of(n)}/copy of {n + 50}.png")
+    dataset = open_data("set", valid_group=groups)
+    assert len(dataset.valid) == 8
+    assert not set(numbers_in(dataset.train)) & set(numbers_in(dataset.valid))
+
+
+def test_copies_in_arrays_stay_on_one_side():
+    images = np.tile(np.arange(10, 210, 10, dtype=np.uint8), 3)[:, None, None].repeat(4, 1)
+    np.savez("set.npz", x=images.repeat(4, 2), y=np.arange(60) % 2)
+    dataset = open_data("set.npz")
+    assert len(dataset.valid) == 12
+    assert not set(numbers_in(dataset.train)) & set(numbers_in(dataset.valid))
