@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import nnet
 from nnet._support.arrays import on_host
@@ -100,8 +101,9 @@ def make_classes(folder, **counts):
     for name, count in counts.items():
         Path(folder, name).mkdir(parents=True)
         for number in range(count):
+            (text := PngInfo()).add_text("place", f"{folder}/{name}")  # so that none is a copy
             Image.new("RGB", (6 + number, 5), (number, 0, 0)).save(
-                Path(folder, name, f"{number} é.PNG")
+                Path(folder, name, f"{number} é.PNG"), pnginfo=text
             )
 
 

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from nnet._support.errors import printable, warn
+from nnet._support.errors import Fault, printable, warn
 from nnet._support.files import find
 from nnet.data.sources import Files, Stored
 from nnet.data.sources.folders import Folder
+from nnet.data.sources.masks import look_like_masks
 from nnet.data.sources.reading import Reading, counted, homes_of
 from nnet.data.sources.splits import may_hold_masks, split_within
 
@@ -17,6 +18,7 @@ def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
     for key, value in vars(reading.keys).items():
         if value is not None and key not in reading.used_keys:
             warn(f"{key}= has no effect on this data")
+    _check_borrowed(splits, reading)
     files = [source for source in splits.values() if isinstance(source, Files)]
     if not (root := reading.root) or not files:
         return
@@ -28,6 +30,23 @@ def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
     is_all = sum(map(len, files)) == sum(len(folder.images) for folder in root.walk())
     if len(reading.lists) > 1 and not (is_all and not any(source.listing for source in files)):
         _enter_unused(_unused(root, files, is_all), root, reading)
+
+
+def _check_borrowed(splits: Mapping[str, Stored], reading: Reading) -> None:
+    """An image in train/ may be a validation list's, but not if it is a training image too."""
+    if not reading.borrowed or not isinstance(train := splits.get("train"), Files):
+        return
+    taken = {os.path.abspath(find(path, train.folders) or path) for path in train.paths}  # noqa: PTH100
+    for split, source in splits.items():
+        for index, path in enumerate(source.paths if isinstance(source, Files) else ()):
+            if split != "train" and path in reading.borrowed and path in taken:
+                text = f"{source.describe(index)}: only a training image has this name; "
+                text += f"are the {split} images missing?"
+                if split == "test" and "valid" in splits:
+                    warn(text)
+                else:
+                    reading.report(Fault(None, text))
+                break
 
 
 def _unused(root: Folder, sources: list[Files], is_as_many: bool) -> list[str]:
@@ -50,7 +69,11 @@ def _unused(root: Folder, sources: list[Files], is_as_many: bool) -> list[str]:
 
 def _enter_unused(paths: Iterable[str], root: Folder, reading: Reading) -> None:
     def kind_of(folder: Path) -> str:
-        if reading.has_masks_in(reading.folder(folder)) or may_hold_masks(folder, root.path):
+        own = reading.folder(folder)
+        images = [f"{folder}/{name}" for name in own.images]
+        if reading.has_masks_in(own) or (
+            may_hold_masks(folder, root.path) and look_like_masks(images)
+        ):
             return "masks"
         return "test" if reading.skips_test and split_within(folder, root.path) == "test" else ""
 

@@ -74,7 +74,7 @@ class Audit:
         yield "equal, with different labels", self.clashing
 
     def warn(self) -> None:
-        if shared := self.shared:
+        if shared := [group for group in self.shared if self._item(group[0])[0] == "train"]:
             warn(
                 f"the splits share {counted(len(shared), 'image')}, so scores will be too good: "
                 + self.named(shared[0], 2)

@@ -1,6 +1,7 @@
 """Recognises how a file or a folder of detection data is laid out, and opens its splits."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from nnet.data.image_splits import Splits, image_splits, in_places, listed
 from nnet.data.layouts import Found
 from nnet.data.sources import Files, Unlabelled
 from nnet.data.sources.box_tables import box_form, is_box_list, read_box_list, read_box_table
+from nnet.data.sources.class_folders import has_classes
 from nnet.data.sources.darknet import SPLITS, read_data_file
 from nnet.data.sources.exports import (
     has_boxes_as_json,
@@ -30,12 +32,13 @@ from nnet.data.sources.manifests import csv_errors
 from nnet.data.sources.names import compare_with_files, names_in
 from nnet.data.sources.reading import Reading, some_of
 from nnet.data.sources.sheets import Sheet, join_sheets
-from nnet.data.sources.splits import holds_no_class, opened_splits, split_within
+from nnet.data.sources.splits import holds_no_class, opened_splits, split_named, split_within
 from nnet.data.sources.tables import TABLE_SUFFIXES, read_table
 from nnet.data.sources.ultralytics import read_yaml
 
 PROBED = 50  # images, to tell whether data has boxes
 SHEET_DEPTH = 3  # of folders
+NAMED_AS_BOXES = re.compile("instances|coco|annotation|result|box|train", re.I)
 NAMES_HOMES = ("labels", "images", "train", "labels/*", "*/labels")
 EXPECTED = (
     "a detector needs images with .txt, .xml or .json files of boxes, as a folder, a list, a .data "
@@ -47,9 +50,10 @@ def holds_boxes(path: Path, reading: Reading) -> bool:
     """A quick guess, for data that is opened without a network."""
     with suppress(Error):
         if folder := reading.root:
-            return (
-                _has_label_files(folder) or bool(_sheet_files(folder)) or _has_labels_apart(folder)
-            )
+            sheets = _sheet_files(folder)
+            if has_classes(folder.inner("train") or folder):  # then a stray table is no data
+                sheets = [path for path in sheets if NAMED_AS_BOXES.search(path.name)]
+            return bool(sheets) or _has_label_files(folder) or _has_labels_apart(folder)
         if path.suffix.lower() == ".data":
             path = next(iter(read_data_file(path, lambda _: None, quiet=True).lists.values()))
         if path.suffix.lower() in LIST_SUFFIXES and not is_box_list(path):
@@ -148,6 +152,12 @@ def _open_yaml(path: Path, reading: Reading) -> Found:
     places = dict(description.places)
     if "train" in places and "valid" in places and not any(p.exists() for p in places["valid"]):
         absent = printable(places.pop("valid")[0])  # an export names all splits, even empty ones
+        for own in home.walk(2):
+            if split_named(own.name) == "valid" and own.holds_images:
+                raise Error(
+                    f"{printable(path)}: there is no '{absent}'; is it meant to be "
+                    f"{printable(own.path)}?"
+                )
         warn(f"{printable(path)}: there is no '{absent}', so it has no validation split")
     images: Splits = {
         split: partial(in_places, path, own, reading) for split, own in places.items()
@@ -209,9 +219,9 @@ def _open_sheets(files: Mapping[str, list[Path]], home: Folder, reading: Reading
     splits = {split: join_sheets(own, reading) for split, own in read.items()}
     names = list(dict.fromkeys(name for sheet in sheets for name in sheet.names))
     is_numbered = all(source.boxes.classes is None for source in splits.values())
-    return Found(
-        sheets[0].layout, splits, _names_near(home, reading) if is_numbered else names or None
-    )
+    given = _names_near(home, reading) if is_numbered else names or None
+    all_names = list(dict.fromkeys(name for sheet in sheets for name in sheet.all_names))
+    return Found(sheets[0].layout, splits, given, all_names=all_names or None)
 
 
 def _names_homes(folder: Folder, reading: Reading) -> list[Folder]:

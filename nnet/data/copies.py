@@ -55,12 +55,16 @@ def _size(path: str) -> int:
 
 def _file_keys(files: Sequence[tuple[str, int]]) -> Array:
     """A file is sampled only if another has its size, and read only if one has its sample too."""
+
+    def read_keys(indices: list[int], most: int) -> list[int]:
+        return [_read_key(path, size, most) for path, size in map(files.__getitem__, indices)]
+
     keys = np.array([size for _, size in files], np.int64)
     unsure = _shared(keys).tolist()
     keys[:] = UNKNOWN
-    keys[unsure] = [_read_key(*files[index], SAMPLED_BYTES) for index in unsure]
+    keys[unsure] = read_keys(unsure, SAMPLED_BYTES)
     unsure = [index for index in _shared(keys).tolist() if files[index][1] > SAMPLED_BYTES]
-    keys[unsure] = [_read_key(*files[index], MOST_RECORD_BYTES) for index in unsure]
+    keys[unsure] = read_keys(unsure, MOST_RECORD_BYTES)
     return keys
 
 

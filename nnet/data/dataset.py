@@ -140,10 +140,12 @@ def _assembled(
     is_plain: bool = False,
 ) -> Dataset:
     """Numbers the classes and settles the splits. The first release's runs need that done plainly:
-    names sort as text, only a column called split sets splits, and copies may be parted."""
+    names sort as text, every category is a class, only a column called split sets splits, and
+    copies may be parted."""
     boxed = {split: source for split, source in found.splits.items() if isinstance(source, Boxed)}
     labelled = {split: source.boxes for split, source in boxed.items()} or found.splits
-    own = spelled(found.names) or sorted_names(labelled, as_text=is_plain)
+    listed = (is_plain and found.all_names) or found.names
+    own = spelled(listed) or sorted_names(labelled, as_text=is_plain)
     reading.account.has_sorted_names = bool(own) and not (given or found.names)
     if reading.account.has_sorted_names:
         warn_of_mixed_kinds(labelled, own)
@@ -203,6 +205,13 @@ def _implied_splits(source: Stored, reading: Reading, by_paths: bool) -> list[st
     if implied := implied_by_columns(source.columns):
         reading.note(f"the column '{printable(implied[0])}' gives the splits")
         return implied[1]
+    for name, cells in source.columns.items():
+        odd = [n for n, cell in enumerate(cells) if cell.lower() not in SPLIT_CELLS]
+        if 0 < 2 * len(odd) < len(cells):
+            warn(
+                f"{source.describe(odd[0])}: its {printable(name)} is '{printable(cells[odd[0]])}'"
+                ", so that column does not give the splits; use train, valid or test in every row"
+            )
     if by_paths and isinstance(source, Files) and (named := implied_by_paths(source.paths)):
         reading.note("the images' paths give the splits; valid_fraction= would overrule that")
         return named

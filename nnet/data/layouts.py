@@ -39,6 +39,7 @@ class Found:
     splits: Mapping[str, Stored]
     names: list[str] | None = None  # from a file of them
     states_splits: bool = False  # so that names of files and folders imply none
+    all_names: list[str] | None = None  # with the categories that are no classes
 
 
 def open_classes_data(path: Path, reading: Reading) -> Found:
@@ -68,11 +69,8 @@ def _open_folder(folder: Folder, reading: Reading) -> Found:
                 f"{printable(folder.path)}: it has several .data files; name one as the data"
             )
         return _open_file(files.paths[0], reading)
-    if (
-        has_classes(classes := _unwrapped(splits.get("train", folder)))
-        and files
-        and files.sureness < 2
-    ):
+    classes = _unwrapped(splits.get("train", folder))
+    if files and files.sureness < 2 and has_classes(classes):
         files = data_files(folder, only_labels=True)  # a stray archive is no data
     try:
         if files and _are_the_data(files, classes, reading):
@@ -149,9 +147,7 @@ def _split_folders(folder: Folder) -> dict[str, Folder]:
 
 
 def _sole_split(folder: Folder, split: str, first: Folder, second: Folder) -> Folder:
-    if not (first.holds_images and second.holds_images) and (
-        first.holds_images or second.holds_images
-    ):
+    if first.holds_images != second.holds_images:  # the other may have its labels
         return first if first.holds_images else second
     raise Error(
         f"{printable(folder.path)}: both {printable(first.name)}/ and {printable(second.name)}/ "
@@ -233,16 +229,10 @@ def _wrapped_in(folder: Folder, reading: Reading) -> Folder | None:
     inner = [own for own in folder.folders if not reading.has_masks_in(own)]
     if folder is reading.root and (given := reading.key("image_folder")):
         inner = [own for own in [reading.folder(given)] if own is not folder] or inner
-    if len(inner) > 1:  # then the others must be no classes, not even empty ones
-        photographs = [own for own in inner if own.holds_images and own.name.lower() != "masks"]
-        is_only = len(photographs) == 1 and all(
-            own.others or own.folders or own in photographs for own in inner
-        )
-        inner = (
-            photographs
-            if is_only or (len(photographs) == 1 and is_structural(photographs[0].name))
-            else []
-        )
+    filled = [own for own in inner if own.holds_images and own.name.lower() != "masks"]
+    has_empty_class = any(not (own.holds_images or own.others or own.folders) for own in inner)
+    if len(filled) == 1 and (is_structural(filled[0].name) or not has_empty_class):
+        inner = filled
     if len(inner) != 1:
         return None
     files = data_files(inner[0])

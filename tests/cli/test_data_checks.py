@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from nnet.data import dataset as datasets
-from tests.data.miniatures import ALL, name_of, picture, pictures, rows, voc, write
+from tests.data.miniatures import ALL, coco, name_of, picture, pictures, rows, voc, write
 from tests.helpers import cfg_text
 from tests.tasks.detect.shapes import write_cfg
 
@@ -140,6 +140,23 @@ def numbered_folders():
         scenes(f"set/{n % 12}/{{n}}.png", [n])
 
 
+def test_a_released_run_keeps_a_category_that_is_no_class(run, monkeypatch):
+    pictures("set/{n}.jpg")
+    content = coco("{n}.jpg")
+    content["categories"].insert(0, {"id": 0, "name": "background"})
+    write("set/a.json", content)
+    command = "train", write_cfg(max_batches=2), "--data", "set", "--fit-classes", "--out", "old"
+    with monkeypatch.context() as released:
+        as_released(released)
+        run(*command)
+    assert "is finished already" in run(*command, "--resume").out
+
+
+def as_released(patch):
+    assembled = datasets._assembled
+    patch.setattr(datasets, "_assembled", lambda *given, **_: assembled(*given, True))
+
+
 def splits_in_names():
     scenes("set/{name}/train_{n}.png", range(10))
     scenes("set/{name}/test_{n}.png", range(10, 20))
@@ -150,8 +167,7 @@ def test_a_released_run_keeps_its_split_and_its_numbers(cfg, run, monkeypatch, m
     make()
     command = "train", cfg, "--data", "set", "--fit-classes", "--out"
     with monkeypatch.context() as released:
-        assembled = datasets._assembled
-        released.setattr(datasets, "_assembled", lambda *given, **_: assembled(*given, True))
+        as_released(released)
         run(*command, "old")
         scores = run("valid", "old/last.safetensors", "--json").out
     assert "is finished already" in run(*command, "old", "--resume").out
@@ -160,3 +176,10 @@ def test_a_released_run_keeps_its_split_and_its_numbers(cfg, run, monkeypatch, m
     assert "has changed since training" not in again.err
     run(*command, "new")
     assert run("valid", "new/last.safetensors", "--json").out != scores
+
+
+def test_two_spellings_of_a_boxes_class_are_pointed_out(run):
+    pictures("set/{n}.jpg")
+    for n in ALL:
+        write(f"set/{n}.xml", voc(n).replace("bolt", "Bolt" if n == 4 else "bolt"))
+    assert "'Bolt' and 'bolt'" in run("train", write_cfg(), "--data", "set", "--fit-classes").err

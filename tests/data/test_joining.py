@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import nnet
 from nnet import InputWarning
@@ -257,3 +258,109 @@ def test_copies_in_arrays_stay_on_one_side():
     dataset = open_data("set.npz")
     assert len(dataset.valid) == 12
     assert not set(numbers_in(dataset.train)) & set(numbers_in(dataset.valid))
+
+
+def test_columns_of_flags_may_have_others_beside_them_and_faults_among_them():
+    pictures("set/{n}.jpg")
+    lines = [f"{n}.jpg,{1 - n % 2},{n % 2},seen" for n in ALL]
+    rows("set/a.csv", "file,bolt,nut,remarks", *lines)
+    assert_is_whole(open_data("set"), has_splits=False)
+    rows("set/a.csv", "file,bolt,nut,remarks", "0.jpg,n/a,0,", *lines[1:])
+    with pytest.raises(nnet.Error, match=r"a\.csv:2: expected 0 or 1, not 'n/a'"):
+        open_data("set")
+
+
+def test_a_column_that_nearly_gives_the_splits_is_pointed_out():
+    pictures("set/{n}.jpg")
+    uses = ["train"] * 8 + ["tset"] + ["test"] * 3
+    rows("set/a.csv", "file,label,use", *(f"{n}.jpg,{name_of(n)},{uses[n]}" for n in ALL))
+    with pytest.warns(InputWarning, match="a.csv:10: 8.jpg: its use is 'tset', so that column"):
+        open_data("set")
+
+
+def yolo_set(images, labels, numbers):
+    pictures(f"set/{images}/{{n}}.jpg", numbers)
+    for n in numbers:
+        write(f"set/{labels}/{n}.txt", yolo(n))
+
+
+@pytest.mark.filterwarnings("ignore:.*without an image")
+def test_labels_of_another_camera_are_not_borrowed():
+    yolo_set("images/a", "labels/a", TRAIN), yolo_set("images/b", "labels/c", VALID)
+    with pytest.warns(InputWarning, match="4 of 12 images have no .txt file"):
+        source = open_data("set").unsplit
+    assert [len(source[n][1]) for n in ALL] == [1] * 8 + [0] * 4
+
+
+def test_labels_of_another_split_and_predictions_are_not_borrowed():
+    yolo_set("train/images", "train/labels", TRAIN), yolo_set("val/images", "runs/labels", VALID)
+    with pytest.raises(nnet.Error, match="neither this image nor any other of its 4"):
+        open_data("set")
+    Path("set/runs/labels").rename("set/val/lables")
+    assert_is_whole(open_data("set"), has_splits=True)
+
+
+def test_validation_images_may_lie_among_training_images_but_not_be_them():
+    pictures("set/train/{n}.jpg")
+    rows("set/train.csv", "id,label", *(f"{n},{name_of(n)}" for n in TRAIN))
+    rows("set/val.csv", "id,label", *(f"{n},{name_of(n)}" for n in VALID))
+    assert_is_whole(open_data("set"), has_splits=True)
+    rows("set/val.csv", "file,label", "val/0.jpg,nut")
+    with pytest.raises(nnet.Error, match="only a training image has this name; are the valid"):
+        open_data("set")
+
+
+def photograph(path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8)).save(path)
+
+
+def test_photographs_are_not_taken_for_masks_by_their_names():
+    pictures("faces/{name}/{n}.jpg")
+    photograph("faces/bolt/0_mask.jpg"), photograph("faces/nut/no_mask/1.jpg")
+    assert len(open_data("faces", valid_fraction=0).train) == 14
+    yolo_set("images/with_mask", "labels/with_mask", ALL)
+    photograph("set/images/without_mask/0.jpg")
+    with pytest.warns(InputWarning, match="1 of 13 images have no .txt file"):
+        open_data("set")
+
+
+def test_a_table_of_boxes_has_its_other_columns_too():
+    pictures("set/{n}.jpg")
+
+    def table(head, cell):
+        lines = (joined(f"{n}.jpg", *corners(n), cell(n)) for n in ALL)
+        rows("set/a.csv", f"file,xmin,ymin,xmax,ymax,{head}", *lines)
+
+    table("part", name_of)
+    with pytest.raises(nnet.Error, match="label_column=part, or label_column=none for one class"):
+        open_data("set")
+    assert open_data("set", label_column="none").names == ["object"]
+    table("group", lambda n: n // 3)
+    assert len({n // 3 for n in numbers_in(open_data("set", valid_fraction=0.25).valid)}) == 1
+    table("split", lambda n: "train" if n < 8 else "val" if n < 11 else "holdout")
+    with pytest.raises(nnet.Error, match=r"11\.jpg: its split is 'holdout'"):
+        open_data("set")
+
+
+def test_an_ellipse_is_a_box_and_a_point_is_counted():
+    picture("set/a.jpg", 0)
+    size = {"original_width": 40, "original_height": 20}
+    ellipse = {"x": 50, "y": 50, "radiusX": 10, "radiusY": 40, "rotation": 90, "labels": ["nut"]}
+    point = {"x": 5, "y": 5, "width": 0.2, "keypointlabels": ["nut"]}
+    results = [size | {"value": ellipse}, size | {"value": point}, {"type": "relation"}]
+    write("set/a.json", [{"data": {"image": "a.jpg"}, "annotations": [{"result": results}]}])
+    shapes = (
+        '<ellipse label="nut" cx="20" cy="10" rx="4" ry="8" rotation="90"/><points label="nut"/>'
+    )
+    write("set/a.xml", f'<annotations><image name="a.jpg">{shapes}</image></annotations>')
+    for file in ("set/a.json", "set/a.xml"):
+        with pytest.warns(InputWarning, match="drawn as a point"):
+            np.testing.assert_allclose(open_data(file).train[0][1], [[0, 0.5, 0.5, 0.4, 0.4]])
+
+
+def test_a_slip_in_a_yaml_does_not_lose_the_validation_split():
+    yolo_set("images/train", "labels/train", TRAIN), yolo_set("images/val", "labels/val", VALID)
+    rows("set/data.yaml", "train: images/train", "val: images/valid")
+    with pytest.raises(nnet.Error, match=r"is it meant to be set/images/val\?"):
+        open_data("set")

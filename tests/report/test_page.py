@@ -66,6 +66,7 @@ def test_it_is_whole_and_names_stay_text(make_cfg):
 
 
 @pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.filterwarnings("ignore:equal images")
 def test_it_leads_with_the_best_checkpoint_and_names_its_axes(make_cfg, is_resumed):
     images, labels = stripes(30, 1)
     options = {"out": "run", "valid": (images, (labels + 1) % 3), "resume": True}  # ever worse

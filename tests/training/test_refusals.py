@@ -36,6 +36,7 @@ def saved(network):
         {"data": FIVE, "fit_classes": True, "valid": "absent"},
     ],
 )
+@pytest.mark.filterwarnings("ignore:the splits share", "ignore:equal images")
 def test_a_refused_call_leaves_the_network_as_it_was(make_cfg, is_built, arguments):
     def trained(out):
         keys = {"batch": 8, "max_batches": 4, "optimizer": "adam", "ema_alpha": 0.5}
@@ -68,6 +69,7 @@ def test_a_damaged_checkpoint_leaves_the_network_as_it_was(make_cfg):
     "options",
     [{"pixel_range": 1000}, {"bicubic": True}, {"antialias": True}, {"crop_fraction": 0.5}],
 )
+@pytest.mark.filterwarnings("ignore:the splits share")
 def test_validation_sees_images_as_the_loader_and_the_saved_model_do(make_cfg, options):
     images = np.repeat(IMAGES, 2, 1).repeat(2, 2).astype(np.uint16) * 4
     images = images if "pixel_range" in options else (images // 4).astype(np.uint8)
@@ -133,6 +135,7 @@ def test_valid_uses_the_validation_split_of_data_that_has_one(make_cfg):
     assert metrics("run")[-1]["images"] == 30
 
 
+@pytest.mark.filterwarnings("ignore:the splits share")
 def test_valid_whose_classes_cannot_be_matched_is_refused(make_cfg):
     make_classes("photos", ant=4, bee=4, cat=4)
     make_classes("others", bee=3, cat=3)

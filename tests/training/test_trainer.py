@@ -182,7 +182,7 @@ def test_a_damaged_image_costs_no_work(make_cfg):
     for split, saves in (("val", False), ("train", True)):
         image = Path("photos", split, "ant", "0 é.PNG")
         content = image.read_bytes()
-        image.write_bytes(b"")
+        image.write_bytes(content[:40])
         with pytest.raises(nnet.Error, match=f"{split}/ant/0 é.PNG"):
             nnet.train(cfg, out="parts")
         assert Path("parts").exists() == Path("parts/last.safetensors").exists() == saves

@@ -120,8 +120,6 @@ def read_labelme(label: str, image: str, collector: Collector) -> None:
             if kind == "circle":  # its centre, and a point on it
                 radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
                 xs, ys = ([centre - radius, centre + radius] for centre in (xs[0], ys[0]))
-            if kind in ("point", "points", "line", "linestrip"):
-                collector.drop(number, "drawn as a point or a line")
-            else:
-                marked.marks.append(Mark(number, class_name(str(shape["label"])), around(xs, ys)))
+            corners = None if kind in ("point", "points", "line", "linestrip") else around(xs, ys)
+            marked.marks.append(Mark(number, class_name(str(shape["label"])), corners))
     add_marks(marked, image, collector)

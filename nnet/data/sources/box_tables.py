@@ -12,12 +12,18 @@ from nnet._support.errors import Error, Fault, Place, fault_of, printable
 from nnet._support.files import class_name, filled_lines
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.boxes import CROWD, DIFFICULT, PLAIN, Box, four_numbers
-from nnet.data.sources.columns import image_column, label_reader, named_for_labels
+from nnet.data.sources.columns import (
+    OTHER_COLUMNS,
+    Labels,
+    image_column,
+    label_reader,
+    named_for_labels,
+)
 from nnet.data.sources.folders import is_image_name
 from nnet.data.sources.manifests import csv_errors
 from nnet.data.sources.reading import Reading
 from nnet.data.sources.sheets import Mark, Marked, Sheet, expecting
-from nnet.data.sources.splits import implied_by_columns
+from nnet.data.sources.splits import SPLIT_CELLS, implied_by_columns
 from nnet.data.sources.tables import (
     HEAD_LINES,
     NUMBER,
@@ -29,6 +35,7 @@ from nnet.data.sources.tables import (
 )
 
 ONLY_CLASS = "object"  # where a table has no column of classes
+NO_COLUMN = "none"  # as label_column=
 KINDS = {"iscrowd": CROWD, "isgroupof": CROWD, "difficult": DIFFICULT}
 FORMS: dict[str, Callable[[float, float, float, float], Box]] = {
     "corners": lambda left, top, right, bottom: (left, top, right, bottom),
@@ -45,8 +52,18 @@ HEADERS = (
     ("centre and size", CENTRE.format("x"), CENTRE.format("y"), WIDTH, HEIGHT),
     ("corner and size", f"{LEFT}|x", f"{TOP}|y", WIDTH, HEIGHT),
 )  # fmt: skip
-BOX_LINE = re.compile(r"(.+?)((?:\s+(?:-?[0-9]+(?:\.[0-9]+)?,){4}[0-9]+)*)")
+BOX_LINE = re.compile(r"(.+?)((?:\s+(?:-?[0-9]+(?:\.[0-9]+)?, ?){4}[0-9]+(?:\.0+)?,?)*)")
 IN_ONE_CELL = {"bbox": None, "box": None, "bboxxywh": "corner and size", "bboxxyxy": "corners"}
+
+
+class Written(NamedTuple):
+    """A box with its numbers as they stand."""
+
+    image: str
+    line: int
+    label: str
+    numbers: Box
+    kind: int = PLAIN
 
 
 class Form(NamedTuple):
@@ -58,9 +75,11 @@ def box_form(table: Table) -> Form | None:
     """How the table gives its boxes, if it has any."""
     if not table.titles:
         # A file, four numbers, and a class's name before or after them.
-        full = next((row for row in table.sample if len(row) == 6), [])
-        numbers = [n for n, cell in enumerate(full) if NUMBER.fullmatch(cell)]
-        return Form(None, numbers) if numbers in ([1, 2, 3, 4], [2, 3, 4, 5]) else None
+        for row in table.sample:
+            numbers = [n for n, cell in enumerate(row) if NUMBER.fullmatch(cell)]
+            if len(row) == 6 and numbers in ([1, 2, 3, 4], [2, 3, 4, 5]):
+                return Form(None, numbers)
+        return None
     names = list(map(plain_name, table.titles))
     for name, *patterns in HEADERS:
         for prefix in ("b?box|roi", ""):
@@ -89,15 +108,15 @@ def read_box_table(path: Path, reading: Reading) -> Sheet:
     is_nested = table.column("objects") in form.columns
     marks = list((_objects if is_nested else _boxes)(table, column, form, rows, reading))
     name = "corner and size" if is_nested else form.name or _form_of(table, marks)
-    in_fractions = bool(marks) and max(max(mark.corners) for _, mark in marks) <= 1
+    in_fractions = bool(marks) and max(max(mark.numbers) for mark in marks) <= 1
     if in_fractions and {plain_name(table.names[n]) for n in form.columns} >= {"x", "y"}:
         raise Error(
             f"{printable(path)}: x and y could be a box's corner or its centre; head them xmin and "
             "ymin, or xcenter and ycenter"
         )
     reading.note(f"boxes are given by their {name}, in {'fractions' if in_fractions else 'pixels'}")
-    for image, mark in marks:
-        images[image].marks.append(mark._replace(corners=FORMS[name](*mark.corners)))
+    for image, line, label, numbers, kind in marks:
+        images[image].marks.append(Mark(line, label, FORMS[name](*numbers), kind))
         images[image].in_fractions = in_fractions
     return Sheet(path, "table of boxes", "", list(images.values()), has_numbers=True)
 
@@ -116,29 +135,20 @@ def _images(
         size = [float(side.replace(",", ".")) for side in stated] if is_stated else (0, 0)
         if not row[column]:
             raise Error(f"{table.place(line)}: the path is missing")
-        if images.setdefault(row[column], Marked(row[column], size, split=split)).split != split:
+        image = images.setdefault(row[column], Marked(row[column], size, split=split))
+        own = {name: row[n] for n, name in enumerate(table.header) if n not in form.columns}
+        image.cells = image.cells or own
+        if image.split != split or image.cells.get("split") != own.get("split"):
             raise Error(f"{table.place(line)}: an earlier row has this image in another split")
     return images
 
 
 def _boxes(
     table: Table, column: int, form: Form, rows: Sequence[Row], reading: Reading
-) -> Iterator[tuple[str, Mark]]:
-    """Each with its numbers as they stand. A row without any is an image without boxes."""
+) -> Iterator[Written]:
+    """A row without any numbers is an image without boxes."""
     rows = [(line, row) for line, row in rows if any(row[n].strip("[]") for n in form.columns)]
-    taken = {column, *form.columns}
-    if not (reading.keys.label_column or named_for_labels(table, taken) or not table.titles):
-        # Without such a header, only a column called name has classes.
-        taken |= {
-            n
-            for n, name in enumerate(table.header)
-            if name not in ("name", "object", "species", "type")
-        }
-    labels = label_reader(table, taken, [row for _, row in rows], reading) if rows else None
-    if rows and not labels:
-        reading.note(
-            f"no column has classes, so all boxes are '{ONLY_CLASS}'; label_column= names one"
-        )
+    labels = _box_labels(table, {column, *form.columns}, [row for _, row in rows], reading)
     kinds = {n: KINDS[plain_name(t)] for n, t in enumerate(table.titles) if plain_name(t) in KINDS}
     for line, row in rows:
         try:
@@ -151,12 +161,35 @@ def _boxes(
             reading.report(fault_of(error).at(table.place(line)))
         else:
             kind = next((kind for n, kind in kinds.items() if row[n] == "1"), PLAIN)
-            yield row[column], Mark(line, label, numbers, kind)
+            yield Written(row[column], line, label, numbers, kind)
+
+
+def _box_labels(
+    table: Table, taken: set[int], rows: list[list[str]], reading: Reading
+) -> Labels | None:
+    """None where all boxes have one class."""
+    if not rows or (given := reading.key("label_column")) == NO_COLUMN:
+        return None
+    if given or named_for_labels(table, taken) or not table.titles:
+        return label_reader(table, taken, rows, reading)
+    if (named := table.column("name", "object", "species", "type")) not in (None, *taken):
+        return label_reader(table, set(range(len(table.names))) - {named}, rows, reading)
+    for number, name in enumerate(table.names):
+        cells = {row[number] for row in rows}
+        is_text = not all(NUMBER.fullmatch(cell) or cell.lower() in SPLIT_CELLS for cell in cells)
+        if number not in taken and name.lower() not in OTHER_COLUMNS and is_text and len(cells) > 1:
+            raise Error(
+                f"{printable(table.path)}: its column '{printable(name)}' may have the classes; "
+                f"choose with label_column={printable(name)}, or label_column={NO_COLUMN} for one "
+                "class"
+            )
+    reading.note(f"no column has classes, so all boxes are '{ONLY_CLASS}'; label_column= names one")
+    return None
 
 
 def _objects(
     table: Table, column: int, form: Form, rows: Sequence[Row], reading: Reading
-) -> Iterator[tuple[str, Mark]]:
+) -> Iterator[Written]:
     """Hugging Face's: a list of boxes as COCO has them, and a list of their classes."""
     for line, row in rows:
         with expecting(str(table.place(line)), "objects with a list 'bbox' and a list 'category'"):
@@ -172,15 +205,17 @@ def _objects(
             for box, label in zip(
                 objects["bbox"], objects[key] if objects["bbox"] else (), strict=True
             ):
-                yield row[column], Mark(line, class_name(str(label)), four_numbers(box))
+                if label is None:
+                    raise ValueError("a category is null")
+                yield Written(row[column], line, class_name(str(label)), four_numbers(box))
 
 
-def _form_of(table: Table, marks: Sequence[tuple[str, Mark]]) -> str:
+def _form_of(table: Table, marks: Sequence[Written]) -> str:
     """Tables without a header have corners, and a bbox is COCO's, unless the numbers cast doubt."""
-    beyond = [box[2] > box[0] and box[3] > box[1] for box in (mark.corners for _, mark in marks)]
+    beyond = [box[2] > box[0] and box[3] > box[1] for box in (mark.numbers for mark in marks)]
     if not table.titles and all(beyond):
         return "corners"
-    if table.titles and not all(beyond) and max(max(mark.corners) for _, mark in marks) > 1:
+    if table.titles and not all(beyond) and max(max(mark.numbers) for mark in marks) > 1:
         return "corner and size"
     fix = (
         "head the column bbox_xywh or bbox_xyxy"
@@ -208,7 +243,7 @@ def read_box_list(path: Path, reading: Reading) -> Sheet:
             text = "expected an image's path, and left,top,right,bottom,class for each box"
             reading.report(Fault(Place(printable(path), number), text))
             continue
-        boxes = (box.split(",") for box in match[2].split())
+        boxes = (box.split(",") for box in re.sub(", (?=[0-9])", ",", match[2]).split())
         images.append(
             Marked(match[1], marks=[Mark(number, box[4], four_numbers(box[:4])) for box in boxes])
         )

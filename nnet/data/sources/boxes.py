@@ -120,6 +120,13 @@ def upright(corners: Box, degrees: float) -> Box:
     return x - across, y - down, x + across, y + down
 
 
+def around_ellipse(centre: Sequence[float], radii: Sequence[float], degrees: float) -> Box:
+    (x, y), (first, second), angle = centre, radii, math.radians(degrees)
+    across = math.hypot(first * math.cos(angle), second * math.sin(angle))
+    down = math.hypot(first * math.sin(angle), second * math.cos(angle))
+    return x - across, y - down, x + across, y + down
+
+
 def four_numbers(values: Sequence[object]) -> Box:
     try:
         first, second, third, fourth = map(float, values)  # type: ignore[arg-type]

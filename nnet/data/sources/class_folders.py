@@ -7,6 +7,7 @@ import numpy as np
 from nnet._support.errors import printable, warn
 from nnet.data.sources import Files
 from nnet.data.sources.folders import Folder, stem_of
+from nnet.data.sources.masks import look_like_masks
 from nnet.data.sources.reading import Reading
 from nnet.data.sources.splits import MASK_WORDS, holds_no_class, split_named, words_of
 
@@ -26,15 +27,17 @@ def _photographs(folder: Folder, reading: Reading) -> list[str]:
     """A class may have its images' masks beside them, or in a folder of their own."""
     paths, masks = folder.image_paths(), set[str]()
     for own in folder.walk():
-        if own is not folder and set(words_of(own.name)) & MASK_WORDS and own.images:
-            home = f"{own.path}/"
+        home, twins = f"{own.path}/", list[str]()
+        if own is not folder and set(words_of(own.name)) & MASK_WORDS:
             others = {stem_of(p.rpartition("/")[2]) for p in paths if not p.startswith(home)}
-            if all(_masked(name) in others for name in own.images):
-                masks.update(home + name for name in own.images)
-        if re.search("_(mask|segmentation)", "/".join(own.images)):
+            twins = own.images if all(_masked(name) in others for name in own.images) else []
+        if not twins and re.search("_(mask|segmentation)", "/".join(own.images)):
             stems = set(map(stem_of, own.images))
-            named = (name for name in own.images if MASK_FILE.fullmatch(stem_of(name)))
-            masks.update(f"{own.path}/{name}" for name in named if _masked(name) in stems)
+            twins = [
+                n for n in own.images if MASK_FILE.fullmatch(stem_of(n)) and _masked(n) in stems
+            ]
+        if twins and look_like_masks([home + name for name in twins]):
+            masks.update(home + name for name in twins)
     reading.masks |= masks
     return [path for path in paths if path not in masks] if masks else paths
 

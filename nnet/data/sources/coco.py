@@ -48,6 +48,7 @@ def read_coco(path: Path, content: Any, reading: Reading) -> Sheet:
                 reading.note(
                     f"the category '{printable(names[key])}' has no boxes, and is no class"
                 )
+    sheet.all_names = list(names.values())
     sheet.folders = [*_image_folders(path), str(Path.cwd())]
     return sheet
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from nnet._support.errors import Error, printable
+from nnet._support.errors import Error, printable, warn
 from nnet.data.sources.folders import is_image_name
 from nnet.data.sources.joining import images_named
 from nnet.data.sources.reading import Reading
@@ -113,9 +113,7 @@ def label_reader(
             )
         reading.note(f"each class has a column of 0 and 1 in {printable(table.path.name)}")
         names = table.names
-        return Labels(
-            columns, lambda row: _only([names[n] for n in columns if FLAGS[row[n].lower()]])
-        )
+        return Labels(columns, lambda row: _only([names[n] for n in columns if _flag(row[n])]))
     (column,), separator = columns, reading.key("label_separator")
     if len(table.names) > 2:
         reading.note(f"the labels are in the column {_listed(table, columns)}")
@@ -124,6 +122,12 @@ def label_reader(
     return Labels(
         columns, lambda row: _only([*filter(None, map(str.strip, row[column].split(separator)))])
     )
+
+
+def _flag(cell: str) -> bool:
+    if cell.lower() not in FLAGS:
+        raise Error(f"expected 0 or 1, not '{printable(cell)}'")
+    return FLAGS[cell.lower()]
 
 
 def _only(labels: list[str]) -> str:
@@ -154,6 +158,12 @@ def _label_columns(table: Table, taken: Collection[int], rows: Sequence[list[str
     if len(named) == 1 and (
         plain_name(names[named[0]]) in LABEL_COLUMNS or not _is_one_hot(rows, others)
     ):
+        if table.titles and _is_one_hot(rows, others) and named[0] in others:
+            every = printable(",".join(names[n] for n in others))
+            warn(
+                f"{printable(table.path)}: '{printable(names[named[0]])}' is taken as the labels; "
+                f"if each column is a class, set label_column={every}"
+            )
         return named
     others = [
         n
@@ -165,6 +175,9 @@ def _label_columns(table: Table, taken: Collection[int], rows: Sequence[list[str
         others = [n for n in others if plain_name(names[n]) not in ABOUT_THE_FILE]
     if len(others) <= 1 or (table.titles and _is_one_hot(rows, others)):
         return others
+    flags = [n for n in others if _are_flags(rows, n) and any(row[n] for row in rows)]
+    if table.titles and not named and _is_one_hot(rows, flags):
+        return flags
     if named and (as_text := _in_words(named, rows)) is not None:
         return [as_text]
     raise Error(
@@ -182,14 +195,17 @@ def _in_words(columns: list[int], rows: Sequence[list[str]]) -> int | None:
 
 
 def _are_flags(rows: Sequence[list[str]], column: int) -> bool:
-    return all(row[column].lower() in FLAGS for row in rows)
+    """But for a few cells, which are then faults of their rows."""
+    return sum(row[column].lower() in FLAGS for row in rows) >= 0.9 * len(rows)
 
 
 def _is_one_hot(rows: Sequence[list[str]], columns: list[int]) -> bool:
     """Whether they are flags, of which nearly every row has exactly one."""
     if len(columns) < 2 or not all(_are_flags(rows, n) for n in columns):
         return False
-    return sum(sum(FLAGS[row[n].lower()] for n in columns) == 1 for row in rows) >= 0.9 * len(rows)
+    return sum(
+        sum(FLAGS.get(row[n].lower(), 0) for n in columns) == 1 for row in rows
+    ) >= 0.9 * len(rows)
 
 
 def _listed(table: Table, columns: list[int]) -> str:

@@ -1,8 +1,6 @@
 """The formats that labelling tools have of their own: CVAT, Label Studio, FiftyOne, Create ML."""
 
 import itertools
-import math
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +9,11 @@ from xml.etree import ElementTree
 from nnet._support.errors import Error, printable
 from nnet._support.files import class_name, read_text
 from nnet.data.sources import Files, Unlabelled
-from nnet.data.sources.boxes import around, four_numbers, upright
+from nnet.data.sources.boxes import Box, around, around_ellipse, four_numbers, upright
 from nnet.data.sources.coco import read_coco
-from nnet.data.sources.folders import is_image_name
+from nnet.data.sources.label_studio import read_choices, read_regions
 from nnet.data.sources.lists import Entry, label_entries
-from nnet.data.sources.reading import Reading, counted
+from nnet.data.sources.reading import Reading
 from nnet.data.sources.sheets import Mark, Marked, Sheet, expecting, read_json
 from nnet.data.sources.splits import split_named
 
@@ -40,10 +38,10 @@ def has_boxes_as_json(path: Path) -> bool:
     """Results in COCO's format are a list without any of these words."""
     text = start_of(path)
     if text.startswith("["):
-        return any(
-            f'"{word}"' in text for word in ("coordinates", "rectanglelabels", "polygonlabels")
-        )
-    is_cocos = any(f'"{word}"' in text for word in ("file_name", "image_id", "categories"))
+        return any(f'"{word}"' in text for word in ("coordinates", "original_width"))
+    # Many categories may fill all that is looked at.
+    is_long = '"categories"' in text and len(text) > SNIFFED_BYTES // 2
+    is_cocos = '"file_name"' in text or '"image_id"' in text or is_long
     return text.startswith("{") and (is_cocos or '"bounding_box"' in text)
 
 
@@ -62,7 +60,7 @@ def read_json_sheet(path: Path, reading: Reading) -> Sheet:
     content = read_json(path)
     if isinstance(content, list) and content and has_boxes_as_json(path):
         is_create_ml = '"coordinates"' in start_of(path)
-        return _create_ml(path, content) if is_create_ml else _label_studio(path, content, reading)
+        return _create_ml(path, content) if is_create_ml else read_regions(path, content, reading)
     if isinstance(content, dict) and isinstance(content.get("labels"), dict):
         return _fiftyone(path, content)
     return read_coco(path, content, reading)
@@ -99,61 +97,9 @@ def _fiftyone(path: Path, content: Any) -> Sheet:
 def _fiftyones_class(label: Any, content: Any) -> str:
     label = label["label"] if isinstance(label, dict) else label
     is_number = isinstance(label, int) and content.get("classes")
+    if label is None or (is_number and not 0 <= label < len(content["classes"])):
+        raise ValueError(f"the label {label} is none of its classes")
     return class_name(str(content["classes"][label] if is_number else label))
-
-
-def _finished_tasks(path: Path, content: Any, reading: Reading) -> Iterator[tuple[int, str, Any]]:
-    """Label Studio's tasks that somebody has labelled: each one's number, image and results."""
-    unfinished = 0
-    for number, task in enumerate(content, 1):
-        done = [each for each in task.get("annotations", ()) if not each.get("was_cancelled")]
-        if len(done) > 1:
-            raise Error(
-                f"{printable(path)}: task {number} was labelled {len(done)} times; keep one"
-            )
-        if done:
-            names = [text for text in task["data"].values() if is_image_name(str(text))]
-            yield number, names[0] if names else task["data"]["image"], done[0]["result"]
-        unfinished += not done
-    if unfinished:
-        what = f"{counted(unfinished, 'task')} that nobody has labelled"
-        reading.leave_out(what, f"{printable(path)}: it has {what}, which are passed over")
-
-
-def _label_studio(path: Path, content: list[Any], reading: Reading) -> Sheet:
-    images = []
-    with expecting(path, "Label Studio's list of tasks"):
-        for number, name, results in _finished_tasks(path, content, reading):
-            images.append(image := Marked(name, in_fractions=True))
-            for result in results:
-                if labels := result["value"].get("rectanglelabels") or result["value"].get(
-                    "polygonlabels"
-                ):
-                    image.size = float(result["original_height"]), float(result["original_width"])
-                    xs, ys = zip(
-                        *_outline(result["value"], image.size[1] / image.size[0]), strict=True
-                    )
-                    corners = four_numbers([percent / 100 for percent in around(xs, ys)])
-                    image.marks.append(Mark(number, class_name(labels[0]), corners))
-    if not images:
-        raise Unlabelled(f"{printable(path)}: it has no annotations")
-    return Sheet(path, "Label Studio", "task", images)
-
-
-def _outline(value: Any, aspect: float) -> list[tuple[float, float]]:
-    """In hundredths of the image's sides. A rectangle turns about its first corner."""
-    if "points" in value:
-        return [(x, y) for x, y in value["points"]]
-    angle = math.radians(value.get("rotation") or 0)
-    cosine, sine = math.cos(angle), math.sin(angle)
-    return [
-        (
-            value["x"] + across * cosine - down * sine / aspect,
-            value["y"] + across * sine * aspect + down * cosine,
-        )
-        for across in (0, value["width"])
-        for down in (0, value["height"])
-    ]
 
 
 def open_json_classes(path: Path, reading: Reading) -> Files:
@@ -167,18 +113,8 @@ def open_json_classes(path: Path, reading: Reading) -> Files:
                 for n, (name, label) in given
                 if label is not None
             ]
-        for number, name, results in (
-            _finished_tasks(path, content, reading) if isinstance(content, list) else ()
-        ):
-            choices = [
-                choice for result in results for choice in result["value"].get("choices", ())
-            ]
-            if len(choices) != 1:
-                raise Error(
-                    f"{printable(path)}: task {number} has {len(choices)} choices, and "
-                    "a classifier needs one"
-                )
-            entries.append((number, name, choices[0]))
+        else:
+            entries = list(read_choices(path, content, reading))
     if not entries:
         raise Unlabelled(f"{printable(path)}: it has no labels")
     return label_entries(path, iter(entries), reading)
@@ -186,27 +122,40 @@ def open_json_classes(path: Path, reading: Reading) -> Files:
 
 def read_cvat(path: Path, reading: Reading) -> Sheet:
     root, images, numbers = read_xml(path), list[Marked](), itertools.count(1)
+    has_splits = any(split_named(item.get("subset", "")) for item in root.findall("image"))
     with expecting(path, "CVAT's <annotations> for images"):
         for item in root.findall("image"):
-            size = float(item.get("height", 0)), float(item.get("width", 0))
-            images.append(
-                image := Marked(
-                    item.attrib["name"], size, split=split_named(item.get("subset", ""))
-                )
+            size, subset = (
+                (float(item.get("height", 0)), float(item.get("width", 0))),
+                item.get("subset", "default"),
             )
-            for shape in (*item.findall("box"), *item.findall("polygon")):
-                if shape.tag == "box":
-                    corners = four_numbers(
-                        [shape.get(side) for side in ("xtl", "ytl", "xbr", "ybr")]
-                    )
-                    corners = upright(corners, float(shape.get("rotation", 0)))
-                else:
-                    points = list(map(float, shape.attrib["points"].replace(";", ",").split(",")))
-                    corners = around(points[::2], points[1::2])
-                image.marks.append(Mark(next(numbers), class_name(shape.attrib["label"]), corners))
-            for other in {shape.tag for shape in item} - {"box", "polygon", "tag"}:
-                reading.note(f"CVAT's shapes of the kind {printable(other)} are no boxes")
+            images.append(image := Marked(item.attrib["name"], size, split=split_named(subset)))
+            if has_splits:
+                image.cells = {"split": image.split or ("train" if subset == "default" else subset)}
+            for shape in (shape for shape in item if shape.tag != "tag"):
+                label = class_name(shape.attrib["label"])
+                image.marks.append(Mark(next(numbers), label, _cvats_corners(shape)))
     if not images:
         raise Error(f"{printable(path)}: it has no <image>; export it as CVAT for images")
     names = dict.fromkeys(class_name(name.text or "") for name in root.findall("meta//label/name"))
     return Sheet(path, "CVAT", "shape", images, names)
+
+
+def _cvats_corners(shape: ElementTree.Element) -> Box | None:
+    def numbers(*names: str) -> Box:
+        return four_numbers([shape.get(name) for name in names])
+
+    degrees = float(shape.get("rotation", 0))
+    match shape.tag:
+        case "box":
+            return upright(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
+        case "ellipse":
+            x, y, across, down = numbers("cx", "cy", "rx", "ry")
+            return around_ellipse((x, y), (across, down), degrees)
+        case "mask":
+            left, top, width, height = numbers("left", "top", "width", "height")
+            return left, top, left + width, top + height
+        case "polygon":
+            points = list(map(float, shape.attrib["points"].replace(";", ",").split(",")))
+            return around(points[::2], points[1::2])
+    return None

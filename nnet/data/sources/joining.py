@@ -30,6 +30,7 @@ class Match(NamedTuple):
     folder: Folder
     name: str
     shared_folders: int  # at the end of the written path and the real one
+    is_borrowed: bool = False  # from the folder of another split
 
     @property
     def path(self) -> str:
@@ -64,6 +65,7 @@ def locate(
     homes = dict.fromkeys(printable(match.folder.path) for match in matches.values())
     reading.note(f"the images of {printable(origin.name)} are in {some_of(list(homes))}")
     wholes = {m.folder: f"{os.path.abspath(m.folder.path)}/" for m in matches.values()}  # noqa: PTH100
+    reading.borrowed |= {wholes[m.folder] + m.name for m in matches.values() if m.is_borrowed}
     return [
         wholes[m.folder] + m.name if (m := matches.get(n)) else name for n, name in enumerate(names)
     ]
@@ -162,14 +164,14 @@ class Index:
                     other = Match(folder, offers[folder][place][0], 0)
                     fix = "set image_folder= to the folder that is meant"
                     raise _two_readings(origin, bases[place], matches[place], other, fix)
-            is_foreign = (
-                ranks[folder][1] < 0 and split_within(folder.path, self._home.path) == "test"
-            )
-            if 2 * len(taken) > len(offers[folder]) or (is_foreign and matches):
+            is_test = split_within(folder.path, self._home.path) == "test"
+            is_foreign = ranks[folder][1] < 0 and is_test and matches
+            if 2 * len(taken) > len(offers[folder]) or is_foreign:
                 continue  # other images that go by the same names
             for place, found in offers[folder].items():
                 if place not in matches:
-                    matches[place] = _one_of(found, bases[place], folder, ranks[folder][0], origin)
+                    match = _one_of(found, bases[place], folder, ranks[folder][0], origin)
+                    matches[place] = match._replace(is_borrowed=ranks[folder][1] < 0)
         return matches
 
     def _rank(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from nnet._support.errors import Error, printable
@@ -119,6 +120,13 @@ def add_other_label_files(
     named for, or that they name. Only `images` are given any."""
     taken = {label for labels in found.of_image.values() for label in labels}
     served = {image.rpartition("/")[0] for image in found.of_image}
+
+    @cache
+    def may_serve(labels: str, place: str) -> bool:
+        """Where others are in their usual places, these must be nearer their images than those."""
+        shared = os.path.commonpath([labels, place])
+        return not any(Path(other).is_relative_to(shared) for other in served)
+
     for folder in search.walk():
         whole = os.path.abspath(folder.path)  # noqa: PTH100
         names = [name for name in folder.others if name.endswith(found.suffix)]
@@ -129,22 +137,17 @@ def add_other_label_files(
             loose = [name for name in loose if stem_of(name) not in own]
         if not is_in_use and not any(starts_as_boxes(f"{whole}/{name}") for name in loose[:8]):
             continue
-        joined = (
-            {}
-            if is_in_use or not loose
-            else _joined({n: stem_of(n) for n in loose}, folder, home, reading)
-        )
-        left = [name for name in loose if name not in joined and starts_as_boxes(f"{whole}/{name}")]
-        stated = _joined(
-            {n: s for n in left if (s := _stated_image(folder.path / n))}, folder, home, reading
-        )
-        for name, image in joined.items():
-            if image in images and image.rpartition("/")[0] not in served:
+        joined = {} if is_in_use else _joined({n: stem_of(n) for n in loose}, folder, home, reading)
+        if not (is_in_use or joined):
+            stated = {name: image for name in loose if (image := _stated_image(folder.path / name))}
+            joined = _joined(stated, folder, home, reading)
+        for name in loose:
+            if (image := joined.get(name, "")) in images and may_serve(
+                whole, image.rpartition("/")[0]
+            ):
                 found.of_image[image].append(f"{whole}/{name}")
-        for name in left:
-            if (image := stated.get(name, "")) in images and image not in found.of_image:
-                found.of_image[image].append(f"{whole}/{name}")
-            elif is_in_use or joined or stated:
+                reading.note(f"files of boxes were found in {printable(folder.path)}")
+            elif not image and (is_in_use or joined) and starts_as_boxes(f"{whole}/{name}"):
                 found.strays.append(printable(folder.path / name))
 
 
@@ -160,7 +163,11 @@ def _joined(
         written, labels.path / files[0], [split_within(labels.path, home.path) or ""] * len(files)
     )
     wholes = {match.folder: os.path.abspath(match.folder.path) for match in matches.values()}  # noqa: PTH100
-    return {files[place]: f"{wholes[m.folder]}/{m.name}" for place, m in matches.items()}
+    return {
+        files[place]: f"{wholes[m.folder]}/{m.name}"
+        for place, m in matches.items()
+        if not m.is_borrowed
+    }
 
 
 def _stated_image(label: Path) -> str:

@@ -1,7 +1,7 @@
 """Images that each have a file of boxes."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ from nnet.data.sources.label_places import (
     usual_label_files,
     usual_places,
 )
+from nnet.data.sources.masks import look_like_masks
 from nnet.data.sources.reading import Reading, counted, some_of
 from nnet.data.sources.splits import implied_by_paths, may_hold_masks, opened_splits
 
@@ -61,23 +62,25 @@ class LabelledImages:
         return [files for files in found if files.of_image]
 
     def _without_masks(self, images: Files, paths: list[str]) -> tuple[Files, list[str]]:
-        """Leaves out folders without any label, whose pictures go by the names of labelled ones."""
+        """Leaves out folders without any label, that have the labelled images' masks."""
         labelled = [path for path in paths if any(path in files.of_image for files in self._found)]
         if images.listing or not labelled or len(labelled) == len(paths):
             return images, paths
         served = {path.rpartition("/")[0] for path in labelled}
         stems = {stem_of(path.rpartition("/")[2]) for path in labelled}
-        totals, twins = Counter[str](), Counter[str]()
-        for folder, _, name in (path.rpartition("/") for path in paths):
-            totals[folder] += 1
-            twins[folder] += stem_of(name) in stems
-        masks = {
-            folder
-            for folder in totals.keys() - served
-            if self.reading.has_masks_in(self.reading.folder(folder))
-            or may_hold_masks(Path(folder), self.home.path)
-            or twins[folder] == totals[folder]
-        }
+        unlabelled = defaultdict[str, list[str]](list)
+        for path in paths:
+            if (folder := path.rpartition("/")[0]) not in served:
+                unlabelled[folder].append(path)
+
+        def are_masks(folder: str, own: list[str]) -> bool:
+            has_twins = any(stem_of(path.rpartition("/")[2]) in stems for path in own)
+            is_likely = has_twins and may_hold_masks(Path(folder), self.home.path)
+            return self.reading.has_masks_in(self.reading.folder(folder)) or (
+                is_likely and look_like_masks(own)
+            )
+
+        masks = {folder for folder, own in unlabelled.items() if are_masks(folder, own)}
         kept = [n for n, path in enumerate(paths) if path.rpartition("/")[0] not in masks]
         return _some(images, kept), [paths[n] for n in kept]
 

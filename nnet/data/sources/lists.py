@@ -17,7 +17,7 @@ from nnet.vision.formats import IMAGE_SUFFIXES
 
 LIST_SUFFIXES = (".txt", ".list")
 LABELLED = re.compile(rf'(.+(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?[\s,;]+(.+)', re.I)
-BOX_AFTER_LABEL = re.compile(r"(\t[0-9]+){4}$")  # as in Tiny ImageNet's val_annotations.txt
+BOX_AFTER_LABEL = re.compile(r'("?[\t,;]"?[0-9.]+){4}$')  # as in Tiny ImageNet's list
 COMMENT = re.compile(r"^#\s.*|\s+#\s[^/\\.]*$")
 WORDS = re.compile(r"[^\W_]+")
 SIGNS_TO_SPACES = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
@@ -38,7 +38,11 @@ def list_entries(listing: Path) -> Iterator[Entry]:
         if is_image_name(path):
             yield number, path, None
         elif match := LABELLED.fullmatch(path):
-            label = BOX_AFTER_LABEL.sub("", match[2]) if "\t" in match[2] else match[2]
+            label = (
+                BOX_AFTER_LABEL.sub("", match[2])
+                if match[2][0].isalpha() or '"' in match[2]
+                else match[2]
+            )
             yield number, match[1], label.strip('"')
         elif path and not line.startswith("#"):
             first, *last = path.rsplit(None, 1) or [line]

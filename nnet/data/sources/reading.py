@@ -75,6 +75,7 @@ class Reading:
     account: Account = field(default_factory=Account)
     skips_test: bool = False  # so its images are accounted for
     masks: set[str] = field(default_factory=set)  # files that were seen to be some
+    borrowed: set[str] = field(default_factory=set)  # images found in another split's folder
     used_keys: set[str] = field(default_factory=set)
     indexes: dict[Folder, Any] = field(default_factory=dict)  # that joining has made
     _folders: dict[str, Folder] = field(default_factory=dict)

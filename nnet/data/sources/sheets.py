@@ -1,6 +1,7 @@
 """A *sheet* is one file with the boxes of many images. This joins sheets to those images."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from nnet.vision.images import size_of
 class Mark(NamedTuple):
     number: int  # its line, or its place in the file
     label: str
-    corners: Box  # left, top, right and bottom
+    corners: Box | None  # left, top, right and bottom; None for a shape such as a point
     kind: int = PLAIN
 
 
@@ -34,6 +35,7 @@ class Marked:
     marks: list[Mark] = field(default_factory=list)
     split: str | None = None
     id: object = None
+    cells: dict[str, str] = field(default_factory=dict)  # more about it, such as its group
     in_fractions: bool = False  # its corners are; else they are pixels
 
 
@@ -44,6 +46,7 @@ class Sheet:
     item: str  # what a mark's number counts, such as "annotation"; empty for lines
     images: list[Marked]
     names: dict[str, Any] = field(default_factory=dict)  # the classes in order, with their ids
+    all_names: list[str] = field(default_factory=list)  # with categories that are no classes
     has_numbers: bool = False  # labels that are whole numbers are no names
     folders: Sequence[str] = ()  # where its images usually are
 
@@ -72,9 +75,12 @@ def expecting(path: PathLike, expected: str) -> Iterator[None]:
 
 def add_marks(image: Marked, file: str, collector: Collector) -> None:
     """Adds to the collector's present image. Some labelling tools write a size of 0."""
-    collector.sizes[-1] = image.size
-    size = (1, 1) if image.in_fractions else image.size
+    stated = collector.sizes[-1] = image.size if math.isfinite(sum(image.size)) else (0, 0)
+    size = (1, 1) if image.in_fractions else stated
     for mark in image.marks:
+        if mark.corners is None:
+            collector.drop(mark.number, "drawn as a point, a line or a stroke")
+            continue
         try:
             size = size if min(size) > 0 else size_of(file)
             box = from_corners(*mark.corners, size)
@@ -106,13 +112,13 @@ def join_sheets(sheets: Sequence[Sheet], reading: Reading) -> Boxed:
             collector.start_image(sheet.origin)
             add_marks(image, file, collector)
             paths.append(file if len(sheets) > 1 else name)
-    named = [image.split or "train" for sheet in sheets for image in sheet.images]
+    cells = [image.cells for sheet in sheets for image in sheet.images]
     return Boxed(
         paths,
         folders,
         str(sheets[0].path) if len(sheets) == 1 else None,
         labels=np.zeros(len(paths)),
-        columns={"split": named} if len(set(named)) > 1 else {},
+        columns={name: [own.get(name, "") for own in cells] for name in cells[0]},
         boxes=collector.finish(as_names=not all(sheet.has_numbers for sheet in sheets)),
         ids=[image.id for sheet in sheets for image in sheet.images],
     )

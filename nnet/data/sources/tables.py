@@ -221,7 +221,7 @@ def _by_width(path: Path, parted: dict[str, list[list[str]]]) -> Table:
     while has_header and rows[start:] and not "".join(rows[start][:1]) and titles[0]:  # units
         start += 1
     if not (sample := [row for row in rows[start:] if row]):
-        raise not_a_table(path)
+        raise NoImages(f"{printable(path)}: it has no rows")
     return Table(path, delimiter, titles, sample, start)
 
 

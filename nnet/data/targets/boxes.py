@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, Report, located
+from nnet._support.errors import Error, Place, Report, located, printable
+from nnet.data.dataset import Dataset
 from nnet.data.sources import Source
 from nnet.data.sources.boxes import boxes_of
 from nnet.data.targets.base import Targets
-from nnet.data.targets.classes import check_labels
+from nnet.data.targets.classes import check_labels, warn_of_two_spellings
 from nnet.vision import boxes
 
 ROWS = 512  # of targets for each image, or 8 times as many; programs are planned for the number
@@ -22,6 +23,11 @@ class BoxTargets(Targets):
     has_boxes = True
 
     classes: int
+
+    def check_names(self, dataset: Dataset, are_given: bool, report: Report) -> None:
+        if not are_given:
+            place = Place(printable(dataset.location or "the data"))
+            warn_of_two_spellings(dataset.names or [], place)
 
     def check_source(self, source: Source, head_location: str, report: Report) -> None:
         if labelled := boxes_of(source):

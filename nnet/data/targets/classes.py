@@ -17,7 +17,12 @@ from nnet.data.sources import Source, describe, labels_of
 from nnet.data.sources.tables import NUMBER
 from nnet.data.targets.base import Targets, check_layout, rows_of
 
-TYPED_LABELS = ("CSV", "list", "JSON Lines")  # the layouts in which a label is a piece of text
+TYPED_LABELS = (
+    "CSV",
+    "list",
+    "JSON Lines",
+    "JSON labels",
+)  # the layouts in which a label is a piece of text
 SURE_SEPARATORS, LIKELY_SEPARATORS = r"[|;,]", r"[|;,+&/\s]"
 
 
@@ -45,7 +50,7 @@ class ClassTargets(Targets):
             )
         else:
             _check_one_label_each(names, place, report)
-            _warn_of_two_spellings(names, place)
+            warn_of_two_spellings(names, place)
 
     def check_source(self, source: Source, head_location: str, report: Report) -> None:
         labels = labels_of(source)
@@ -145,7 +150,7 @@ def _check_one_label_each(names: Sequence[str], place: Place, report: Report) ->
         )
 
 
-def _warn_of_two_spellings(names: Sequence[str], place: Place) -> None:
+def warn_of_two_spellings(names: Sequence[str], place: Place) -> None:
     """Single letters are left alone, since A and a may well be two classes."""
     first: dict[str, str] = {}
     for name in names:

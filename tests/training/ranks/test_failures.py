@@ -109,7 +109,7 @@ def test_a_slow_save_after_a_signal_is_waited_for(make_cfg):
 
 def test_a_damaged_image_on_one_rank_saves_the_run(make_cfg):
     make_classes("photos", ant=20, bee=20, cat=20)
-    Path("photos/cat/9 é.PNG").write_bytes(b"")  # the last of all
+    Path("photos/cat/9 é.PNG").write_bytes(b"\x89PNG, cut short")  # the last of all
     cfg = make_cfg(data="photos", sampler="sequential", valid_fraction=0, batch=10)
     errors = nnet_on(2, "train", cfg, "--out", "run", status=2)[1]
     assert errors.count("error:") == 1 and "9 é.PNG" in errors and "on rank 1" in errors
