@@ -153,7 +153,7 @@ def _open_yaml(path: Path, reading: Reading) -> Found:
     if "train" in places and "valid" in places and not any(p.exists() for p in places["valid"]):
         absent = printable(places.pop("valid")[0])  # an export names all splits, even empty ones
         for own in home.walk(2):
-            if split_named(own.name) == "valid" and own.holds_images:
+            if own is not home and split_named(own.name) == "valid" and own.holds_images:
                 raise Error(
                     f"{printable(path)}: there is no '{absent}'; is it meant to be "
                     f"{printable(own.path)}?"
@@ -188,7 +188,8 @@ def _sheet_files(folder: Folder) -> list[Path]:
         paths = []
         for own in folder.walk(SHEET_DEPTH):
             names = [name for name in own.others if name.lower().endswith(suffixes)]
-            paths += [own.path / name for name in names] if len(names) <= MOST_JSON else []
+            if len(names) <= MOST_JSON or any(_is_sheet(own.path / name) for name in names[:2]):
+                paths += [own.path / name for name in names]
         if sheets := list(filter(_is_sheet, paths)):
             # Beside its boxes, COCO has captions and keypoints.
             return [path for path in sheets if "instances" in path.name.lower()] or sheets

@@ -13,6 +13,7 @@ from nnet.data.file_layouts import DataFiles, as_train, data_files, kind_of
 from nnet.data.sources import Files, Stored, Unlabelled
 from nnet.data.sources.class_folders import (
     has_classes,
+    has_only_structure,
     is_structural,
     open_classes,
     warn_of_doubtful_classes,
@@ -82,7 +83,7 @@ def _open_folder(folder: Folder, reading: Reading) -> Found:
     if inner := _wrapped_in(folder, reading):
         return _open_folder(inner, reading)
     source = open_classes(folder, reading)
-    if not source or all(is_structural(own.name) for own in folder.folders):
+    if not source or has_only_structure(folder):
         what = "nothing tells its images' classes" if folder.holds_images else "found no data"
         unread = "" if folder.holds_images else folder.unread()
         raise doubt or Error(f"{printable(folder.path)}: {what}; {unread or EXPECTED}")
@@ -199,7 +200,7 @@ def _open_split_folder(folder: Folder, reading: Reading) -> tuple[str, Stored]:
     with suppress(NoImages):
         if files and _are_the_data(files, inner, reading):
             return files.kind, files.open_split(reading)
-    if inner.holds_images and all(is_structural(own.name) for own in inner.folders):
+    if inner.holds_images and has_only_structure(inner):
         raise Unlabelled(f"{printable(inner.path)}: nothing tells its images' classes; {EXPECTED}")
     if split_named(folder.name) == "train":
         warn_of_doubtful_classes(inner)

@@ -364,3 +364,18 @@ def test_a_slip_in_a_yaml_does_not_lose_the_validation_split():
     rows("set/data.yaml", "train: images/train", "val: images/valid")
     with pytest.raises(nnet.Error, match=r"is it meant to be set/images/val\?"):
         open_data("set")
+
+
+def test_a_missing_images_boxes_do_not_go_to_its_namesake():
+    pictures("set/camera/{n}.jpg")
+    Path("set/camera/1.jpg").rename("set/1.jpg")
+    write("set/a.json", coco("camera/{n}.jpg"))
+    with pytest.raises(nnet.Error, match=r"camera/1\.jpg: there is no such file"):
+        open_data("set/a.json").unsplit[1]
+
+
+def test_any_number_of_files_may_each_have_some_images_boxes():
+    pictures("set/images/{n}.jpg", range(20))
+    for n in range(20):
+        write(f"set/tasks/{n}.json", coco("{n}.jpg", [n]))
+    assert numbers_in(open_data("set").unsplit) == [*range(20)]

@@ -213,7 +213,7 @@ def _objects(
 def _form_of(table: Table, marks: Sequence[Written]) -> str:
     """Tables without a header have corners, and a bbox is COCO's, unless the numbers cast doubt."""
     beyond = [box[2] > box[0] and box[3] > box[1] for box in (mark.numbers for mark in marks)]
-    if not table.titles and all(beyond):
+    if all(beyond) and not (table.titles and marks):
         return "corners"
     if table.titles and not all(beyond) and max(max(mark.numbers) for mark in marks) > 1:
         return "corner and size"

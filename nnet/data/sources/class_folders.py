@@ -52,6 +52,12 @@ def has_classes(folder: Folder) -> bool:
     return len(classes) > 1 and any(own.holds_images for own in classes)
 
 
+def has_only_structure(folder: Folder) -> bool:
+    """As with images/ and masks/. Without the former, masks/ may well be a class."""
+    names = [own.name for own in folder.folders]
+    return all(map(is_structural, names)) and (not names or any(map(holds_no_class, names)))
+
+
 def is_structural(name: str) -> bool:
     """Whether a folder's name tells what kind of files it has, and so not their class."""
     return holds_no_class(name) or name.lower() in ("annotations", "labels", "masks", "meta")

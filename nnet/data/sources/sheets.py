@@ -126,5 +126,6 @@ def join_sheets(sheets: Sequence[Sheet], reading: Reading) -> Boxed:
 
 def _bare_if_found(name: str, folders: Sequence[str]) -> str:
     """Some tools keep the path on their own server for some of the images."""
-    bare = name.replace("\\", "/").rpartition("/")[2]
-    return bare if bare != name and not find(name, folders) and find(bare, folders) else name
+    folder, _, bare = name.replace("\\", "/").rpartition("/")
+    is_elsewhere = folder and not find(name, folders) and not find(folder, folders)
+    return bare if is_elsewhere and find(bare, folders) else name
