@@ -51,6 +51,8 @@ def _glance_at(source: Files, index: int) -> None:
         if error.errno == errno.ESPIPE:  # a pipe can be read only once
             return
         raise DamagedImage(f"cannot read the image: {error.strerror}") from None
+    except ValueError as error:  # no file can have this name
+        raise DamagedImage(f"cannot read the image: {error}") from None
     if not may_be_read(start):
         raise DamagedImage(f"cannot read the image: {why_unread(start)}")
     if isinstance(source, Boxed) and source.boxes.sizes[index].all():

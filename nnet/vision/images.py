@@ -36,6 +36,8 @@ def read_image(path: PathLike) -> bytes:
             return file.read(size or MOST_RECORD_BYTES)  # a pipe has no size
     except OSError as error:
         raise DamagedImage(f"cannot read the image: {error.strerror}") from error
+    except ValueError as error:  # no file can have this name
+        raise DamagedImage(f"cannot read the image: {error}") from error
 
 
 def check_record(size: int) -> int:

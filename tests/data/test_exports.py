@@ -1,11 +1,13 @@
 """Data as labelling tools export it and as public sets are laid out, each rebuilt in miniature."""
 
 import json
+import re
 import warnings
+from pathlib import Path
 
 import pytest
 
-from nnet import InputWarning
+from nnet import Error, InputWarning
 from nnet.data import open_data
 from tests.data.miniatures import (
     ALL,
@@ -458,3 +460,19 @@ def test_an_export_opens_as_it_is(name, is_told, tmp_path, monkeypatch):
     assert dataset.names == (NAMES if has_names else None)
     assert hasattr(getattr(dataset.train, "source", dataset.train), "boxes") == boxes
     assert_is_whole(dataset, has_splits)
+
+
+@pytest.mark.parametrize("junk", ["null", "0", "[]", '"a\\u0000"'])
+@pytest.mark.parametrize("make", [label_studio_json, roboflow_create_ml, fiftyone_classes, labelme])
+def test_any_value_in_a_json_export_is_read_or_refused_by_name(make, junk):
+    make()
+    file = min(Path().rglob("*.json"))
+    text, refusals = file.read_text(), []
+    for value in list(re.finditer(r'(?<=: )("[^"]*"|[0-9.]+)', text))[:12]:
+        file.write_text(text[: value.start()] + junk + text[value.end() :])
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            try:
+                open_data(".")
+            except Error as error:
+                refusals.append(str(error))
+    assert [refusal for refusal in refusals if file.name not in refusal] == []

@@ -29,7 +29,7 @@ def _finished_tasks(path: Path, tasks: Any, reading: Reading) -> Iterator[tuple[
         if done:
             names = [text for text in task["data"].values() if is_image_name(str(text))]
             results = [result for result in done[0]["result"] if "value" in result]
-            yield number, names[0] if names else task["data"]["image"], results
+            yield number, str(names[0] if names else task["data"]["image"]), results
         unfinished += not done
     if unfinished:
         what = f"{counted(unfinished, 'task')} that nobody has labelled"
@@ -44,7 +44,7 @@ def read_choices(path: Path, tasks: Any, reading: Reading) -> Iterator[Entry]:
                 f"{printable(path)}: task {number} has {len(choices)} choices, and a classifier "
                 "needs one"
             )
-        yield number, name, choices[0]
+        yield number, name, str(choices[0])
 
 
 def read_regions(path: Path, tasks: Any, reading: Reading) -> Sheet:

@@ -64,12 +64,16 @@ def read_json(path: PathLike) -> Any:
 
 @contextmanager
 def expecting(path: PathLike, expected: str) -> Iterator[None]:
-    """Turns what goes wrong with a file of another structure into an Error."""
+    """Turns what goes wrong with a file of another structure into an Error that names it."""
     try:
         yield
+    except Error as error:
+        if printable(path) in str(error):
+            raise
+        raise type(error)(fault_of(error).at(printable(path))) from None
     except KeyError as error:
         raise Error(f"{printable(path)}: {error} is missing; expected {expected}") from None
-    except (TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
+    except (TypeError, ValueError, AttributeError, ArithmeticError, IndexError) as error:
         raise Error(f"{printable(path)}: expected {expected} ({error})") from None
 
 
