@@ -23,13 +23,9 @@ def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
     if not (root := reading.root) or not files:
         return
     if unread := root.unread():
-        reading.leave_out(
-            unread.partition(";")[0].replace("files are passed over", "other files"),
-            f"{printable(root.path)}: {unread}",
-        )
-    is_all = sum(map(len, files)) == sum(len(folder.images) for folder in root.walk())
-    if len(reading.lists) > 1 and not (is_all and not any(source.listing for source in files)):
-        _enter_unused(_unused(root, files, is_all), root, reading)
+        reading.leave_out("files in formats that are not read", f"{printable(root.path)}: {unread}")
+    if len(reading.lists) > 1:  # else only one split was asked for
+        _enter_unused(_unused(root, files), root, reading)
 
 
 def _check_borrowed(splits: Mapping[str, Stored], reading: Reading) -> None:
@@ -49,10 +45,9 @@ def _check_borrowed(splits: Mapping[str, Stored], reading: Reading) -> None:
                 break
 
 
-def _unused(root: Folder, sources: list[Files], is_as_many: bool) -> list[str]:
-    if is_as_many and len({path for source in sources for path in source.paths}) == sum(
-        map(len, sources)
-    ):
+def _unused(root: Folder, sources: list[Files]) -> list[str]:
+    named = {path for source in sources for path in source.paths}
+    if len(named) == sum(len(folder.images) for folder in root.walk()):
         return []  # a name that leads nowhere is a fault of its own
     home, prefix = f"{os.path.abspath(root.path)}/", f"{root.path}/"  # noqa: PTH100
     unused = {home + path.removeprefix(prefix): path for path in root.image_paths()}

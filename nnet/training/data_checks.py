@@ -15,6 +15,7 @@ from nnet.data.dataset import Dataset, account_of
 from nnet.data.glance import evident_faults
 from nnet.data.numbering import are_numbers
 from nnet.data.sources import Arrays, Files, Source, Subset, whole
+from nnet.data.sources.boxes import boxes_of
 from nnet.learner.learner import Learner
 
 
@@ -22,6 +23,8 @@ def check_before_use(splits: Mapping[str, Source], damaged: str, ranks: Ranks) -
     """Refuses now what would stop a run later, or teach it wrong boxes. Each rank takes a part."""
     with ranks.sharing_errors():
         for source in splits.values():
+            if damaged == "skip" and not boxes_of(source):
+                continue
             part = np.array_split(np.arange(len(source)), ranks.size)[ranks.rank]
             for error in evident_faults(Subset(source, part)):
                 if not isinstance(error, DamagedImage):

@@ -379,3 +379,10 @@ def test_any_number_of_files_may_each_have_some_images_boxes():
     for n in range(20):
         write(f"set/tasks/{n}.json", coco("{n}.jpg", [n]))
     assert numbers_in(open_data("set").unsplit) == [*range(20)]
+
+
+def test_a_first_row_without_its_path_is_named():
+    pictures("set/{n}.jpg")
+    rows("set/a.csv", "label,id", "bolt,", *(f"{name_of(n)},{n}" for n in ALL))
+    with pytest.raises(nnet.Error, match=r"a\.csv:2: the path is missing"):
+        open_data("set/a.csv")

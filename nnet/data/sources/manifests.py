@@ -30,8 +30,8 @@ def open_table(path: Path, reading: Reading) -> Stored:
     with csv_errors(path):
         table = read_table(path)
         texts = [n for n, cell in enumerate(table.first) if PIXEL_TEXT.match(cell)]
-        images = image_column(table, reading)
-        has_files = images is not None and find(table.first[images], search_folders(path, reading))
+        images, first = image_column(table, reading), table.first + [""] * len(table.names)
+        has_files = images is not None and find(first[images], search_folders(path, reading))
         if texts and (images in (None, *texts) or not has_files):
             return open_pixel_texts(table, texts[0], reading)
         if images is not None:
