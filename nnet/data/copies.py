@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def copy_groups(sources: Sequence[Source]) -> list[list[int]]:
     """Each with two or more indices, which count through all of the sources."""
     parts = [whole(source, np.arange(len(source))) for source in sources]
     if all(isinstance(base, Files) for base, _ in parts):
-        keys = _file_keys([file for base, picks in parts for file in _sized(base, picks)])
+        keys = _file_keys(file for base, picks in parts for file in _statuses(base, picks))
     else:
         digests = (_item_key(base, pick) for base, picks in parts for pick in picks.tolist())
         keys = np.fromiter(digests, np.int64)
@@ -36,35 +36,39 @@ def _shared(keys: Array) -> Array:
     return np.flatnonzero((counts[places] > 1) & (keys != UNKNOWN))
 
 
-def _sized(source: Source, picks: Array) -> Iterator[tuple[str, int]]:
-    """Each file's path and size."""
+def _statuses(source: Source, picks: Array) -> Iterator[tuple[str, os.stat_result | None]]:
     assert isinstance(source, Files)
     home = f"{source.folders[0]}/"
     for name in map(source.paths.__getitem__, picks.tolist()):
-        if not (size := _size(path := name if name.startswith("/") else home + name)):
-            size = _size(path := find(name, source.folders) or "")
-        yield path, size
+        if not (status := _status(path := name if name.startswith("/") else home + name)):
+            status = _status(path := find(name, source.folders) or "")
+        yield path, status
 
 
-def _size(path: str) -> int:
+def _status(path: str) -> os.stat_result | None:
     try:
-        return os.stat(path).st_size  # noqa: PTH116 (it is quicker)
+        return os.stat(path)  # noqa: PTH116 (it is quicker)
     except (OSError, ValueError):
-        return UNKNOWN  # the checks of a run name such a file
+        return None  # the checks of a run name such a file
 
 
-def _file_keys(files: Sequence[tuple[str, int]]) -> Array:
+def _file_keys(statuses: Iterable[tuple[str, os.stat_result | None]]) -> Array:
+    """A file with several names is read once. Some file systems do not number their files."""
+    numbers, files, picks = dict[object, int](), list[tuple[str, int]](), list[int]()
+    for path, status in statuses:
+        identity = (status.st_dev, status.st_ino) if status and status.st_ino else path
+        picks.append(numbers.setdefault(identity, len(files)))
+        if picks[-1] == len(files):
+            files.append((path, status.st_size if status else UNKNOWN))
+    return _content_keys(files)[picks]
+
+
+def _content_keys(files: Sequence[tuple[str, int]]) -> Array:
     """A file is sampled only if another has its size, and read only if one has its sample too."""
-
-    def read_keys(indices: list[int], most: int) -> list[int]:
-        return [_read_key(path, size, most) for path, size in map(files.__getitem__, indices)]
-
     keys = np.array([size for _, size in files], np.int64)
-    unsure = _shared(keys).tolist()
-    keys[:] = UNKNOWN
-    keys[unsure] = read_keys(unsure, SAMPLED_BYTES)
-    unsure = [index for index in _shared(keys).tolist() if files[index][1] > SAMPLED_BYTES]
-    keys[unsure] = read_keys(unsure, MOST_RECORD_BYTES)
+    for read, most in ((0, SAMPLED_BYTES), (SAMPLED_BYTES, MOST_RECORD_BYTES)):
+        unsure = [index for index in _shared(keys).tolist() if files[index][1] > read]
+        keys[unsure] = [_read_key(files[index][0], files[index][1], most) for index in unsure]
     return keys
 
 

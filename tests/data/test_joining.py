@@ -10,7 +10,9 @@ from PIL import Image
 import nnet
 from nnet import InputWarning
 from nnet.data import open_data
+from nnet.data.copies import copy_groups
 from nnet.data.dataset import account_of
+from nnet.data.sources import Files
 from tests.data.miniatures import (
     ALL,
     NAMES,
@@ -386,3 +388,12 @@ def test_a_first_row_without_its_path_is_named():
     rows("set/a.csv", "label,id", "bolt,", *(f"{name_of(n)},{n}" for n in ALL))
     with pytest.raises(nnet.Error, match=r"a\.csv:2: the path is missing"):
         open_data("set/a.csv")
+
+
+def test_links_and_copies_are_one_group_and_files_that_differ_at_their_end_are_not():
+    start = np.random.default_rng(0).bytes(20_000)
+    for name, end in (("a", b"1"), ("b", b"2"), ("c", b"1"), ("e", b"longer")):
+        Path(name).write_bytes(start + end)
+    Path("d").symlink_to("a"), Path("f").symlink_to("e")
+    source = Files.unlabelled([*"abcdef", "absent", "absent"])
+    assert copy_groups([source]) == [[0, 2, 3], [4, 5]]
