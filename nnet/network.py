@@ -47,7 +47,8 @@ def load(
     settings: Mapping[str, object] | None = None,
     precision: str | None = None,
 ) -> Network:
-    """Opens a cfg or a checkpoint. A bare name, such as "net", is a cfg shipped with nnet.
+    """Opens a cfg, a checkpoint or a published model. A bare name, such as "net", is a cfg shipped
+    with nnet. A published model is "hf:OWNER/NAME", or a folder that timm or transformers saved.
 
     `weights` is a .weights file, a checkpoint, or a ResNet from PyTorch: a safetensors file or
     "hf:OWNER/NAME". `settings` overrides keys of the cfg, as the command line's --set does. On a
@@ -154,13 +155,24 @@ class Network(LearnerFace, NetworkBase):
 
     def predict(self, x: ArrayLike, layer: LayerName | None = None) -> Array:
         """For (N, height, width, channels) images, a classifier's (N, classes) probabilities, or
-        all of a detector's boxes: (N, boxes, 5 + classes); or else the output of `layer`.
+        all of a detector's boxes: (N, boxes, 5 + classes); each pixel's probabilities; measurements
+        in their unit; or else the output of `layer`.
 
         Unsigned integers are scaled to 0..1. The result is a CuPy array if x is.
         """
         if layer is not None:
             return self._model.outputs(x, [self._model.output_node(layer)])[0]
         return predicting.predict(self._learner, x)
+
+    def embed(self, x: ArrayLike) -> Array:
+        """For images as `predict` takes them, (N, width) numbers that sum each up: a pretrained
+        backbone's embedding, or else what the last layer with weights reads, pooled."""
+        return self._model.embed(x)
+
+    def features(self, x: ArrayLike) -> list[Array]:
+        """The last (N, height, width, channels) map of each stride, largest first. A transformer
+        has one, of its patches."""
+        return self._model.features(x)
 
     def outputs(self, x: ArrayLike) -> list[Array]:
         """Like `predict`, for a network with several heads: each one's output, in order."""
@@ -226,18 +238,24 @@ class Network(LearnerFace, NetworkBase):
             parameter.rate = float(factor)
 
     def infer(
-        self, images: Iterable[PathLike | ArrayLike], top: int = 5, threshold: float | None = None
+        self,
+        images: Iterable[PathLike | ArrayLike],
+        top: int = 5,
+        threshold: float | None = None,
+        *,
+        tile: bool = False,
     ) -> list[dict[str, Any]]:
         """Returns a record of predictions for each file or array, which may have any size.
 
         A record has a classifier's `top` likeliest classes or a detector's boxes, without those
         that score below `threshold`. A detector's threshold defaults to its cfg's. With
-        damaged=skip, the record of an image that cannot be read has an `error`.
+        damaged=skip, the record of an image that cannot be read has an `error`. A segmenter's has
+        its `mask`. With `tile`, masks and boxes are found in tiles, at the image's own scale.
         """
         items: list[Any] = [images] if is_one_image(images) else list(images)
         threshold = None if threshold is None else real_number("threshold", threshold)
         return predicting.infer(
-            self._learner, items, PredictionFilter(whole_number("top", top), threshold)
+            self._learner, items, PredictionFilter(whole_number("top", top), threshold, bool(tile))
         )
 
     def train_step(self, x: ArrayLike, targets: ArrayLike) -> float:

@@ -51,7 +51,7 @@ cdef struct Job:
     index_t rows, columns, made  # of the result; `made` counts its channels
     index_t pitch  # floats from one of its rows to the next
     float pixel_range
-    float background  # around a turned image
+    float background  # around the image
     Filter filter
     float *line  # a row of the source, blended from its neighbours
     float *pixels  # a row of the result
@@ -138,6 +138,15 @@ cdef void finish(const Job *job, const View *view, index_t group, float *row) no
                 row[made * x + group + c] = pixels[LANES * x + c] if c < job.channels else 1
 
 
+cdef void paint_background(const Job *job, Axis across, bint meets_image,
+                           float *row) noexcept nogil:
+    cdef index_t x, c
+    for x in range(job.columns):
+        if not (meets_image and -0.5 <= across.origin + across.step * x <= across.length - 0.5):
+            for c in range(job.made):
+                row[job.made * x + c] = job.background
+
+
 cdef void render_upright(const Job *job, const Pixel *image, const View *view,
                          float *result) noexcept nogil:
     """Without a turn, the filter separates: rows are blended first, then columns."""
@@ -167,6 +176,8 @@ cdef void render_upright(const Job *job, const Pixel *image, const View *view,
             weigh_columns(job.line + group, job.channels, job.firsts, job.column_weights, taps,
                           job.pixel_range, job.pixels, job.columns)
             finish(job, view, group, result + y * job.pitch)
+        if job.background:  # what lies outside is black so far
+            paint_background(job, across, count > 0, result + y * job.pitch)
 
 
 cdef inline void add_pixel(float *total, float weight, const Pixel *pixel,
@@ -262,6 +273,25 @@ def render(const Pixel[:, :, :, ::1] images, const index_t[::1] picks, float[:, 
                 memset(result + y * job.pitch + view.hole[1] * job.made, 0,
                        (view.hole[3] - view.hole[1]) * job.made * sizeof(float))
             view += 1
+
+
+def sample_nearest(const uint8_t[:, ::1] mask, uint8_t[:, ::1] result, const double[:, :] matrix,
+                   uint8_t outside):
+    """result = what a view with this matrix shows of the mask, at the nearest pixels."""
+    cdef index_t row, column, height = mask.shape[0], width = mask.shape[1]
+    cdef double y, x
+    if matrix.shape[0] != 2 or matrix.shape[1] != 3 or not height or not width:
+        raise ValueError("expected a view's matrix, and a mask with pixels")
+    with nogil:
+        for row in range(result.shape[0]):
+            for column in range(result.shape[1]):
+                y = matrix[0, 0] * row + matrix[0, 1] * column + matrix[0, 2] + 0.5
+                x = matrix[1, 0] * row + matrix[1, 1] * column + matrix[1, 2] + 0.5
+                if 0 <= y <= height and 0 <= x <= width:
+                    result[row, column] = mask[min(<index_t>y, height - 1),
+                                               min(<index_t>x, width - 1)]
+                else:
+                    result[row, column] = outside
 
 
 def mix(float[:, :, ::1] batch, const float[:, ::1] after, const index_t[:, ::1] boxes,

@@ -24,6 +24,8 @@ class Stream(IntEnum):
     TRIALS = 10
     SIZE = 11
     ANCHORS = 12
+    RESAMPLING = 13
+    FOLDS = 14
 
 
 def check_seed(seed: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -113,7 +113,7 @@ class Section:
 class Settings:
     """A section for the whole network, and one for each layer.
 
-    Overrides are applied as a network is loaded. After that, nothing changes the settings.
+    Overrides are applied as a network is loaded. After that, a change makes a copy.
     """
 
     name: str
@@ -160,6 +160,13 @@ class Settings:
         return Settings(
             self.name, copy.deepcopy(self.sections), self.text, self.path, self.as_built
         )
+
+    def with_keys(self, keys: Mapping[str, str | None]) -> Settings:
+        """A copy with these keys of [net], or without those that are None."""
+        changed = self.copy()
+        for key, value in keys.items():
+            changed.net.override(key, value, self.net.place_of(key))
+        return changed
 
     def override(self, name: str, value: str, option: str = "--set") -> None:
         """Sets a [net] key, or LAYER.KEY for a layer's number or all sections of a kind."""

@@ -13,7 +13,7 @@ from PIL import Image
 from nnet._support.errors import Error, InputWarning
 from nnet._support.ranks import ALONE, world
 from nnet._support.signals import interrupting_signals
-from nnet.cli import anchors, darknet, data, inspect, predict, train, tune, valid, visualize
+from nnet.cli import anchors, darknet, data, embed, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import Unfailing, say, with_notes
 from nnet.cli.endings import run_on, status_of, stoppable
 from nnet.data.fetching import showing_progress
@@ -21,7 +21,7 @@ from nnet.data.fetching import showing_progress
 DARKNET_TRAINING = (["detector", "train"], ["classifier", "train"])
 
 app = typer.Typer(
-    help="Train convolutional networks on a CPU, from Darknet-style cfg files.",
+    help="Train and run vision models on a CPU: pretrained ones, cfg files, or your own.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -31,6 +31,7 @@ for command in (
     train.train,
     valid.valid,
     predict.predict,
+    embed.embed,
     data.check,
     inspect.init,
     visualize.visualize,

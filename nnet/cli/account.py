@@ -1,14 +1,12 @@
 """The lines in which a command says what it found in the data."""
 
+from collections import Counter
 from collections.abc import Iterator
-
-import numpy as np
 
 from nnet._support.errors import printable
 from nnet.data.audit import Audit
+from nnet.data.counting import class_counts
 from nnet.data.dataset import Dataset, account_of, splits_of
-from nnet.data.sources import labels_of
-from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.sources.reading import counted
 
 MOST_CLASSES = 8  # in a line
@@ -32,20 +30,18 @@ def reading_lines(dataset: Dataset) -> Iterator[str]:
 
 def _classes(dataset: Dataset) -> str:
     """With their counts in all splits."""
-    sources = splits_of(dataset).values()
-    each = [box_classes(source) if boxes_of(source) else labels_of(source) for source in sources]
-    known = [labels for labels in each if labels is not None and labels.dtype.kind in "iu"]
-    if not known:
+    kind, counts = account_of(dataset).targets, Counter[int]()
+    each = [class_counts(source, kind) for source in splits_of(dataset).values()]
+    if all(own is None for own in each):
         return ""
-    counts = dict(
-        zip(*(part.tolist() for part in np.unique_counts(np.concatenate(known))), strict=True)
-    )
+    for own in each:
+        counts.update(own)
     names = dict(enumerate(dataset.names or ()))
     numbers = sorted(counts.keys() | names.keys())
     listed = [f"{printable(names.get(n, str(n)))} ({counts.get(n, 0):,})" for n in numbers]
     more = f" and {len(listed) - MOST_CLASSES:,} more" * (len(listed) > MOST_CLASSES)
-    what = "boxes" if any(map(boxes_of, sources)) else "images"
-    classes = counted(len(numbers), "class", "classes")
+    what = {"boxes": "boxes", "measurements": "values"}.get(kind, "images")
+    classes = counted(len(numbers), *(["column"] if what == "values" else ["class", "classes"]))
     return f"{classes}, with their {what}: {', '.join(listed[:MOST_CLASSES])}{more}"
 
 

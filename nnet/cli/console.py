@@ -67,13 +67,22 @@ def with_notes(error: BaseException) -> str:
 
 
 def scores(task: Task, metrics: dict[str, Any]) -> str:
+    intervals, notes = metrics.get("intervals", {}), []
     shown = [
         f"{title} {figure(metrics[key])}"
+        + (" (95%: {} to {})".format(*map(figure, intervals[key])) if key in intervals else "")
         for key, title in task.metric_titles.items()
         if key in metrics
     ]
-    skipped = [f"({metrics['skipped']} damaged, left out)"] if "skipped" in metrics else []
-    return "  ".join(shown + skipped)
+    if "skipped" in metrics:
+        notes.append(f"({metrics['skipped']} damaged, left out)")
+    if "empty_cells" in metrics:
+        notes.append(f"({metrics['empty_cells']} empty cells, left out)")
+    if "absent" in metrics:
+        notes.append(
+            f"(no image has {printable(', '.join(metrics['absent']))}: left out of the means)"
+        )
+    return "  ".join(shown + notes)
 
 
 def class_table(task: Task, metrics: dict[str, Any]) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated
 
-import numpy as np
 from typer import Argument, Option
 
 from nnet._support.errors import Error, InputWarning, printable, warn
@@ -18,11 +17,10 @@ from nnet.cli.console import say
 from nnet.data import Dataset, fetching, open_data
 from nnet.data.audit import Audit
 from nnet.data.copies import copy_groups
-from nnet.data.dataset import splits_of
+from nnet.data.counting import class_counts
+from nnet.data.dataset import account_of, splits_of
 from nnet.data.likeness import alike_groups
 from nnet.data.packing import Packer
-from nnet.data.sources import labels_of
-from nnet.data.sources.boxes import box_classes, boxes_of
 from nnet.data.survey import Survey
 from nnet.learner.learner import Learner
 from nnet.models.summary import layer_table
@@ -32,6 +30,7 @@ from nnet.training.preflight import Estimate, Preflight, estimate, warn_of_pixel
 def check(
     cfg: options.Model,
     data: options.Data = None,
+    task: options.Task = None,
     fit_classes: options.FitClasses = False,
     freeze: options.Freeze = None,
     weights: options.Weights = None,
@@ -58,6 +57,7 @@ def check(
             fit_classes,
             freeze,
             precision=precision,
+            task=task,
         )
     if learner:
         location = data or learner.named_data or learner.state.data
@@ -71,7 +71,7 @@ def check(
     found = _read(preflight, learner, dataset, cpu_budget(threads).threads) if dataset else None
     if learner and not location:
         say("the cfg names no data; pass --data to check that too")
-    if learner:
+    if learner and not learner.pretrained:  # which has no recipe until it has data
         with preflight.noting():
             decoded = found.decoded_bytes if found and not found.faults else None
             _print_estimate(estimate(learner, dataset, decoded))
@@ -100,12 +100,9 @@ def _read(preflight: Preflight, learner: Learner | None, dataset: Dataset, threa
 
 def _class_table(dataset: Dataset) -> str:
     sources = splits_of(dataset)
-    labels = {k: box_classes(s) if boxes_of(s) else labels_of(s) for k, s in sources.items()}
-    counts = {
-        split: dict(zip(*(part.tolist() for part in np.unique_counts(own)), strict=True))
-        for split, own in labels.items()
-        if own is not None
-    }
+    kind = account_of(dataset).targets
+    each = {split: class_counts(source, kind) for split, source in sources.items()}
+    counts = {split: own for split, own in each.items() if own is not None}
     names: Sequence[str] = dataset.names or ()
     rows: list[Sequence[object]] = []
     for number in sorted(set(range(len(names))).union(*counts.values())):
@@ -114,8 +111,8 @@ def _class_table(dataset: Dataset) -> str:
         if number not in counts.get("train", [number]):
             warn(f"class {name or number} has no training images")
     rows.append(("", "total", *(f"{sum(own.values()):,}" for own in counts.values())))
-    if any(map(boxes_of, sources.values())):
-        rows[-1] = ("", "all boxes", *rows[-1][2:])
+    if kind != "classes":
+        rows[-1:] = [("", "all boxes", *rows[-1][2:])] if kind == "boxes" else []
         rows.append(("", "images", *(f"{len(source):,}" for source in sources.values())))
     return table("><" + ">" * len(counts), ("", "class", *counts), rows)
 
@@ -155,7 +152,10 @@ def pack(
 ) -> None:
     """Write a data set as TFRecord shards with DALI's indexes."""
     packer = Packer(cpu_budget(threads).threads, size, quality, skip_damaged)
-    counts = packer.pack(open_data(data, read_names(names) if names else None), to)
+    dataset = open_data(data, read_names(names) if names else None)
+    if (kind := account_of(dataset).targets) not in ("classes", "boxes"):
+        raise Error(f"{printable(data)}: it has {kind}, and only images with one class are packed")
+    counts = packer.pack(dataset, to)
     written = ", ".join(f"{count:,} {split}" for split, count in counts.items())
     skipped = f", and skipped {len(packer.skipped):,}" * bool(packer.skipped)
     print(f"wrote {written} images to {printable(to)}{skipped}")

@@ -10,9 +10,20 @@ from nnet.learner.learner import Learner
 from nnet.learner.loading import Request, import_layers
 
 Model = Annotated[
-    str, Argument(metavar="MODEL", help="A cfg, a shipped cfg's name, or a checkpoint.")
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A cfg, a shipped cfg's name, a checkpoint, hf:OWNER/NAME or such a model's folder.",
+    ),
 ]
 Cfg = Annotated[str, Argument(metavar="CFG", help="A cfg, or a shipped cfg's name.")]
+Task = Annotated[
+    str | None,
+    Option(
+        metavar="T",
+        help="classify, multilabel, regress, segment or detect, if the data leaves doubt.",
+    ),
+]
 Out = Annotated[str | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
 Data = Annotated[str | None, Option(metavar="D", help="A data set's name, file or folder.")]
 Weights = Annotated[
@@ -48,9 +59,13 @@ Imports = Annotated[
 ]
 
 
-def pairs_of(settings: list[str] | None, freeze: str | None = None) -> dict[str, str]:
+def pairs_of(
+    settings: list[str] | None, freeze: str | None = None, task: str | None = None
+) -> dict[str, str]:
     pairs = {key: value for key, _, value in (setting.partition("=") for setting in settings or ())}
-    return pairs if freeze is None else pairs | {"freeze": freeze}
+    return pairs | {
+        key: value for key, value in (("freeze", freeze), ("task", task)) if value is not None
+    }
 
 
 def open_model(
@@ -66,10 +81,11 @@ def open_model(
     freeze: str | None = None,
     precision: str | None = None,
     slim: bool = False,
+    task: str | None = None,
 ) -> Learner:
     keep_to(device)
     import_layers(imports or ())
-    pairs = pairs_of(settings, freeze)
+    pairs = pairs_of(settings, freeze, task)
     return Request(
         model,
         weights,

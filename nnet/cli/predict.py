@@ -8,15 +8,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nnet._support.errors import DamagedImage, Error, file_errors, printable, warn
-from nnet._support.files import find
+from nnet._support.errors import DamagedImage, Error, printable, warn
 from nnet._support.signals import uninterrupted
 from nnet.cli import options
 from nnet.cli.console import say, show
+from nnet.cli.inputs import files_in
 from nnet.data.damage import Damage
-from nnet.data.sources.folders import Folder
-from nnet.data.sources.joining import search_folders
-from nnet.data.sources.lists import LIST_SUFFIXES, list_entries
 from nnet.learner.learner import Learner
 from nnet.learner.predicting import records_or_faults
 from nnet.report import predictions
@@ -39,16 +36,26 @@ def predict(
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="T", help="The least score to show. Default for boxes: 0.25."),
+        Option(
+            min=0,
+            max=1,
+            metavar="T",
+            help="The least score to show. Default: 0.25 for boxes, 0.5 for labels.",
+        ),
     ] = None,
     json: options.Json = False,
     csv: Annotated[str | None, Option(metavar="FILE", help="Write a table.")] = None,
     draw: Annotated[str | None, Option(metavar="DIR", help="Write labelled pictures.")] = None,
+    masks: Annotated[str | None, Option(metavar="DIR", help="Write a mask for each image.")] = None,
+    tile: Annotated[
+        bool, Option("--tile", help="Cover large images with tiles, at their own scale.")
+    ] = False,
     labels: Annotated[str | None, Option(metavar="DIR", help="Write YOLO labels.")] = None,
     coco: Annotated[str | None, Option(metavar="FILE", help="Write COCO's results.")] = None,
     coco_ids: Annotated[
         str | None, Option(metavar="FILE", help="COCO annotations whose ids --coco is to use.")
     ] = None,
+    task: options.Task = None,
     weights: options.Weights = None,
     names: options.Names = None,
     seed: options.Seed = 0,
@@ -58,7 +65,7 @@ def predict(
     settings: options.Settings = None,
     imports: options.Imports = None,
 ) -> None:
-    """Print the likeliest classes of images, or the boxes that a detector finds."""
+    """Print what a model finds in images: classes, boxes, measurements or the shares of a mask."""
     learner = options.open_model(
         model,
         weights,
@@ -70,26 +77,36 @@ def predict(
         device,
         precision=precision,
         slim=True,
+        task=task,
     )
     options.warn_if_untrained(learner, weights)
-    task = learner.task
-    if (labels or coco) and not task.targets.has_boxes:
+    own = learner.task
+    if (labels or coco) and not own.targets.has_boxes:
         raise Error(f"--labels and --coco write boxes, but {printable(model)} is no detector")
-    if top and "top" not in task.options:
-        warn(f"--top has no effect on the task {task.name}")
+    if masks and "masks" not in own.options:
+        raise Error(f"--masks needs the task segment, and {printable(model)} has {own.name}")
+    if masks and draw and Path(masks).resolve() == Path(draw).resolve():
+        raise Error(
+            "--masks and --draw would overwrite each other's files; give each its own folder"
+        )
+    if top and "top" not in own.options:
+        warn(f"--top has no effect on the task {own.name}")
     if coco_ids and not coco:
         warn("--coco-ids has no effect without --coco")
-    task.check_filter(wanted := PredictionFilter(top or TOP, threshold))
+    own.check_filter(wanted := PredictionFilter(top or TOP, threshold, tile))
     keys = learner.recipe.data
-    files = [file for name in inputs for file in _files(name, draw, keys.damaged == "skip")]
+    files = [
+        file for name in inputs for file in files_in(name, (draw, masks), keys.damaged == "skip")
+    ]
     given = {Path(path).resolve() for path in (model, weights, names, coco_ids, *inputs) if path}
     for path in filter(None, (csv, coco)):
         if Path(path).resolve() in given:
             raise Error(f"{printable(path)}: this would overwrite an input; choose another name")
     outputs = [
-        csv and predictions.csv_table(csv, task, any(map(is_video, files))),
+        csv and predictions.csv_table(csv, own, any(map(is_video, files))),
         coco and predictions.coco_results(coco, files, coco_ids),
         labels and predictions.label_files(labels, files),
+        masks and predictions.mask_files(masks, files, own.mask_coding.colours),
         draw and predictions.pictures(draw, files, learner.model.preprocess.pixel_range),
     ]
     damage = Damage(keys.damaged, keys.max_damaged, len(files))
@@ -102,7 +119,8 @@ def predict(
                         write(record, frame)
             except DamagedImage as error:  # it is read again to be drawn
                 damage.skip(error)
-            show(json_line(record) if json else _line(task, record), goes_on=bool(writers))
+            record.pop("mask", None)
+            show(json_line(record) if json else _line(own, record), goes_on=bool(writers))
         if damage.skipped == len(files):
             raise Error("none of the images could be read")
     if damage.skipped:
@@ -144,35 +162,3 @@ def _line(task: Task, record: Record) -> str:
     frame = f" frame {record['frame']}" if "frame" in record else ""
     found = ", ".join(task.format_predictions(record))
     return f"{printable(record['file'])}{frame}: {found or 'nothing'}"
-
-
-def _files(name: str, drawn: str | None, skips_damaged: bool) -> Iterator[str]:
-    """The files that an input names. A folder's leave out what an earlier call drew there."""
-    path = Path(name)
-    with file_errors(name, "read it"):
-        path.stat()
-        if path.is_dir():
-            found = (folder := Folder(path)).image_paths()
-            if unread := folder.unread():
-                warn(f"{printable(path)}: {unread}")
-            if drawn and path.resolve() in (inner := Path(drawn).resolve()).parents:
-                found = [file for file in found if not Path(file).resolve().is_relative_to(inner)]
-        elif path.suffix.lower() in LIST_SUFFIXES:
-            found = list(_listed(path, skips_damaged))
-        else:
-            found = [name]
-    if not found:
-        raise Error(f"{printable(name)}: it holds no images")
-    yield from found
-
-
-def _listed(path: Path, skips_damaged: bool) -> Iterator[str]:
-    folders = [str(path.parent), "", *search_folders(path)]  # the first two keep a path short
-    for number, name, _ in list_entries(path):
-        file = find(name, folders)
-        if file is None and not skips_damaged:
-            raise Error(
-                f"{printable(path)}:{number}: there is no file '{printable(name)}', beside the "
-                "list or in the working directory"
-            )
-        yield str(Path(file or path.parent / name))

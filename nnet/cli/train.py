@@ -27,8 +27,9 @@ MOST_MIX_CLASSES = 10
 
 
 def train(
-    cfg: options.Cfg,
+    cfg: options.Model,
     data: options.Data = None,
+    task: options.Task = None,
     out: options.Out = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run in --out, or the latest.")
@@ -46,7 +47,17 @@ def train(
 ) -> None:
     """Train a network, validating and saving as it goes."""
     learner = options.open_model(
-        cfg, weights, settings, imports, names, seed, threads, device, fit_classes, freeze
+        cfg,
+        weights,
+        settings,
+        imports,
+        names,
+        seed,
+        threads,
+        device,
+        fit_classes,
+        freeze,
+        task=task,
     )
     share_host(learner, world())
     say(learner.model.runner.backend.describe())
@@ -58,7 +69,10 @@ def train(
             return
         introduce(trainer)
         last = _follow(trainer)
-    show(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(trainer.waiting, 1)}")
+    if trainer.recipe.only_solves:
+        show(f"solved the last layer in {last.seconds:.1f} s")
+    else:
+        show(f"trained {last.step} steps in {last.seconds:.1f} s, {_waits(trainer.waiting, 1)}")
     if last.step < trainer.length:
         show(
             f"stopped early, after {trainer.recipe.patience} validations without a better "
@@ -89,6 +103,9 @@ def introduce(trainer: Trainer) -> None:
     )
     say("\n".join(found_lines(dataset)))
     say(f"task: {learner.task.name}; the best checkpoint is chosen by {learner.task.metric}")
+    if learner.chosen:
+        listed = " ".join(f"{key}={value}" for key, value in learner.chosen.items())
+        say(f"chosen for this model and data, unless --set says otherwise: {listed}")
     keys = recipe.data
     if keys.sampler != "shuffle" or keys.sample_weights:
         say(f"order: {printable(keys.sample_weights or keys.sampler)}; {_class_mix(trainer)}")
@@ -101,11 +118,7 @@ def introduce(trainer: Trainer) -> None:
         say(f"frozen: layers {frozen[0]} to {frozen[-1]}")
         if not learner.model.has_learned:
             say("warning: the frozen layers have random weights; give --weights")
-    say(
-        f"recipe: {trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
-        f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
-        f"seed {learner.state.seed}"
-    )
+    say(f"recipe: {_recipe_line(trainer)}")
     say(precision_line(learner.model.runner.training_compiler))
     ranks, team = trainer.ranks.size, learner.model.runner.team
     if team:
@@ -113,7 +126,7 @@ def introduce(trainer: Trainer) -> None:
             f"ranks: {ranks}, with {recipe.batch / ranks:g} images each and the same learning "
             f"rate; gradients go by {team.reducer.name}"
         )
-    if any(isinstance(node.layer, BatchNorm) for node in learner.model.graph.nodes):
+    if any(isinstance(node.layer, BatchNorm) for node in nodes) and not recipe.only_solves:
         apart = 1 if recipe.sync_batchnorm else ranks
         group = max(1, recipe.batch // (recipe.subdivisions * apart))
         if group < SMALL_NORM_GROUP:
@@ -127,9 +140,21 @@ def introduce(trainer: Trainer) -> None:
     )
 
 
+def _recipe_line(trainer: Trainer) -> str:
+    recipe, solving = trainer.recipe, "the last layer is solved from each image's features"
+    steps = (
+        f"{trainer.length:,} steps of {recipe.batch} images, {recipe.rule.method}, "
+        f"learning_rate={recipe.schedule.learning_rate:g} policy={recipe.schedule.policy}, "
+        f"seed {trainer.learner.state.seed}"
+    )
+    return {"no": steps, "first": f"{solving}; then {steps}", "only": solving}[recipe.solve_head]
+
+
 def _class_mix(trainer: Trainer) -> str:
     """What the sampler draws, beside what the data holds."""
     source, names = trainer.dataset.train, trainer.learner.model.names or []
+    if not trainer.learner.task.predicts_classes:
+        return "its targets have no classes"
     images, labels = image_classes(source, "the sampler")
     images, labels = images[labels >= 0], labels[labels >= 0]
     draws = np.bincount(order_for(trainer.loader)(0, trainer.inputs.epoch), minlength=len(source))

@@ -23,7 +23,7 @@ TRIALS = 20  # by default
 
 
 def tune(
-    cfg: options.Cfg,
+    cfg: options.Model,
     more_space: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     space: Annotated[
         list[str] | None,
@@ -40,6 +40,7 @@ def tune(
     ] = None,
     prune: Annotated[bool, Option(help="End trials that lag behind the median.")] = True,
     data: options.Data = None,
+    task: options.Task = None,
     out: options.Out = None,
     resume: Annotated[
         bool, Option("--resume", help="Continue or join the study in --out, or the latest.")
@@ -59,7 +60,7 @@ def tune(
     if grid and trials:
         raise Error("--grid sets the number of trials itself; drop --trials")
     dimensions = parse_space([*(space or ()), *(more_space or ())])
-    pairs = options.pairs_of(settings, freeze)
+    pairs = options.pairs_of(settings, freeze, task)
     order = Order(cfg, weights, pairs, seed, threads, device, names, fit_classes)
     order = replace(order, data=data, imports=imports or (), training_precision=precision)
     tuner = Tuner(order, dimensions, None if grid else trials or TRIALS, seeds, prune, out, resume)

@@ -11,7 +11,8 @@ from nnet.cli import options
 from nnet.cli.account import found_lines
 from nnet.cli.console import class_table, say, scores
 from nnet.data.dataset import Dataset, location_of
-from nnet.data.holdout import fingerprint
+from nnet.data.holdout import fingerprint, group_names
+from nnet.data.sources import Source
 from nnet.learner.learner import Learner
 from nnet.training.continuity import check_ranks_agree
 from nnet.training.data_checks import check_before_use, open_to_score, warn_of_shared_images
@@ -30,6 +31,7 @@ def valid(
         list[str], Argument(metavar="MODEL...", help="Several are also scored together.")
     ],
     data: options.Data = None,
+    task: options.Task = None,
     split: Annotated[Split, Option(help="Which images to score.")] = Split.valid,
     per_class: Annotated[bool, Option("--per-class", help="Also each class's figures.")] = False,
     flips: Annotated[bool, Option("--flips", help="Average with the mirror image.")] = False,
@@ -57,6 +59,7 @@ def valid(
             device,
             precision=precision,
             slim=True,
+            task=task,
         )
         for model in models
     ]
@@ -71,9 +74,10 @@ def valid(
     location = data or learners[0].state.data or learners[0].named_data
     if location is None:
         raise Error(f"{printable(models[0])}: it does not name its data; pass --data")
+    learners[0].check_has_classes()
     dataset = open_to_score(learners[0], location)
-    task = learners[0].task
-    task.targets.check_names(dataset, True, refuse)
+    scored = learners[0].task
+    scored.targets.check_names(dataset, True, refuse)
     source, how = getattr(dataset, split), dataset.validation
     trained_on = [learner.state.data or _location(learner) for learner in learners]
     if split == Split.valid and dataset.unsplit and dataset.location not in trained_on:
@@ -101,8 +105,12 @@ def valid(
     results = validation()
     for metrics, gathered in zip(results, validation.scores, strict=True) if per_class else ():
         metrics["per_class"] = gathered.details(learners[0].model.names).per_class
+    groups = _groups(learners[0], source)
+    for metrics, gathered in zip(results, validation.scores, strict=True):
+        if intervals := gathered.intervals(groups):
+            metrics["intervals"] = intervals
     if per_class and not results[-1]["per_class"]:
-        warn(f"--per-class has no effect on the task {task.name}")
+        warn(f"--per-class has no effect on the task {scored.name}")
     if json:
         each = [
             {"model": model, **metrics} for model, metrics in zip(models, results, strict=False)
@@ -110,9 +118,21 @@ def valid(
         print(json_line(results[-1] | ({"models": each} if len(models) > 1 else {})))
     else:
         for label, metrics in zip([*map(printable, models), "ensemble"], results, strict=False):
-            print(f"{label}: {metrics['images']} images  {scores(task, metrics)}")
-        for line in class_table(task, results[-1]):
+            print(f"{label}: {metrics['images']} images  {scores(scored, metrics)}")
+        for line in class_table(scored, results[-1]):
             print(line)
+
+
+def _groups(learner: Learner, source: Source) -> list[str] | None:
+    """Images of one group are alike, and so say less than as many others would."""
+    try:
+        groups = group_names(source, learner.recipe.data.valid_group)
+    except Error as error:
+        warn(f"the intervals take each image on its own: {error}")
+        return None
+    if groups:
+        say(f"the intervals are drawn from {len(set(groups)):,} groups")
+    return groups
 
 
 def _location(learner: Learner) -> str | None:

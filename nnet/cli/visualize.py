@@ -24,6 +24,7 @@ def visualize(
         str | None, Option(metavar="F", help="Default: the first of the data.")
     ] = None,
     data: options.Data = None,
+    task: options.Task = None,
     out: Annotated[str, Option(metavar="DIR", help="Where the pictures go.")] = "pictures",
     fit_classes: options.FitClasses = False,
     weights: options.Weights = None,
@@ -47,6 +48,7 @@ def visualize(
         device,
         fit_classes,
         precision=precision,
+        task=task,
     )
     if len(learner.model.input_shape) != 3:
         raise Error(f"{printable(model)}: its input is no image, so there is nothing to draw")

@@ -13,11 +13,14 @@ from nnet.data.sources.reading import Reading, counted, homes_of
 from nnet.data.sources.splits import may_hold_masks, split_within
 
 
-def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
-    """Enters the images that no split has, and warns of keys that had no effect."""
+def warn_of_unused_keys(reading: Reading) -> None:
     for key, value in vars(reading.keys).items():
         if value is not None and key not in reading.used_keys:
             warn(f"{key}= has no effect on this data")
+
+
+def account_for_rest(splits: Mapping[str, Stored], reading: Reading) -> None:
+    """Enters the images that no split has."""
     _check_borrowed(splits, reading)
     files = [source for source in splits.values() if isinstance(source, Files)]
     if not (root := reading.root) or not files:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 import threading
@@ -19,6 +20,8 @@ from nnet.data.cache import Cache
 from nnet.data.damage import HOW_TO_SKIP, check_damage
 from nnet.data.sources import Arrays, Encoded, Source, as_pair, describe, whole
 from nnet.data.sources.array_files import FileRows
+from nnet.data.sources.masked import Masked
+from nnet.vision import masks
 from nnet.vision.images import as_image
 from nnet.vision.preprocess import Preprocess
 
@@ -50,13 +53,14 @@ class Reader:
     cache: Cache
     fit: Preprocess | None = None
     zoom: float = 1
+    has_masks: bool = False
 
     def __call__(self, index: int, position: int) -> tuple[Array, Any]:
         try:
             image, target = self._item(index)
             if self.function:
                 rng = random.generator(random.Stream.AUGMENT, self.seed, position)
-                changed = self.function(image.copy(), target, rng)
+                changed = self.function(image.copy(), copy.copy(target), rng)
                 image, target = as_pair(changed, "what augment returns")
                 image = as_image(image)
         except Error as error:
@@ -68,18 +72,23 @@ class Reader:
 
     def _item(self, index: int) -> tuple[Array, Any]:
         base, (pick,) = whole(self.source, np.array([index]))
+        if isinstance(base, Masked):  # whose masks are kept at the size of their decoded images
+            image = self._decoded(index, lambda: base.read(pick))
+            key = "mask", index, image.shape
+            return image, self.cache.get(key, lambda: masks.resized(base.target(pick), image.shape))
         if isinstance(base, Encoded):
             return self._decoded(index, lambda: base.read(pick)), base.target(pick)
         image, target = as_pair(self.source[index], "each item of a source")
         if isinstance(image, str | os.PathLike):
-            return self._decoded(os.fspath(image), lambda: image), target
+            # An image must be whole for its size to be compared with its mask's.
+            return self._decoded(os.fspath(image), lambda: image, self.has_masks), target
         try:
             return as_image(image), target
         except OSError as error:  # a Pillow image is decoded only now
             raise DamagedImage(f"cannot read the image: {error}") from error
 
-    def _decoded(self, key: int | str, file: Callable[[], Any]) -> Array:
-        fit = None if self.function else self.fit
+    def _decoded(self, key: int | str, file: Callable[[], Any], whole: bool = False) -> Array:
+        fit = None if self.function or whole else self.fit
         return self.cache.get(
             (key, fit), lambda: fit.read(file(), self.zoom) if fit else as_image(file())
         )

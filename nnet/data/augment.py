@@ -148,7 +148,7 @@ class Augment(Augmentation):
         """A view of each (height, width)."""
         size = np.array([fit.height, fit.width])
         if self.crop_area or self._zooms or self.aspect != 1:
-            extents = (self._area_crops if self.crop_area else self._zooms_in)(size, shapes, draws)
+            extents = self._extents(fit, shapes, draws)
             place = draws[:, PLACE] if self.crop_area or self._zooms else 0.5
             spare = shapes - extents
             corners = np.where(spare > 0, place, 0.5) * spare
@@ -175,6 +175,16 @@ class Augment(Augmentation):
             corners = np.floor(draws[:, HOLE] * size) - self.cutout // 2
             views["hole"] = np.hstack([corners.clip(0), (corners + self.cutout).clip(0, size)])
         return views
+
+    def _extents(self, fit: Preprocess, shapes: Array, draws: Array) -> Array:
+        """The height and width of the part of each image that the input shows."""
+        size = np.array([fit.height, fit.width])
+        crop = self._area_crops if self.crop_area else self._zooms_in
+        if fit.resize == "cover":
+            return crop(size, shapes, draws)
+        # The crop is made of the image as it is stretched or fitted inside.
+        steps = shapes / size if fit.resize == "stretch" else (shapes / size).max(1, keepdims=True)
+        return crop(size, np.broadcast_to(size, shapes.shape), draws) * steps
 
     def _zooms_in(self, size: Array, shapes: Array, draws: Array) -> Array:
         """Darknet's: the image is squeezed, then enlarged past the size that covers the input."""

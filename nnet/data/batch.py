@@ -14,7 +14,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class FramedBatch(Batch):
-    """A batch with boxes, which also knows where each image lies in its input."""
+    """A batch with boxes or masks, which also knows where each image lies in its input."""
 
     frames: Array  # see nnet.vision.boxes
 

@@ -16,10 +16,16 @@ from nnet._support.files import PathLike, beside, check_path
 from nnet.data.copies import copy_groups
 from nnet.data.fetching import PUBLIC, folder_of
 from nnet.data.holdout import Groups, fingerprint, held_out
-from nnet.data.numbering import numbered_alike, sorted_names, spelled, warn_of_mixed_kinds
+from nnet.data.numbering import spelled
 from nnet.data.sources import Files, Source, Stored, Subset, column_of, describe
-from nnet.data.sources.boxes import Boxed, Boxes
-from nnet.data.sources.reading import Account, Keys, Reading
+from nnet.data.sources.reading import (
+    EVIDENT_KINDS,
+    TARGET_KINDS,
+    Account,
+    Keys,
+    MaskCoding,
+    Reading,
+)
 from nnet.data.sources.splits import SPLIT_CELLS, implied_by_columns, implied_by_paths
 
 if TYPE_CHECKING:
@@ -81,6 +87,8 @@ def open_data(
     label_folder: PathLike | None = None,
     mask_folder: PathLike | None = None,
     ignore_label: int | None = None,
+    targets: str | Collection[str] | None = None,
+    _coding: MaskCoding = MaskCoding(),  # noqa: B008 (it is a tuple)
     _trained_on: str | None = None,
     _report: Report = refuse,
     _lists: Collection[str] = ("train", "valid", "test"),
@@ -90,13 +98,11 @@ def open_data(
     Named classes are numbered by their place in `names`, or else in sorted order. Numbered ones
     count from `first_label`. Without a validation split, `valid_fraction` of each class is held
     out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
-    `boxes` says whether images have boxes or classes; by default, their files tell. The other
-    arguments choose among a table's columns and the folders, as the keys of their names do.
+    `targets` says what to read: "classes", "boxes", "masks", "labels" for several of them, or
+    "measurements". By default the files tell, but for the last; `boxes` chooses between the first
+    two. The other arguments choose among a table's columns and the folders, as the keys of their names do.
     """
-    # Their readers would slow every `import nnet`.
-    from nnet.data.accounting import account_for_rest
-    from nnet.data.box_layouts import holds_boxes, open_box_data
-    from nnet.data.layouts import open_classes_data
+    from nnet.data.opening import find_splits  # its readers would slow every `import nnet`
 
     check_path("data", data)
     keys = Keys(
@@ -111,11 +117,11 @@ def open_data(
     with file_errors(data, "open the data"):
         location = location_of(data)
         path = _find(data, location)
-        reading = Reading(_report, keys.found_from(path), shape, _lists)
+        reading = Reading(
+            _report, keys.found_from(path), shape, _lists, _wanted(targets, boxes), _coding
+        )
         reading.root = reading.folder(path) if path.is_dir() else None
-        boxes = holds_boxes(path, reading) if boxes is None else boxes
-        found = (open_box_data if boxes else open_classes_data)(path, reading)
-        account_for_rest(found.splits, reading)
+        found = find_splits(path, reading)
     if location in PUBLIC:
         found = replace(found, names=PUBLIC[location].names.split(","))
     first_label = whole_number("first_label", first_label, least=0)
@@ -130,6 +136,15 @@ def open_data(
     return replace(dataset, location=location, layout=found.layout)
 
 
+def _wanted(targets: str | Collection[str] | None, boxes: bool | None) -> Collection[str]:
+    if targets is None:
+        return EVIDENT_KINDS if boxes is None else ("boxes" if boxes else "classes",)
+    kinds = tuple(targets) if isinstance(targets, tuple | list) else (targets,)
+    if boxes is not None or not kinds or not all(kind in TARGET_KINDS for kind in kinds):
+        raise Error(f"targets must be one of {', '.join(TARGET_KINDS)}, and comes without boxes=")
+    return cast(tuple[str, ...], kinds)
+
+
 def _assembled(
     found: "Found",
     given: list[str],
@@ -142,15 +157,9 @@ def _assembled(
     """Numbers the classes and settles the splits. The first release's runs need that done plainly:
     names sort as text, every category is a class, only a column called split sets splits, and
     copies may be parted."""
-    boxed = {split: source for split, source in found.splits.items() if isinstance(source, Boxed)}
-    labelled = {split: source.boxes for split, source in boxed.items()} or found.splits
-    listed = (is_plain and found.all_names) or found.names
-    own = spelled(listed) or sorted_names(labelled, as_text=is_plain)
-    reading.account.has_sorted_names = bool(own) and not (given or found.names)
-    if reading.account.has_sorted_names:
-        warn_of_mixed_kinds(labelled, own)
-    splits = numbered_alike(labelled, own, given or own, first_label, reading.report)
-    splits |= {k: source.with_boxes(cast(Boxes, splits[k])) for k, source in boxed.items()}
+    from nnet.data.opening import with_numbered_classes
+
+    splits, names = with_numbered_classes(found, given, first_label, reading, is_plain)
     parted: Mapping[str, Source] = splits
     if set(splits) == {"train"}:
         named = _stated_splits(whole := splits["train"])
@@ -159,7 +168,7 @@ def _assembled(
         if named:
             parted = {k: Subset(whole, np.flatnonzero(np.equal(named, k))) for k in set(named)}
     dataset = with_validation(parted, fraction, groups, minds_copies=not is_plain)
-    return replace(dataset, names=given or own or None, _account=reading.account)
+    return replace(dataset, names=names or None, _account=reading.account)
 
 
 def data_beside(name: str, cfg: Path | None) -> PathLike:

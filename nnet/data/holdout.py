@@ -14,6 +14,8 @@ from nnet._support.arrays import Array
 from nnet._support.errors import Error, printable
 from nnet.data.sources import Source, Stored, column_of, describe, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
+from nnet.data.sources.masked import masked_of
+from nnet.data.sources.rows import target_rows
 
 Groups = str | Sequence[Any] | Array | None
 Copies = Sequence[list[int]]
@@ -92,6 +94,10 @@ def fingerprint(source: Source) -> str:
     if boxes := boxes_of(source):
         for pick in whole(source, np.arange(len(source)))[1].tolist():
             digest.update(boxes.as_written(pick)[0].tobytes())
+    if (masked := masked_of(source)) is not None:
+        digest.update(masked.pixels[whole(source, np.arange(len(source)))[1]].tobytes())
+    elif (rows := target_rows(source)) is not None and _name_hashes(source):
+        digest.update(rows.tobytes())
     for hashes in _name_hashes(source):
         digest.update(hashes.tobytes())
     return digest.hexdigest()[:16]

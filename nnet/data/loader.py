@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,10 +32,12 @@ from nnet.data.box_augment import BoxAssembler, BoxAugment
 from nnet.data.cache import Cache
 from nnet.data.damage import DAMAGED, check_damage, most_damaged
 from nnet.data.iterator import BatchIterator, BatchPlan, Pacing
+from nnet.data.mask_augment import MaskAssembler
 from nnet.data.samplers import Order, Sampler, order_of
 from nnet.data.sources import Encoded, Source, Stored, as_source, labels_of, whole
 from nnet.data.sources.boxes import boxes_of
-from nnet.vision.preprocess import Preprocess, Resize
+from nnet.data.sources.masked import masked_of
+from nnet.vision.preprocess import RESIZES, Preprocess, Resize
 
 CACHE_MB = 1024
 MOST_WORKERS = 8  # by default; past that, they mostly wait for the GIL
@@ -67,6 +69,9 @@ class Loader:
         weights: ArrayLike | None = None,
         boxes: bool | None = None,
         letterbox: bool = False,
+        masks: bool | None = None,
+        ignore_label: int | None = None,
+        resize: str | None = None,
         channels: int | None = None,
         classes: int | None = None,
         pixel_range: float | None = None,
@@ -106,9 +111,10 @@ class Loader:
         self.damaged, self.max_damaged, self.cache_mb = damaged, max_damaged, cache_mb
         self.workers = min(cpu_budget().threads, MOST_WORKERS) if workers is None else workers
         self.skipped: dict[int, str] = {}
-        self.boxes, self.letterbox = _holds_boxes(source) if boxes is None else boxes, letterbox
-        if letterbox and not self.boxes:
-            raise Error("letterbox is for images with boxes")
+        self.masks = masked_of(source) is not None if masks is None else masks
+        self.boxes = not self.masks and _holds_boxes(source) if boxes is None else boxes
+        self.letterbox, self.resize, self.ignore_label = letterbox, resize, ignore_label
+        resize_of(self)  # checks it
         augmentation_of(self)  # checks the keys
         order_for(self)  # checks the sampler
         self._cache, self._cached = Cache(cache_mb * 2**20, len(source)), (source, cache_mb)
@@ -195,9 +201,19 @@ def augmentation_of(loader: Loader) -> Augment | BoxAugment:
     return BoxAugment.from_keys(keys) if loader.boxes else Augment.from_keys(keys)
 
 
+def resize_of(loader: Loader) -> Resize:
+    has_places = loader.boxes or loader.masks  # which a centre cut would lose
+    allowed = [kind for kind in RESIZES if not (has_places and kind == "cover")]
+    asked = "letterbox" if loader.letterbox else loader.resize or allowed[0]
+    if asked not in allowed:
+        raise Error(f"for these targets, resize must be {' or '.join(allowed)}, not {asked!r}")
+    return cast(Resize, asked)
+
+
 def antialiases(loader: Loader) -> bool:
     asked = augmentation_of(loader).antialiases if loader.antialias is None else loader.antialias
-    return loader.bicubic or bool(asked)
+    # Without it, the edge of the grey would depend on how an image is drawn.
+    return loader.bicubic or bool(asked) or (resize_of(loader) == "letterbox" and not loader.boxes)
 
 
 def order_for(loader: Loader) -> Order:
@@ -230,14 +246,18 @@ def _assembler(loader: Loader, cache: Cache) -> Assembler:
     if augment.mixes and classes is None:
         labels = labels_of(whole(loader.source, np.arange(0))[0])
         classes = int(labels.max()) + 1 if labels is not None else None
-    resize: Resize = "letterbox" if loader.letterbox else "stretch" if loader.boxes else "cover"
-    share = 1.0 if loader.boxes else loader.crop_fraction
+    resize = resize_of(loader)
+    is_whole = loader.boxes or loader.masks or resize == "letterbox"
+    share = 1.0 if is_whole else loader.crop_fraction
     resizing = antialiases(loader), resize, loader.bicubic, share
     fit = Preprocess(size[0], size[1], channels, loader.pixel_range, *resizing)
-    read = replace(read, fit=fit, zoom=augment.detail(fit.width))
+    read = replace(read, fit=fit, zoom=augment.detail(fit.width), has_masks=loader.masks)
     common = read, fit, _most_damaged(loader), threading.Event()
     if isinstance(augment, BoxAugment):
         return BoxAssembler(*common, augment)
+    if loader.masks:  # those from files have had their ignore_label replaced already
+        is_users = masked_of(loader.source) is None
+        return MaskAssembler(*common, augment, loader.ignore_label if is_users else None)
     return ClassAssembler(*common, augment, classes)
 
 

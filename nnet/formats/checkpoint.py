@@ -78,6 +78,15 @@ DESCRIPTION = (
 
 def settings_in(checkpoint: Checkpoint, path: PathLike) -> Settings:
     """The settings that a checkpoint was saved with."""
+    settings = _stored_settings(checkpoint, path)
+    if checkpoint.preprocess.get("resize") == "cover":  # a classifier once ignored these
+        for key in ("letter_box", "resize"):
+            if (entry := settings.net.entries.get(key)) and entry.value not in ("0", "cover"):
+                settings.net.override(key, None, entry.place)
+    return settings
+
+
+def _stored_settings(checkpoint: Checkpoint, path: PathLike) -> Settings:
     name, keys = f"{os.fspath(path)} (its cfg)", checkpoint.settings
     if checkpoint.cfg is not None:
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # given at the time
@@ -146,8 +155,8 @@ def read_checkpoint(path: PathLike, slim: bool = False) -> Checkpoint:
             with safe_open(path, framework="np") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
                     raise Error(
-                        "this safetensors file is not an nnet checkpoint; a ResNet from PyTorch "
-                        "goes with its cfg, as in: resnet18 --weights FILE"
+                        "this safetensors file is not an nnet checkpoint; give its folder if that "
+                        "has a config.json, or a ResNet's with its cfg: resnet18 --weights FILE"
                     )
                 check_memory(size := Path(path).stat().st_size, "this checkpoint")
                 return _read(json.loads(file.metadata()[METADATA_KEY]), file, size, slim)

@@ -1,6 +1,5 @@
 """ResNets saved from PyTorch, as safetensors with timm's and torchvision's names."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -13,15 +12,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from nnet._support.arrays import Array, assign
-from nnet._support.errors import Error, Place, file_errors, import_extra, printable, warn
-from nnet._support.files import PathLike, read_text
+from nnet._support.errors import Error, Place, file_errors, located, printable, warn
+from nnet._support.files import PathLike
 from nnet._support.settings import Section
 from nnet.formats.checkpoint import is_checkpoint, is_nnets
+from nnet.formats.hub import CONFIG, WEIGHTS, Repository, is_on_hub
+from nnet.formats.published import read_json_object, understanding_config
 from nnet.ir.parameter import value_of
 from nnet.layers import Parameter
+from nnet.models.families import family_of
+from nnet.models.families.base import Config
+from nnet.models.families.resnet import timm_arguments, timm_resnet
 from nnet.models.graph import Graph
 
-HUB = "hf:"
 FIRST = "conv1.weight"
 IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
 THEIR_NAMES = {"scale": "weight", "mean": "running_mean", "variance": "running_var"}
@@ -89,12 +92,18 @@ class ResNet:
 
 
 def is_resnet(weights: PathLike) -> bool:
-    return os.fspath(weights).startswith(HUB) or (is_checkpoint(weights) and not is_nnets(weights))
+    return is_on_hub(weights) or (is_checkpoint(weights) and not is_nnets(weights))
 
 
 def open_resnet(weights: PathLike) -> ResNet:
     name = os.fspath(weights)
-    path = _download(name) if name.startswith(HUB) else Path(name)
+    with located(printable(name)):
+        repository = Repository(name if is_on_hub(name) else str(Path(name).parent))
+        stated = read_json_object(config) if (config := repository.file(CONFIG)) else {}
+        with understanding_config():
+            _check_is_plain(stated)
+            keys = _stated_keys(stated.get("pretrained_cfg", {}))
+        path = repository.needed_file(WEIGHTS) if is_on_hub(name) else Path(name)
     try:
         with file_errors(path, "read it"):
             arrays = load_file(path)
@@ -113,29 +122,23 @@ def open_resnet(weights: PathLike) -> ResNet:
     }
     if len({key.rpartition(".")[0] for key in own if key.startswith("fc.")}) == 1:
         own = {re.sub(r"^fc\.[0-9]+\.", "fc.", k): v for k, v in own.items()}  # as after a dropout
-    return ResNet(name, own, _stated_keys(path.with_name("config.json")))
+    return ResNet(name, own, keys)
 
 
-def _download(name: str) -> Path:
-    hub = import_extra("huggingface_hub", "hub", name)
-    try:
-        path = Path(hub.hf_hub_download(name.removeprefix(HUB), "model.safetensors"))
-        hub.hf_hub_download(name.removeprefix(HUB), "config.json", revision=path.parent.name)
-    except Exception as error:  # its HTTP library's errors have no common base
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise Error(f"{printable(name)}: cannot download it: {printable(reason)}") from error
-    return path
+def _check_is_plain(stated: dict[str, Any]) -> None:
+    """Other networks, such as timm's resnetaa50, have a ResNet's very tensors."""
+    if stated.keys() & {"architecture", "model_type"}:
+        if family_of(config := Config(stated)).build is not timm_resnet:
+            raise Error(
+                f"it is {config.library}'s {printable(config.architecture)}, which needs no cfg; "
+                "give it as the model, and not as weights"
+            )
+        timm_arguments(config)
 
 
-def _stated_keys(config: Path) -> dict[str, str]:
-    """The preprocessing that timm's file beside the weights states, as keys of a cfg."""
-    if not config.is_file():
-        return {}
-    try:
-        stated: Any = json.loads(read_text(config)).get("pretrained_cfg", {})
-        keys = {key: ",".join(map(str, stated[key])) for key in IMAGENET if key in stated}
-        if "interpolation" in stated:
-            keys |= {"antialias": "1", "bicubic": str(int(stated["interpolation"] == "bicubic"))}
-        return keys | ({"crop_fraction": str(stated["crop_pct"])} if "crop_pct" in stated else {})
-    except (ValueError, TypeError, AttributeError) as error:
-        raise Error(f"{printable(config)}: this is not timm's config ({error})") from None
+def _stated_keys(stated: dict[str, Any]) -> dict[str, str]:
+    """The preprocessing that timm's config states, as keys of a cfg."""
+    keys = {key: ",".join(map(str, stated[key])) for key in IMAGENET if key in stated}
+    if "interpolation" in stated:
+        keys |= {"antialias": "1", "bicubic": str(int(stated["interpolation"] == "bicubic"))}
+    return keys | ({"crop_fraction": str(stated["crop_pct"])} if "crop_pct" in stated else {})

@@ -198,7 +198,7 @@ def passes_input_on(layer: LayerBase) -> bool:
 
 def is_nnets_call(layer: LayerBase) -> bool:
     """Whether it is built in, and no subclass has given it another `call`."""
-    is_own = getattr(type(layer).call, "__module__", "").partition(".")[0] == "nnet"
+    is_own = str(getattr(type(layer).call, "__module__", "")).partition(".")[0] == "nnet"
     return isinstance(layer, BuiltInBase) and is_own
 
 

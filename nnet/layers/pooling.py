@@ -11,7 +11,7 @@ from nnet.ir.operations import Pair
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
 from nnet.ops.value import Value
-from nnet.ops.windows import Reduction, as_image, pool, resize
+from nnet.ops.windows import Reduction, as_image, pool, repeated, resize
 
 UPSAMPLING_MODES = "nearest", "bilinear"
 
@@ -133,15 +133,14 @@ class Upsample(BuiltIn):
     def call(self, x: Value) -> Value:
         shape, window = Upsample.output_shape(self, x.shape), self.window
 
-        def onnx(planes: OnnxValue) -> OnnxValue:
-            if self.stride < 0:
-                means = planes.apply("AveragePool", kernel_shape=window.size, strides=window.size)
-                return means * self.stride**2
-            rule = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-            return planes.apply("Resize", None, [1.0, 1.0, *window.size], mode="nearest", **rule)
+        def block_sums(planes: OnnxValue) -> OnnxValue:
+            means = planes.apply("AveragePool", kernel_shape=window.size, strides=window.size)
+            return means * self.stride**2
 
         if self.mode == "bilinear":
             y = resize(as_image(x), shape[1:3])
+        elif self.stride > 0:
+            y = repeated(as_image(x), self.stride)
         else:
-            y = pool(as_image(x), shape, window, "sum", onnx, transposed=self.stride > 0)
+            y = pool(as_image(x), shape, window, "sum", block_sums)
         return y if self.scale == 1 else y * self.scale

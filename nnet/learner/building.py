@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 from nnet._support import random
 from nnet._support.arrays import Shape
@@ -12,12 +13,12 @@ from nnet._support.parsers import positive
 from nnet._support.settings import Section, Settings
 from nnet._support.undo import undone_on_error
 from nnet.backends import Backend
+from nnet.formats.cfg.overrides import apply_overrides
 from nnet.formats.cfg.sections import start_graph
 from nnet.ir.parameter import home_of
 from nnet.layers import Layer
 from nnet.layers.base import held_networks, members, own_parameters
 from nnet.learner.learner import Learner, new_learner
-from nnet.learner.loading import apply_overrides
 from nnet.learner.symbol import Symbol
 from nnet.models.graph import INPUT, Graph
 from nnet.ops.dispatch import building
@@ -41,38 +42,67 @@ def assemble(
         raise Error(
             f"input_shape must be (height, width, channels) or (inputs,), not {input_shape!r}"
         )
-    x = Symbol((1, *(whole_number("each of input_shape", side) for side in input_shape)))
-    with building(x):
-        returned = model(x) if callable(model) else reduce(_called, model, x)
-    ends = list(returned) if isinstance(returned, tuple | list) else [returned]
-    if not ends or not all(isinstance(end, Symbol) and end.layer for end in ends):
-        raise Error("the model must return what a layer gave, or a tuple of such")
-
-    symbols = _needed_by(ends, x)
-    layers = [symbol.layer for symbol in symbols if symbol.layer]
-    layers = copy.deepcopy(layers) if copies else _unclaimed(layers)
-    settings = Settings.for_layers(
-        "network", (layer.kind or type(layer).__name__ for layer in layers)
-    )
+    draft = Draft.of(model, input_shape)
+    layers = copy.deepcopy(draft.layers) if copies else _unclaimed(draft.layers)
+    settings = draft.settings("network")
     apply_overrides(settings, keys)
-    settings.as_built = _size_keys(settings.net, x.plain_shape[1:])
-    sections = {symbol: number for number, symbol in enumerate([x, *symbols], INPUT)}
-    for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
-        settings.as_built[f"{section}.layer"] = printable(repr(layer))
-        settings.as_built[f"{section}.inputs"] = ",".join(str(sections[s]) for s in symbol.inputs)
     held = [member for layer in layers for _, member in members(layer)]
     with undone_on_error([*held, *(p for member in held for p in member.parameters.values())]):
+        learner = new_learner(draft.graph(layers, settings, seed), settings, backend)
+    learner.model.has_learned = True  # or may have; its layers are the user's
+    return learner
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The calls that a model's function has made, and that its outputs depend on."""
+
+    x: Symbol
+    symbols: list[Symbol]  # the place of each is its layer's number
+    ends: list[Symbol]
+
+    @classmethod
+    def of(cls, model: Layers, input_shape: Sequence[int]) -> Self:
+        x = Symbol((1, *(whole_number("each of input_shape", side) for side in input_shape)))
+        with building(x):
+            returned = model(x) if callable(model) else reduce(_called, model, x)
+        ends = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if not ends or not all(isinstance(end, Symbol) and end.layer for end in ends):
+            raise Error("the model must return what a layer gave, or a tuple of such")
+        return cls(x, _needed_by(ends, x), ends)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [symbol.layer for symbol in self.symbols if symbol.layer]
+
+    @property
+    def sections(self) -> dict[Symbol, int]:
+        return {symbol: number for number, symbol in enumerate([self.x, *self.symbols], INPUT)}
+
+    def settings(self, name: str) -> Settings:
+        return Settings.for_layers(
+            name, (layer.kind or type(layer).__name__ for layer in self.layers)
+        )
+
+    def graph(self, layers: Sequence[Layer], settings: Settings, seed: int) -> Graph:
+        """Builds `layers`, which are its own or their copies, and notes in the settings how."""
+        x, sections = self.x, self.sections
+        settings.as_built = _size_keys(settings.net, x.plain_shape[1:])
+        calls = list(enumerate(zip(self.symbols, layers, strict=True)))
+        for section, (symbol, layer) in calls:
+            settings.as_built[f"{section}.layer"] = printable(repr(layer))
+            settings.as_built[f"{section}.inputs"] = ",".join(
+                str(sections[s]) for s in symbol.inputs
+            )
         for draft in (True, False):
             graph = start_graph(settings.net, x.plain_shape[1:], seed, draft)
             numbers = {x: len(graph.nodes) + INPUT}  # the normalisation, if there is one
-            for section, (symbol, layer) in enumerate(zip(symbols, layers, strict=True)):
+            for section, (symbol, layer) in calls:
                 inputs = [numbers[source] for source in symbol.inputs]
                 numbers[symbol] = graph.add(layer, inputs, section)
-        graph.returned = [numbers[end] for end in ends] if len(ends) > 1 else []
-        graph.has_fixed_size = any(symbol.size_was_read for symbol in (x, *symbols))
-        learner = new_learner(graph, settings, backend)
-    learner.model.has_learned = True  # or may have; its layers are the user's
-    return learner
+        graph.returned = [numbers[end] for end in self.ends] if len(self.ends) > 1 else []
+        graph.has_fixed_size = any(symbol.size_was_read for symbol in (x, *self.symbols))
+        return graph
 
 
 def _size_keys(net: Section, shape: Shape) -> dict[str, str]:

@@ -1,16 +1,18 @@
 """The Learner, which is what a Network is made of."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from nnet._support.arrays import Array, Shape, device_context, on_host
 from nnet._support.errors import Error, Fault, Place, Report, refuse
 from nnet._support.files import PathLike
+from nnet._support.parsers import flag
 from nnet._support.precision import (
     TRAINING_PRECISIONS,
     Precisions,
@@ -26,14 +28,23 @@ from nnet.data.survey import channel_moments
 from nnet.engine.optimizer import Optimizer
 from nnet.engine.step import CompiledStep, StepShape
 from nnet.formats.cfg.data_keys import read_preprocess
-from nnet.formats.cfg.learning import frozen_until, own_rates
+from nnet.formats.cfg.learning import frozen_until, own_rates, read_outlets
 from nnet.formats.cfg.recipe import read_recipe
 from nnet.learner.state import TrainState
 from nnet.models.edits import Edits
 from nnet.models.graph import Graph
 from nnet.models.model import Model
-from nnet.tasks import choose_task
+from nnet.tasks import choose_task, with_stated_head
 from nnet.vision.preprocess import Preprocess
+
+
+class Pretrained(NamedTuple):
+    """What a published model needs in order to be fitted to data."""
+
+    overrides: dict[str, str]  # the user's, by the names that --set takes
+    preprocessing: dict[str, str]  # its makers', as keys of [net]
+    input_shape: Shape  # its makers'
+    learning_rate: float  # its family's
 
 
 class Learner:
@@ -45,15 +56,23 @@ class Learner:
     def __init__(
         self, graph: Graph, settings: Settings, backend: Backend, task: str | None = None
     ) -> None:
-        self.settings, self.recipe = settings, read_recipe(settings)
-        self.state = TrainState(seed=graph.seed, optimizer=Optimizer(self.recipe.rule))
+        self.state = TrainState(seed=graph.seed, optimizer=Optimizer(read_recipe(settings).rule))
         self.asked = Precisions()  # by an argument or a flag, and so not by the settings
         self.file = Path("network")  # that it was loaded from
         self.fits_classes = False  # to the data, once that is opened
         self.fitted_classes: int | None = None  # once they are no longer those of the settings
+        self.pretrained: Pretrained | None = None  # until data has given it a head and a recipe
+        self.chosen: dict[str, str] = {}  # the keys that nnet has set for the data
+        self._set_up(graph, settings, backend, task)
+
+    def _set_up(self, graph: Graph, settings: Settings, backend: Backend, task: str | None) -> None:
+        graph = with_stated_head(graph, settings)
+        if settings.text is None:  # its sections only mirror its layers, whose last may be new
+            settings.layers[-1].kind = graph.kinds[-1]
+        self.settings, self.recipe = settings, read_recipe(settings)
         preprocess = read_preprocess(settings, graph.input_shape)
         self.task = choose_task(graph, preprocess, settings, known=task)
-
+        self.follows_data = settings.net.get("fit_data", flag, False)
         held = frozen_until(settings, graph)
         # The first update that may change each parameter that is frozen only for a time.
         self.thaws = {parameter: step for parameter, step in held.items() if step < math.inf}
@@ -66,8 +85,27 @@ class Learner:
     def model_of(self, graph: Graph, preprocess: Preprocess, backend: Backend) -> Model:
         model = Model(graph, preprocess, backend, len(self.settings.layers))
         model.runner.edits = None if self.has_cfg else Edits(graph)
+        model.outlets = read_outlets(self.settings)
         self._pass_on_precisions(model)
         return model
+
+    def become(self, graph: Graph, settings: Settings) -> None:
+        """Takes another graph and other settings before a run starts, and keeps its names."""
+        old = self.model
+        self._set_up(graph, settings, old.runner.backend, None)
+        self.model.names, self.model.names_are_given = old.names, old.names_are_given
+        self.model.has_learned = old.has_learned or bool(self.state.step)
+        self.state.optimizer, self.state.average = Optimizer(self.recipe.rule), None
+        self.use_precision()
+        self.restart()
+
+    def take_keys(self, keys: Mapping[str, str | None]) -> None:
+        """Takes keys of [net] that the data has decided. The layers stay frozen or not as they are."""
+        present = self.settings.keys()
+        if changes := {key: value for key, value in keys.items() if present.get(key) != value}:
+            graph, learning = self.model.graph, self.model.graph.learning
+            self.become(graph, self.settings.with_keys(changes))
+            self.model.graph.learning = learning
 
     def use_precision(self, training: str | None = None, prediction: str | None = None) -> None:
         """None leaves a use as it is."""
@@ -122,11 +160,16 @@ class Learner:
         return name and data_beside(name, self.settings.path)
 
     def open_data(
-        self, location: PathLike, names: Sequence[str] | None, report: Report = refuse
+        self,
+        location: PathLike,
+        names: Sequence[str] | None,
+        report: Report = refuse,
+        **options: Any,
     ) -> Dataset:
         trained_on = self.state.fingerprints.get("images")
         shape = self.model.input_shape
-        return self.recipe.data.open(location, names, shape, report, _trained_on=trained_on)
+        options = {"_trained_on": trained_on, "_coding": self.task.mask_coding} | options
+        return self.recipe.data.open(location, names, shape, report, **options)
 
     def check_trainable(self) -> None:
         refuse_to_train_in(self.asked.training)
@@ -134,6 +177,22 @@ class Learner:
             fix = "end it with a head, such as [softmax]"
             raise Error(Fault(Place(self.settings.name), "there is no loss to train on", fix))
         self.task.check_trainable(self.settings)
+
+    def check_can_start(self) -> None:
+        """`check_trainable`, unless the data is yet to decide the head."""
+        refuse_to_train_in(self.asked.training)
+        if not (
+            self.pretrained
+            or (self.fits_classes and self.model.graph.heads and self.model.classes == 1)
+        ):
+            self.check_trainable()
+
+    def check_has_classes(self) -> None:
+        if self.pretrained and not self.model.graph.heads:
+            raise Error(
+                f"{self.settings.name}: it is a backbone without a classifier; give it one with "
+                "`nnet train --data`, or take its embeddings with `nnet embed`"
+            )
 
     def set_epoch(self, images: int) -> None:
         """Fixes the run's length and its schedule, now that the images in an epoch are known."""
@@ -159,7 +218,7 @@ class Learner:
             raise Error("a training step needs at least one image")
         self.check_trainable()
         with device_context(self.model.reachable(targets)):
-            encoded = self.task.targets.encode(targets, len(images))
+            encoded = self.task.targets.encode(self.task.targets.from_user(targets), len(images))
         return self.start_step(images, encoded)()
 
     def start_step(self, images: Array, encoded: Array, chained: bool = False) -> PendingLoss:

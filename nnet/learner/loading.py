@@ -3,17 +3,17 @@
 import importlib
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnet._support import random
-from nnet._support.errors import Error, check_type, located, printable, warn
+from nnet._support.errors import Error, located, printable, warn
 from nnet._support.files import PathLike, check_path, read_names
-from nnet._support.settings import Settings
+from nnet._support.parsers import positive
 from nnet.backends import backend_for
 from nnet.formats.cfg.heads import set_classes
-from nnet.formats.cfg.recipe import settle_length
+from nnet.formats.cfg.overrides import apply_overrides
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.shipped import editions_of, shipped_cfg
 from nnet.formats.cfg.text import read_cfg
@@ -24,10 +24,13 @@ from nnet.formats.checkpoint import (
     read_checkpoint,
     settings_in,
 )
+from nnet.formats.hub import HUB, is_published
 from nnet.formats.resnet import ResNet, is_resnet, open_resnet
 from nnet.formats.weights import classes_in, read_weights
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner, new_learner
+from nnet.learner.pretrained import load_pretrained
+from nnet.learner.resizing import with_size
 from nnet.learner.saving import restore
 from nnet.vision.formats import IMAGE_SUFFIXES
 from nnet.vision.video import VIDEO_SUFFIXES
@@ -76,6 +79,8 @@ class Request:
         learner = self._without_weights(resnet)
         learner.use_precision(self.training_precision or self.precision, self.precision)
         learner.file, learner.fits_classes = Path(self.model), self.fit_classes
+        if learner.pretrained:  # its name goes into that of a run's folder
+            learner.file = Path(learner.file.absolute().name.removeprefix(HUB).partition("@")[0])
         if resnet:
             if self.fit_classes and resnet.classes:
                 fit_classes(learner, resnet.classes)
@@ -91,6 +96,10 @@ class Request:
     def _without_weights(self, resnet: ResNet | None) -> Learner:
         model, seed = self.model, random.check_seed(self.seed)
         backend = backend_for(self.device, self.threads)
+        if is_published(model):
+            if self.weights is not None:
+                raise Error(f"{printable(model)} has its own weights; give no others")
+            return load_pretrained(os.fspath(model), self.settings, self.searched, backend, seed)
         slim = self.slim or bool(self.settings) or self.weights is not None  # these start afresh
         checkpoint = read_checkpoint(model, slim) if is_checkpoint(model) else None
         settings = settings_in(checkpoint, model) if checkpoint else read_cfg(find_cfg(model))
@@ -112,6 +121,10 @@ class Request:
             net.asked.update(key for key in NORMALIZATION_KEYS if not net.is_overridden(key))
             if net.is_overridden("freeze"):
                 graph.learning = {name: (False, rate) for name, (_, rate) in graph.learning.items()}
+            if net.is_overridden("height") or net.is_overridden("width"):
+                sides = zip(("height", "width"), (*graph.input_shape[1:], 0), strict=False)
+                graph = graph.resized(*(net.get(key, positive, side) for key, side in sides))
+                settings = with_size(settings, graph)
         else:
             if self.fit_classes:
                 set_classes(settings, None)
@@ -169,25 +182,14 @@ class Request:
 
     def _load_names(self, learner: Learner, path: PathLike) -> None:
         names = read_names(path)
-        if self.fit_classes and len(names) != learner.task.classes:
+        if self.fit_classes and not learner.pretrained and len(names) != learner.task.classes:
             fit_classes(learner, names)
-        if len(names) > learner.task.classes:
+        if len(names) > learner.task.classes and not (learner.pretrained or learner.follows_data):
             raise Error(
                 f"{printable(path)}: it has {len(names)} names, but the network has only "
                 f"{learner.task.classes} classes"
             )
         learner.model.give_names(names)
-
-
-def apply_overrides(
-    settings: Settings, overrides: Mapping[str, object], searched: Collection[str] = ()
-) -> None:
-    check_type("settings", overrides, Mapping, "a dict of cfg keys")
-    for key, value in overrides.items():
-        items = value if isinstance(value, list | tuple) else [value]
-        text = ",".join(str(int(item) if isinstance(item, bool) else item) for item in items)
-        settings.override(str(key), text, "--space" if key in searched else "--set")
-    settle_length(settings.net)
 
 
 def import_layers(modules: Iterable[str]) -> None:
@@ -216,5 +218,9 @@ def find_cfg(model: PathLike) -> Path:
             f"{printable(model)}: weights need their cfg; give the cfg, and these as weights"
         )
     _refuse_foreign(path)
+    if os.path.isdir(path) and not shipped_cfg(os.fspath(model)):  # noqa: PTH112 (never raises)
+        raise Error(
+            f"{printable(model)}: a folder is a model only if it has a config.json; name a cfg or a checkpoint in it"
+        )
     bare = os.fspath(model) == path.stem and not os.path.isfile(path)  # noqa: PTH113 (never raises)
     return (shipped_cfg(path.name) if bare else None) or path

@@ -15,8 +15,8 @@ from nnet.backends import backend_for
 from nnet.formats.cfg.data_keys import read_preprocess
 from nnet.formats.cfg.recipe import read_recipe
 from nnet.formats.checkpoint import Checkpoint
-from nnet.learner.learner import Learner
-from nnet.learner.saving import changed_keys, optimizer_arrays, restore, updates_by_name, with_keys
+from nnet.learner.learner import Learner, Pretrained
+from nnet.learner.saving import changed_keys, optimizer_arrays, restore, updates_by_name
 from nnet.models.graph import Graph, Node
 from nnet.recipes.progress import RunRecord
 from nnet.tasks import choose_task
@@ -52,6 +52,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "file": learner.file,
         "fits_classes": learner.fits_classes,
         "precisions": tuple(learner.asked),
+        "pretrained": learner.pretrained and learner.pretrained._asdict(),
         "forwards": model.runner.forwards,
         "backend": (
             backend.device,
@@ -72,7 +73,7 @@ def unpickled(saved: dict[str, Any]) -> Learner:
 
     settings = _settings(saved["settings"])
     learner = Learner(graph, settings, backend_for(*saved["backend"]), saved["task"])
-    model, changed = learner.model, with_keys(settings, saved["changed_keys"])
+    model, changed = learner.model, settings.with_keys(saved["changed_keys"])
     stretched = tuple(key for key in ("burn_in", "steps") if key in saved["changed_keys"])
     learner.recipe = replace(
         read_recipe(changed), written=learner.recipe.written, stretched=stretched
@@ -89,6 +90,7 @@ def unpickled(saved: dict[str, Any]) -> Learner:
     model.names_are_given, model.has_learned = saved["names_are_given"], saved["has_learned"]
     learner.file, learner.fits_classes = saved["file"], saved["fits_classes"]
     learner.fitted_classes = saved["fitted_classes"]
+    learner.pretrained = Pretrained(**saved["pretrained"]) if saved.get("pretrained") else None
     model.runner.forwards = saved["forwards"]
     return learner
 

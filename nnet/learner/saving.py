@@ -58,7 +58,8 @@ def changed_keys(learner: Learner) -> dict[str, str | None]:
     model, settings = learner.model, learner.settings
     keys: dict[str, str | None] = {}
     keys |= keys_that_state(learner.task) if learner.task.chosen_by_targets else {}
-    keys |= preprocess_keys(model.preprocess, read_preprocess(settings, model.graph.input_shape))
+    as_loaded = read_preprocess(settings, model.graph.input_shape)
+    keys |= preprocess_keys(model.preprocess, as_loaded, "resize" in settings.net.entries)
     normalization = model.graph.normalization
     if normalization and not settings.net.entries.keys() & {"mean", "std"}:
         for key, values in (("mean", normalization.mean), ("std", normalization.std)):
@@ -66,16 +67,9 @@ def changed_keys(learner: Learner) -> dict[str, str | None]:
     return keys | recipe_keys(learner.recipe, read_recipe(settings))
 
 
-def with_keys(settings: Settings, keys: Mapping[str, str | None]) -> Settings:
-    changed = settings.copy()
-    for key, value in keys.items():
-        changed.net.override(key, value, settings.net.place_of(key))
-    return changed
-
-
 def current_settings(learner: Learner) -> Settings:
     """Settings that would make the learner again as it is now, for writing out."""
-    settings = with_keys(learner.settings, changed_keys(learner))
+    settings = learner.settings.with_keys(changed_keys(learner))
     if learner.has_cfg and learner.fitted_classes:
         set_classes(settings, learner.fitted_classes)
     return settings
@@ -86,7 +80,7 @@ def _checkpoint(learner: Learner) -> Checkpoint:
     return Checkpoint(
         learner.model.graph,
         learner.state.record(),
-        optimizer_arrays(learner) if learner.state.step else {},
+        optimizer_arrays(learner) if learner.state.step and not learner.recipe.only_solves else {},
         updates_by_name(learner),
         learner.model.names,
         _preprocessing(learner),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from nnet._support.arrays import Shape
-from nnet._support.errors import Error
+from nnet._support.errors import Error, located
 from nnet._support.limits import MOST_LAYERS, check_weights
 from nnet.ir.parameter import Parameter
 from nnet.layers.base import (
@@ -25,6 +25,7 @@ from nnet.layers.darknet.detector import Detector
 from nnet.layers.layer import Layer
 from nnet.layers.loss import Loss, head_of
 from nnet.layers.standardize import Standardize
+from nnet.layers.task_heads import MaskHead
 from nnet.layers.tracing import DraftTrace, ShapeTrace, network_shape
 
 INPUT = -1  # the network's input, where a node's number is expected
@@ -120,6 +121,10 @@ class Graph:
     def shape(self, number: int) -> Shape:
         return self.input_shape if number == INPUT else self.nodes[number].shape
 
+    def end_of(self, section: int) -> int:
+        """The node that produces a layer's output."""
+        return max(n for n, node in enumerate(self.nodes) if node.section == section)
+
     @property
     def detectors(self) -> list[int]:
         return [number for number in self.heads if isinstance(self.nodes[number].layer, Detector)]
@@ -139,7 +144,8 @@ class Graph:
     def classes(self) -> int:
         if self.detectors:
             return self.shape(self.detectors[-1])[-1] - 5
-        return math.prod(self.shape(self.outputs[-1]))
+        shape = self.shape(self.outputs[-1])
+        return shape[-1] if isinstance(self.last_output.layer, MaskHead) else math.prod(shape)
 
     def ancestors(self, number: int) -> set[int]:
         """The nodes that one depends on."""
@@ -164,6 +170,18 @@ class Graph:
     def outputs(self) -> list[int]:
         returned = self.returned or [len(self.nodes) - 1]
         return [number for number in self.heads if number not in returned] + returned
+
+    def resized(self, height: int, width: int) -> "Graph":
+        """The same layers, for another size of input."""
+        if len(self.input_shape) != 4:
+            raise Error("this network's input is flat, and has no height or width")
+        new = Graph((height, width, self.input_shape[3]), self.seed)
+        self.check_size(new.input_shape[1:])
+        for node in self.nodes:
+            with located(f"at {height}x{width}, layer {node.name}"):
+                new.add(node.layer, node.inputs, node.section)
+        new.returned, new.has_fixed_size = self.returned, self.has_fixed_size
+        return new
 
     @property
     def kinds(self) -> list[str]:

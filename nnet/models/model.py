@@ -27,6 +27,7 @@ from nnet.layers.programs import Arguments, Mode, Programs
 from nnet.layers.standardize import Standardize
 from nnet.layers.state import load_parameters
 from nnet.models.graph import INPUT, Graph
+from nnet.models.outlets import Outlets, patches_of
 from nnet.models.runner import Runner
 from nnet.models.trace import logits_of
 from nnet.ops.blame import blamed
@@ -48,6 +49,7 @@ class Model:
     ) -> None:
         self.graph, self.preprocess, self.runner = graph, preprocess, Runner(graph, backend)
         self.layer_count = layer_count  # as users count them; see Node.section
+        self.outlets = Outlets()
         self.names: list[str] | None = None
         self.names_are_given = False  # by the user, and so not to be replaced by a data set's
         self.has_learned = False  # its weights are no longer the random ones that it started with
@@ -190,8 +192,7 @@ class Model:
         """The index of the node that produces this layer's output."""
         if isinstance(layer, str) and layer == "input":
             return INPUT
-        section = self.section_of(layer)
-        return max(n for n, node in enumerate(self.graph.nodes) if node.section == section)
+        return self.graph.end_of(self.section_of(layer))
 
     def outputs(self, x: ArrayLike, ends: Sequence[int] = ()) -> list[Array]:
         images, size = self.checked_images(x), self.predicted_at_once
@@ -202,6 +203,26 @@ class Model:
             shapes = [(0, *self.graph.shape(n)[1:]) for n in ends or self.graph.outputs]
             empty = [module_of(images).zeros(shape, np.float32) for shape in shapes]
             return [np.concatenate(arrays) for arrays in zip(empty, *parts, strict=True)]
+
+    def embed(self, x: ArrayLike) -> Array:
+        """See Network.embed."""
+        (found,) = self.outputs(x, [self.outlets.embedding_node(self.graph)])
+        with device_context(found):
+            return (
+                found.mean((1, 2)) if found.ndim == 4 else found[:, 0] if found.ndim == 3 else found
+            )
+
+    def features(self, x: ArrayLike) -> list[Array]:
+        """See Network.features."""
+        nodes = self.outlets.map_nodes(self.graph)
+
+        def as_map(found: Array, node: int) -> Array:
+            if found.ndim == 4:
+                return found
+            _, height, width, _ = self.graph.shape(patches_of(self.graph, node))
+            return found[:, -height * width :].reshape(len(found), height, width, found.shape[-1])
+
+        return list(map(as_map, self.outputs(x, nodes), nodes))
 
     def as_inputs(self, items: Sequence[Any]) -> tuple[Array, Array]:
         """Makes a batch of files or arrays of any size. Also returns where each lies in it."""

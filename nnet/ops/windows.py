@@ -129,3 +129,15 @@ def resize(x: Any, size: tuple[int, int]) -> Value:
 
     y = resized(x, (x.shape[0], *sides, x.shape[3]), False)
     return Value(y, (x,), lambda dy: (Value(resized(dy, x.shape, True)),), on_planes(onnx))
+
+
+def repeated(x: Value, times: int) -> Value:
+    """Enlarges (N, H, W, C) maps by repeating each pixel so many times each way."""
+    images, height, width, channels = x.shape
+
+    def onnx(planes: OnnxValue) -> OnnxValue:
+        rule = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+        return planes.apply("Resize", None, [1.0, 1.0, times, times], mode="nearest", **rule)
+
+    shape = images, height * times, width * times, channels
+    return pool(x, shape, op.Window((times, times), (times, times)), "sum", onnx, transposed=True)

@@ -15,7 +15,7 @@ from nnet.data.sources.reading import NO_KEYS, Keys
 @dataclass(frozen=True)
 class DataRecipe:
     location: str | None
-    boxes: bool
+    targets: str  # the kind that is read; see open_data
     first_label: int
     valid_fraction: float | None
     valid_group: str | None
@@ -44,8 +44,7 @@ class DataRecipe:
             valid_group=self.valid_group,
             first_label=self.first_label,
             shape=shape,
-            boxes=self.boxes,
             **vars(self.keys),
             _report=report,
-            **options,
+            **{"targets": self.targets} | options,
         )

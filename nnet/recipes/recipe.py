@@ -41,8 +41,13 @@ class Recipe:
     valid_every: int
     checkpoint_every: int
     keep_checkpoints: int
+    solve_head: str = "no"  # or "first", before the steps; or "only", in place of them
     written: WrittenSchedule | None = None
     stretched: tuple[str, ...] = ()  # the schedule's keys that `for_epoch` has changed
+
+    @property
+    def only_solves(self) -> bool:
+        return self.solve_head == "only"
 
     @property
     def needs_epoch(self) -> bool:
@@ -51,7 +56,7 @@ class Recipe:
 
     def length(self, images: int) -> int:
         """The run's steps, on so many training images."""
-        return _steps(self.epochs, self.max_batches, images, self.batch)
+        return 1 if self.only_solves else _steps(self.epochs, self.max_batches, images, self.batch)
 
     def for_epoch(self, images: int) -> Self:
         """The recipe with burn_in and steps stretched as the user has stretched the run's

@@ -12,6 +12,7 @@ from nnet._support.errors import printable
 COLOURS = ("#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#555555")
 WIDTH, HEIGHT, LEFT, FOOT, TOP = 320, 240, 52, 58, 10  # of a panel, and its margins
 ACROSS, LEGEND_HEIGHT = 3, 28
+MOST_DOTS = 2000
 LETTER = 7  # the width of a digit
 
 
@@ -158,6 +159,32 @@ def line_chart(
             # One text, so that the browser spaces the names by their real widths.
             legend.append(f'<tspan dx="{10 * bool(legend)}" fill="{colour}">{escape(name)}</tspan>')
     return "\n".join([*parts, f'<text y="31">{"".join(legend)}</text>', "</svg>"])
+
+
+def agreement_chart(title: str, pairs: Sequence[Sequence[float]]) -> str:
+    """A dot for each pair of a true value and a predicted one. On the diagonal they agree."""
+    values, top, bottom = [value for pair in pairs for value in pair], TOP + 14, WIDTH - 38
+    up = Scale.around(values, bottom, top)
+    left = 24 + LETTER * max((len(label) for _, label in up.ticks()), default=0)
+    across = Scale(up.low, up.high, left, WIDTH - 24)
+    parts = [
+        f'<svg role="img" width="{WIDTH}" height="{WIDTH}" font-size="11">',
+        _text(0, 14, title, "start", 'font-weight="bold" font-size="13"'),
+        _text((left + across.end) / 2, WIDTH - 6, "true", more='fill="#555"'),
+        _text(-(top + bottom) / 2, 11, "predicted", more='fill="#555" transform="rotate(-90)"'),
+        f'<path d="M{left} {bottom}L{across.end} {top}" stroke="#888" stroke-dasharray="3"/>',
+    ]
+    for value, label in up.ticks():
+        parts.append(f'<path d="M{left} {up(value)}H{across.end}" stroke="#ddd"/>')
+        parts += [
+            _text(left - 4, up(value) + 4, label, "end"),
+            _text(across(value), bottom + 16, label),
+        ]
+    for true, found in pairs[:: -(-len(pairs) // MOST_DOTS) or 1]:
+        parts.append(
+            f'<circle cx="{across(true)}" cy="{up(found)}" r="2.5" fill="{COLOURS[0]}" opacity=".5"/>'
+        )
+    return "\n".join([*parts, "</svg>"])
 
 
 def _count(steps: float) -> str:

@@ -1,12 +1,12 @@
 """Draws predictions and labels on images."""
 
-import colorsys
 import io
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -14,11 +14,13 @@ from PIL import Image, ImageDraw, ImageFont
 from nnet._support.arrays import Array
 from nnet._support.errors import printable
 from nnet._support.files import PathLike, replacing
-from nnet.tasks.base import Prediction
+from nnet.tasks.scoring import Prediction
+from nnet.vision import masks
 from nnet.vision.boxes import edges
+from nnet.vision.masks import colour_of
 from nnet.vision.preprocess import full_scale
 
-GOLDEN_TURN = 0.618034  # of the hue from class to class, which keeps neighbours apart
+OVERLAY = 0.5  # the share of a mask's colour in a pixel
 
 Rectangle = tuple[float, float, float, float]  # left, top, right and bottom
 
@@ -29,12 +31,6 @@ def as_picture(pixels: Array, pixel_range: float | None = None) -> Image.Image:
     if (scale := full_scale(pixels.dtype, pixel_range)) != 255:
         colours = np.nan_to_num(colours * (255 / scale)).clip(0, 255).round()
     return Image.fromarray(colours.astype(np.uint8))
-
-
-def colour_of(number: int) -> tuple[int, ...]:
-    return tuple(
-        round(255 * part) for part in colorsys.hsv_to_rgb(number * GOLDEN_TURN % 1, 0.65, 1)
-    )
 
 
 @cache
@@ -54,7 +50,26 @@ def _drawable(found: Prediction, font: ImageFont.FreeTypeFont | ImageFont.ImageF
         for text in (name, plain)
         if all(c.isascii() or bytes(font.getmask(c)) != absent for c in text)
     )
-    return next(options, f"class {found['class']}")
+    return next(options, f"class {found.get('class', '')}")
+
+
+def _figure(found: Prediction) -> str:
+    forms = {"score": " {:.0%}", "value": " {:.4g}", "share": " {:.1%}"}
+    return "".join(form.format(found[key]) for key, form in forms.items() if key in found)
+
+
+def overlay(picture: Image.Image, mask: Array) -> Image.Image:
+    """Tints each class's pixels but the first's, which is mostly the background."""
+    mask = masks.resized(mask, picture.size[::-1])
+    shares = [0, *[round(255 * OVERLAY)] * (masks.IGNORED - 1), 0]
+    picture.paste(masks.with_palette(mask).convert("RGB"), mask=Image.fromarray(mask).point(shares))
+    return picture
+
+
+def drawn(picture: Image.Image, record: Mapping[str, Any]) -> Image.Image:
+    """The picture with a record's predictions, and its mask if it has one."""
+    picture = overlay(picture, record["mask"]) if "mask" in record else picture
+    return annotate(picture, record["predictions"])
 
 
 def annotate(
@@ -79,11 +94,11 @@ def annotate(
             canvas.rectangle(outline, outline=colour_of(found["class"]), width=max(1, side // 300))
     taken: list[Rectangle] = []
     for found, outline in zip(predictions, outlines, strict=True) if captions else ():
-        text = _drawable(found, font) + (f" {found['score']:.0%}" if "score" in found else "")
+        text = _drawable(found, font) + _figure(found)
         size = canvas.textlength(text, font) + 4, height + 3
         if place := _free_place(size, outline, taken, picture):
             taken.append(place)
-            canvas.rectangle(place, colour_of(found["class"]))
+            canvas.rectangle(place, colour_of(found.get("class", 0)))
             canvas.text((place[0] + 2, place[1]), text, "black", font)
     return picture
 
@@ -113,9 +128,11 @@ def _free_place(
     return None
 
 
-def save_picture(picture: Image.Image, path: PathLike) -> None:
+def save_picture(picture: Image.Image, path: PathLike, **options: Any) -> None:
     """A JPEG if its name says so, and else a PNG."""
     kind = "JPEG" if Path(path).suffix.lower() in (".jpg", ".jpeg") else "PNG"
-    picture.save(content := io.BytesIO(), kind, quality=90)  # Pillow overlooks a short write
+    picture.save(
+        content := io.BytesIO(), kind, quality=90, **options
+    )  # Pillow overlooks a short write
     with replacing(path) as temporary:
         temporary.write_bytes(content.getvalue())

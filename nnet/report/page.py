@@ -18,14 +18,16 @@ from nnet.formats.cfg.text import cfg_text
 from nnet.learner.learner import Learner
 from nnet.learner.saving import current_settings
 from nnet.models.summary import layer_table
-from nnet.report.charts import line_chart
-from nnet.report.drawing import annotate, as_picture
+from nnet.report.charts import agreement_chart, line_chart
+from nnet.report.drawing import annotate, as_picture, overlay
 from nnet.report.history import History, logged_key
-from nnet.tasks.base import Details, Mistake, name_of
+from nnet.report.pictures import sheet
+from nnet.tasks.scoring import Details, Mistake, name_of
 from nnet.vision.images import as_image
 
 REFRESH_SECONDS = 10
 MOST_IN_MATRIX, MOST_ROWS = 30, 100  # classes
+MOST_CHARTS = 12  # of measurements
 THUMBNAIL, BOXED_THUMBNAIL = 128, 256  # pixels
 
 STYLE = """
@@ -84,6 +86,7 @@ class Page:
             *self._charts(),
             '</div><div class="row apart">',
             *self._classes(),
+            *self._measured(),
             *self._mistakes(),
             f"</div><details><summary>Layers</summary><pre>{escape(layer_table(self.learner.model.graph))}</pre></details>",
             f"<details><summary>Cfg</summary><pre>{escape(cfg)}</pre></details></body></html>\n",
@@ -186,6 +189,15 @@ class Page:
             return
         yield "</section>"
 
+    def _measured(self) -> Iterator[str]:
+        if measured := self.details.measured:
+            yield f'<section><h2>Predicted against true {self._when}</h2><div class="row">'
+            yield from (
+                agreement_chart(name, pairs.tolist())
+                for name, pairs in list(measured.items())[:MOST_CHARTS]
+            )
+            yield "</div></section>"
+
     def _mistakes(self) -> Iterator[str]:
         if (
             self.valid is None
@@ -194,6 +206,9 @@ class Page:
         ):
             return
         legend = ", with the labelled boxes in white" * self.learner.task.targets.has_boxes
+        legend += ": the true mask, and the predicted one" * (
+            self.details.mistakes[0].mask is not None
+        )
         yield f'<section><h2>Worst mistakes {self._when}{legend}</h2><div class="row">'
         for mistake in self.details.mistakes:
             with suppress(Error, OSError):  # a picture is not worth the run
@@ -209,12 +224,19 @@ class Page:
     def _thumbnail(self, source: Source, mistake: Mistake) -> str:
         (image, target), has_boxes = source[mistake.item], self.learner.task.targets.has_boxes
         picture = as_picture(as_image(image), self.learner.model.preprocess.pixel_range)
-        factor = (BOXED_THUMBNAIL if has_boxes else THUMBNAIL) / max(picture.size)
+        factor = (BOXED_THUMBNAIL if has_boxes or mistake.mask is not None else THUMBNAIL) / max(
+            picture.size
+        )
         width, height = (max(1, round(side * factor)) for side in picture.size)
         picture = picture.resize((width, height), Image.Resampling.NEAREST if factor > 2 else None)
         if has_boxes:
             shown = [p | {"box": np.multiply(p["box"], (width, height) * 2)} for p in mistake.boxes]
             annotate(picture, shown, truths=np.reshape(target, (-1, 5)), captions=len(shown) <= 5)
+        if (
+            mistake.mask is not None
+            and (truth := self.learner.task.mask_to_draw(target)) is not None
+        ):
+            picture = sheet([overlay(picture.copy(), mask) for mask in (truth, mistake.mask)])
         picture.save(file := io.BytesIO(), "JPEG", quality=85)
         return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 

@@ -9,13 +9,15 @@ from PIL import Image
 from nnet._support.arrays import Array, on_host
 from nnet.data import Batch
 from nnet.ir.parameter import value_of
-from nnet.layers import Conv, Softmax
+from nnet.layers import Attention, Conv, Softmax
 from nnet.layers.darknet.detector import CLASSES, OBJECTNESS
 from nnet.learner.learner import Learner
-from nnet.learner.predicting import predict
+from nnet.learner.predicting import infer, predict
+from nnet.models.outlets import patches_of
 from nnet.network import Network
-from nnet.report.drawing import annotate, as_picture
-from nnet.tasks.base import Prediction, prediction
+from nnet.report.drawing import annotate, as_picture, drawn, overlay
+from nnet.tasks.base import PredictionFilter
+from nnet.tasks.scoring import Prediction, prediction
 
 MOST_TILES, MOST_SAMPLES = 64, 16
 GAP = 2  # pixels between tiles
@@ -79,6 +81,8 @@ def labelled_batch(learner: Learner, batch: Batch) -> Image.Image:
     tiles, task = [], learner.task
     for image, target in zip(batch.images[:MOST_SAMPLES], batch.targets, strict=False):
         tile = _sized(as_picture(image), 320 if task.targets.has_boxes else 192)
+        if (mask := task.mask_to_draw(target)) is not None:
+            tile = overlay(tile, mask)
         tiles.append(annotate(tile, task.labels_to_draw(target, learner.model.names, tile.size)))
     return sheet(tiles)
 
@@ -98,12 +102,13 @@ def evidence(learner: Learner, x: Array) -> tuple[Array, Prediction] | None:
     else:
         best, score = int(output.argmax()), output.max()
     scorer = graph.scorer(head)
-    maps = [
-        n
-        for n in graph.ancestors(scorer or 0)
-        if math.prod(graph.shape(n)[1:-1]) > 1 and graph.nodes[n].section >= 0
-    ]
-    if not maps:
+    spread = [n for n in graph.ancestors(scorer or 0) if math.prod(graph.shape(n)[1:-1]) > 1]
+    maps = [n for n in spread if graph.nodes[n].section >= 0]
+    # Of a transformer's last tokens, only the class's may matter; its last attention reads them all.
+    attentions = [n for n in spread if isinstance(graph.nodes[n].layer, Attention)]
+    if attentions and len(graph.shape(max(attentions))) == 3 and not graph.detectors:
+        maps = [graph.nodes[max(attentions)].inputs[0]]
+    if not maps or (learner.pretrained and not graph.heads):
         return None
     layer = graph.nodes[max(maps)].section
     # A sure softmax has no slope left, so a classifier's gradient starts before it.
@@ -115,15 +120,27 @@ def evidence(learner: Learner, x: Array) -> tuple[Array, Prediction] | None:
         (np.moveaxis(seed, -1, 0) if is_softmax else seed).flat[best] = 1
     run.backward(seed[None])
     (features,), (gradient,) = run.outputs[layer], run.gradients[layer]
+    if features.ndim == 2:
+        sides = graph.shape(patches_of(graph, max(maps)))[1:3]
+        features, gradient = (
+            t[-math.prod(sides) :].reshape(*sides, -1) for t in (features, gradient)
+        )
     # A box depends on few cells, which a mean over the map would smear.
     heat = (features * (gradient if graph.detectors else gradient.mean((0, 1)))).sum(-1)
     heat = np.abs(heat) if graph.detectors else heat.clip(0) if heat.max() > 0 else heat
-    return _stretched(heat), prediction(best, float(score), learner.model.names)
+    found = prediction(best, float(score), learner.model.names)
+    if not learner.task.predicts_classes:
+        found["value"] = found.pop("score")
+    return _stretched(heat), found
 
 
 def class_map(learner: Learner, x: Array) -> Named:
     """The input, and beside it the evidence for its class."""
-    if found := evidence(learner, x):
+    if "masks" in learner.task.options:  # a mask shows where each class is
+        (record,) = infer(learner, [x], PredictionFilter(1, None))
+        picture = _sized(as_picture(x), 448)
+        yield "class-activation", sheet([picture, drawn(picture.copy(), record)])
+    elif found := evidence(learner, x):
         picture = _sized(as_picture(x), 448)
         heat = np.asarray(
             Image.fromarray(found[0].astype(np.float32)).resize(

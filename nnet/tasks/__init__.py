@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from nnet._support.errors import Error, Fault
+from nnet._support.errors import Error, Fault, located
 from nnet._support.parsers import flag, one_of
 from nnet._support.settings import Settings
 from nnet.data.sources import Source
@@ -39,6 +39,23 @@ def choose_task(
     task = TASKS[name](graph, preprocess, settings)
     task.chosen_by_targets = suits[name] == Suits.BY_TARGETS
     return task
+
+
+def stated_task(settings: Settings) -> type[Task] | None:
+    return TASKS.get(settings.net.get("task", one_of(TASKS), ""))
+
+
+def with_stated_head(graph: Graph, settings: Settings) -> Graph:
+    """The graph with the head of the task that the settings state, if that brings its own."""
+    if (task := stated_task(settings)) is None:
+        return graph
+    with located(settings.net.place_of("task")), located(f"task={task.name}"):
+        return task.with_head(graph, settings)
+
+
+def task_that_reads(kind: str) -> type[Task]:
+    """The one that is meant by a kind of target."""
+    return next(task for task in TASKS.values() if task.reads == kind and task.fine_tuning)
 
 
 def check_task_keys(settings: Settings) -> None:

@@ -1,62 +1,33 @@
 """What a Task is: a kind of target, a head, metrics, and the form of a prediction."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from nnet._support.arrays import Array, Shape
+from nnet._support.arrays import Array, Shape, assign
 from nnet._support.errors import Error, Fault, printable, warn
 from nnet._support.parsers import one_of
 from nnet._support.settings import Settings
-from nnet.data import Batch
+from nnet.data import Batch, Dataset
 from nnet.data.loader import Loader
 from nnet.data.sources import Source
+from nnet.data.sources.reading import MaskCoding
 from nnet.data.targets.base import Targets
+from nnet.data.targets.classes import count_classes
+from nnet.ir.parameter import value_of
+from nnet.layers import Linear
 from nnet.layers.heads import Softmax
 from nnet.layers.loss import UserHead, head_of
+from nnet.layers.task_heads import RowHead
 from nnet.models.graph import Graph
+from nnet.recipes.fine_tuning import FineTuning
 from nnet.recipes.recipe import Recipe
+from nnet.tasks.heads import Backbone
+from nnet.tasks.scoring import ImageScores, Prediction, Scores, name_of, prediction
 from nnet.vision.preprocess import Preprocess
-
-Prediction = dict[str, Any]
-
-MOST_MISTAKES = 12  # that a validation keeps for the report
-
-
-class Mistake(NamedTuple):
-    """An image that validation got wrong. Any `boxes` are in fractions of the image."""
-
-    item: int  # of the source
-    caption: str
-    boxes: Sequence[Prediction] = ()
-
-
-class Details(NamedTuple):
-    """What validation found besides its metrics.
-
-    A row of `per_class` has the class, its name, a count, and then figures. `confusion` counts
-    pairs of a true class and a predicted one. The worst mistake is first.
-    """
-
-    per_class: Sequence[dict[str, Any]] = ()
-    confusion: Mapping[tuple[int, int], int] | None = None
-    mistakes: Sequence[Mistake] = ()
-
-
-class Scores(Protocol):
-    """Gathers validation metrics, a batch at a time."""
-
-    def add(self, outputs: Array, batch: Batch) -> None: ...
-
-    def merge(self, other: Self) -> None: ...
-
-    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]: ...
-
-    def details(self, names: Sequence[str] | None) -> Details: ...
 
 
 class PredictionFilter(NamedTuple):
@@ -64,6 +35,15 @@ class PredictionFilter(NamedTuple):
 
     top: int
     threshold: float | None
+    tiles: bool = False  # an image is not resized, but covered with tiles of the input's size
+
+
+class Tile(NamedTuple):
+    """The network's output for a part of a large image. The part may jut out of a small one."""
+
+    top: int
+    left: int
+    output: Array
 
 
 class Suits(IntEnum):
@@ -76,6 +56,8 @@ class Suits(IntEnum):
     BY_TARGETS = 4  # the data's targets are meant for it
 
 
+# From (N, outputs) scores and targets, each image's loss and its gradient.
+RowLoss = Callable[[Array, Array], tuple[Array, Array]]
 TASKS: dict[str, type["Task"]] = {}
 
 
@@ -89,15 +71,19 @@ class Task:
     """
 
     name: ClassVar[str]
+    reads: ClassVar[str] = "classes"  # the kind of target that it takes from files
+    fine_tuning: ClassVar[FineTuning | None] = None  # None if it has no head for a backbone
     metric_titles: ClassVar[Mapping[str, str]]  # in the order in which they are shown
     default_metric: ClassVar[str]  # chooses the best checkpoint, unless metric= names another
     lower_is_better: ClassVar[Collection[str]] = ("loss",)
     column_titles: ClassVar[Mapping[str, str]] = {}  # of Details.per_class, if not their keys
-    # Those of "top", "threshold", "flips" and "crops" that apply to it.
+    # Those of "top", "threshold", "flips", "crops", "tile" and "masks" that apply to it.
     options: ClassVar[Collection[str]] = ()
     csv_columns: ClassVar[Sequence[str]] = ("class", "name", "score")
     predicts_classes: ClassVar[bool] = True
 
+    keys_of_classes: ClassVar[Collection[str]] = ()  # of [net]; they go when the classes change
+    tile_overlap: ClassVar[float] = 0.25  # of a side
     targets: Targets
     chosen_by_targets = False
 
@@ -115,12 +101,15 @@ class Task:
         """Reads the keys that only this task has. `nnet check` calls it even without a graph."""
 
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
-        self.graph, last = graph, graph.last_output
+        self.graph, self.preprocess, last = graph, preprocess, graph.last_output
         self.classes = graph.classes  # that can have names; by default, one for each output
         self.metric = settings.net.get("metric", one_of(self.metric_titles), self.default_metric)
         self.head = head_of(last.layer) or Softmax()
-        # The nodes whose outputs validation reads, if not the graph's own.
-        self.validated_nodes = last.inputs[:1] if isinstance(self.head, UserHead) else ()
+        # The nodes whose outputs prediction and validation read, if not the graph's own.
+        self.predicted_nodes: Sequence[int] = ()
+        self.validated_nodes: Sequence[int] = (
+            last.inputs[:1] if isinstance(self.head, UserHead) else ()
+        )
 
     @property
     def target_layout(self) -> Shape:
@@ -132,7 +121,46 @@ class Task:
         # A softmax reads a map channel by channel.
         return (channels, *sides) if isinstance(last.layer, Softmax) else (*sides, channels)
 
+    # Fitting a network to the task and to the data
+
+    @classmethod
+    def with_head(cls, graph: Graph, settings: Settings) -> Graph:
+        """The graph with the head that the task needs, if the task brings its own."""
+        return graph
+
+    @classmethod
+    def outputs_for(cls, dataset: Dataset, settings: Settings) -> int:
+        """The number of classes, in data that has no names for them."""
+        return count_classes(dataset)
+
+    @classmethod
+    def keys_from(cls, dataset: Dataset, settings: Settings) -> dict[str, str | None]:
+        """The keys of [net] in which a model keeps what it must know of its training data."""
+        return {}
+
+    @classmethod
+    def fine_tuning_for(cls, classes: int) -> FineTuning:
+        assert cls.fine_tuning is not None
+        return cls.fine_tuning
+
+    @classmethod
+    def new_head(cls, backbone: Backbone, classes: int, source: Source, fit: Preprocess) -> Any:
+        """Calls layers on a backbone, as nnet.build's function does. It may leave out the head
+        that `with_head` adds."""
+        return Linear(classes)(backbone.summary)
+
+    def start_head(self) -> None:
+        """Gives a new head its first weights. At zero, no noise flows back into the backbone."""
+        for scorer in map(self.graph.scorer, self.graph.heads):
+            assert scorer is not None
+            assign(value_of(self.graph.nodes[scorer].layer.parameters["weight"]), 0)
+
     # Training
+
+    @property
+    def row_loss(self) -> RowLoss | None:
+        """The loss as a function of a row of scores, if a last layer can be solved for it."""
+        return self.head.compare if isinstance(self.head, RowHead) else None
 
     def check_trainable(self, settings: Settings) -> None:
         for head in (self.graph.nodes[number] for number in self.graph.heads):
@@ -147,7 +175,13 @@ class Task:
     # Validation
 
     def scores(self, source: Source) -> Scores:
-        return MeanScores(self)
+        return ImageScores(self.judge)
+
+    def judge(self, outputs: Array, batch: Batch) -> Mapping[str, Array]:
+        """Each image's loss, and what `measure` says of it."""
+        targets = self.targets.encode(batch.targets, len(outputs))
+        outputs, losses = self.head.validation_loss(outputs, targets)
+        return {"loss": losses, **self.measure(outputs, targets)}
 
     def measure(self, outputs: Array, targets: Array) -> Mapping[str, Array]:
         """Each image's value of each metric but the loss. Validation reports their means.
@@ -177,7 +211,9 @@ class Task:
 
     def check_filter(self, wanted: PredictionFilter) -> None:
         if wanted.threshold is not None and "threshold" not in self.options:
-            warn("this network predicts numbers and no scores, so the threshold has no effect")
+            warn(f"the task {self.name} predicts no scores, so the threshold has no effect")
+        if wanted.tiles and "tile" not in self.options:
+            raise Error(f"tiles are for masks and boxes, not for the task {self.name}")
 
     def prediction_for(
         self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
@@ -186,6 +222,16 @@ class Task:
 
         The default ways to show them expect each to be made by `prediction`, below.
         """
+        raise NotImplementedError
+
+    def prediction_from_tiles(
+        self,
+        tiles: Iterable[Tile],
+        size: Shape,
+        names: Sequence[str] | None,
+        wanted: PredictionFilter,
+    ) -> dict[str, Any]:
+        """`prediction_for` an image of this height and width, whose tiles come row by row."""
         raise NotImplementedError
 
     def format_predictions(self, record: Mapping[str, Any]) -> list[str]:
@@ -206,44 +252,14 @@ class Task:
             return []
         return [prediction(n, target[n], names) for n in np.argsort(-target)[:2] if target[n] > 0]
 
+    def mask_to_draw(self, target: Any) -> Array | None:
+        return None
+
+    @property
+    def mask_coding(self) -> MaskCoding:
+        """That of its training masks, if it had such."""
+        return MaskCoding()
+
     def exported(self, preprocess: Preprocess, recipe: Recipe) -> dict[str, Any]:
         """What an ONNX file's reader needs to know, besides the names and the preprocessing."""
         return {}
-
-
-class MeanScores:
-    """The means of the loss, and of what a task's `measure` gives."""
-
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._images, self._sums = 0, defaultdict[str, float](float)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Ranks send their scores to each other, and have the task already."""
-        return vars(self) | {"_task": None}
-
-    def add(self, outputs: Array, batch: Batch) -> None:
-        targets = self._task.targets.encode(batch.targets, len(outputs))
-        outputs, losses = self._task.head.validation_loss(outputs, targets)
-        self._images += len(outputs)
-        for key, values in {"loss": losses, **self._task.measure(outputs, targets)}.items():
-            self._sums[key] += float(np.sum(values, dtype=float))
-
-    def merge(self, other: Self) -> None:
-        self._images += other._images
-        for key, total in other._sums.items():
-            self._sums[key] += total
-
-    def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
-        return {"images": self._images} | {k: v / self._images for k, v in self._sums.items()}
-
-    def details(self, names: Sequence[str] | None) -> Details:
-        return Details()
-
-
-def name_of(number: int, names: Sequence[str] | None) -> str:
-    return names[number] if names and number < len(names) else str(number)
-
-
-def prediction(number: int, score: float, names: Sequence[str] | None) -> Prediction:
-    return {"class": number, "name": name_of(number, names), "score": score}

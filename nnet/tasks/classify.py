@@ -15,18 +15,13 @@ from nnet.data.targets.classes import ClassTargets, class_weights
 from nnet.layers.heads import Softmax
 from nnet.layers.layer import Head
 from nnet.layers.loss import Loss, UserHead
+from nnet.layers.task_heads import MaskHead, RowHead
 from nnet.models.graph import Graph
-from nnet.tasks.base import (
-    MOST_MISTAKES,
-    Details,
-    Mistake,
-    PredictionFilter,
-    Scores,
-    Suits,
-    Task,
-    name_of,
-    prediction,
-)
+from nnet.recipes.fine_tuning import FineTuning
+from nnet.tasks.base import PredictionFilter, RowLoss, Suits, Task
+from nnet.tasks.heads import Backbone
+from nnet.tasks.intervals import Groups, Intervals, bootstrap, wilson
+from nnet.tasks.scoring import MOST_MISTAKES, Details, Mistake, Scores, name_of, prediction
 from nnet.vision.preprocess import Preprocess
 
 
@@ -36,6 +31,7 @@ class ClassScores:
         self._classes, self._top, self._loss, self._among_top = classes, top, 0.0, 0
         self._pairs: Counter[tuple[int, int]] = Counter()  # true and predicted, or -1 for a NaN
         self._worst: list[tuple[float, int, int, int, float]] = []  # -loss, index, pair, score
+        self._hits: dict[int, bool] = {}  # by index
 
     def __getstate__(self) -> dict[str, Any]:
         """Ranks send their scores to each other, and have the head already."""
@@ -54,6 +50,7 @@ class ClassScores:
         ranks = np.where(np.isnan(true[:, 0]), np.inf, ahead.sum(1))
         predicted = np.where(ranks < 1, labels, np.where(ranks < np.inf, outputs.argmax(1), -1))
         self._pairs.update(zip(labels.tolist(), predicted.tolist(), strict=True))
+        self._hits.update(zip(batch.indices.tolist(), (ranks < 1).tolist(), strict=True))
         self._among_top += int((ranks < self._top).sum())
         self._loss += float(losses.sum(dtype=np.float64))
         columns = -losses, batch.indices, labels, predicted, outputs.max(1)
@@ -63,6 +60,7 @@ class ClassScores:
     def merge(self, other: Self) -> None:
         self._pairs += other._pairs
         self._worst += other._worst
+        self._hits |= other._hits
         self._loss += other._loss
         self._among_top += other._among_top
 
@@ -86,6 +84,18 @@ class ClassScores:
             "balanced_accuracy": float(np.mean(hits[each > 0] / each[each > 0])),
         }
 
+    def intervals(self, groups: Groups) -> Intervals:
+        """Wilson's, or for groups the bootstrap's where that reaches further."""
+        indices, hits = np.array(sorted(self._hits.items())).T
+        ends = wilson(float(hits.mean()), len(hits))
+        if groups is not None:
+            drawn = bootstrap(lambda times: {"top1": times @ hits / times.sum()}, indices, groups)
+            ends = [
+                float(np.minimum(drawn["top1"][0], ends[0])),
+                float(np.maximum(drawn["top1"][1], ends[1])),
+            ]
+        return {"top1": ends}
+
     def details(self, names: Sequence[str] | None) -> Details:
         table = [
             {"class": number, "name": name_of(number, names), "images": images}
@@ -106,6 +116,12 @@ class ClassScores:
         )
 
 
+def _cross_entropy(scores: Array, targets: Array) -> tuple[Array, Array]:
+    logs = scores - scores.max(1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(1, keepdims=True))
+    return -(targets * logs).sum(1), np.exp(logs) * targets.sum(1, keepdims=True) - targets
+
+
 class Classify(Task):
     name = "classify"
     metric_titles: ClassVar = {
@@ -116,11 +132,15 @@ class Classify(Task):
     }
     default_metric = "balanced_accuracy"
     options = ("top", "threshold", "flips", "crops")
+    fine_tuning = FineTuning(
+        effort=100, epochs=(3, 20), batch=16, keys={"flip": 1}, solves_head=True
+    )
 
     @classmethod
     def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
         last = graph.last_output.layer
-        if graph.detectors or (isinstance(last, Loss) and not last.classifies):
+        is_for_another = graph.detectors or isinstance(last, RowHead | MaskHead)
+        if is_for_another or (isinstance(last, Loss) and not last.classifies):
             return Suits.NO
         return Suits.BY_DEFAULT
 
@@ -133,6 +153,15 @@ class Classify(Task):
         smoothing, last = self.read_keys(settings), graph.nodes[-1].layer
         picks_one = isinstance(last, Softmax) and last.groups == 1
         self.targets = ClassTargets(graph.classes, self.target_layout, smoothing, picks_one)
+
+    @classmethod
+    def new_head(cls, backbone: Backbone, classes: int, source: Source, fit: Preprocess) -> Any:
+        return Softmax()(super().new_head(backbone, classes, source, fit))
+
+    @property
+    def row_loss(self) -> RowLoss | None:
+        is_plain = repr(self.head) == repr(Softmax())
+        return _cross_entropy if is_plain else None
 
     def scores(self, source: Source) -> Scores:
         return ClassScores(self.graph.classes, self.head)

@@ -6,6 +6,7 @@ from nnet.data import Dataset
 from nnet.formats.checkpoint import check_savable
 from nnet.layers import Connected, Local
 from nnet.learner.learner import Learner
+from nnet.training.head_solving import solved_layer
 from nnet.training.reporting import import_tensorboard
 
 
@@ -19,6 +20,8 @@ def check_run(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
         and not learner.thaws
     ):
         raise Error(f"{learner.settings.name}: it has no weights that are not frozen; freeze fewer")
+    if recipe.solve_head != "no":
+        solved_layer(learner)
     if recipe.patience and not dataset.valid:
         raise Error(f"{place}: patience needs images to validate on ({dataset.validation})")
     fixed = [
@@ -34,7 +37,7 @@ def check_run(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
             f"batch={recipe.batch} is for all ranks together, and too small for {ranks.size} with "
             f"subdivisions={recipe.subdivisions}; raise it"
         )
-    if recipe.batch == 1:
+    if recipe.batch == 1 and not recipe.only_solves:
         warn(
             f"{place}: batch=1 is how cfgs are saved for testing, and trains badly; set batch=64, "
             "or whatever the cfg's comments have for training"

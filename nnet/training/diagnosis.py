@@ -23,7 +23,10 @@ class Diagnosis(NamedTuple):
 
 def diagnose(learner: Learner, source: Source, batch: Batch) -> Diagnosis:
     """Images are named only if they are at fault."""
-    for what, values in (("pixels", batch.images), ("targets", batch.targets)):
+    targets = batch.targets
+    if learner.task.reads == "measurements":  # where NaN stands for an empty cell
+        targets = np.where(np.isnan(targets), 0, targets)
+    for what, values in (("pixels", batch.images), ("targets", targets)):
         if len(faulty := np.unique(batch.indices[_not_finite(values)])):
             named = "; ".join(describe(source, index) for index in faulty[:MOST_NAMED])
             more = f"; and {len(faulty) - MOST_NAMED} more" * (len(faulty) > MOST_NAMED)

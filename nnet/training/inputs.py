@@ -10,19 +10,21 @@ import numpy as np
 
 from nnet._support.errors import Error, Report, printable, refuse, warn
 from nnet._support.files import PathLike, beside
-from nnet._support.limits import MOST_CLASSES
 from nnet._support.ranks import ALONE, Ranks
 from nnet.data import Dataset, Loader
-from nnet.data.dataset import splits_of, with_validation
+from nnet.data.dataset import account_of, splits_of, with_validation
 from nnet.data.holdout import fingerprint
 from nnet.data.iterator import Pacing
 from nnet.data.loader import augmentation_of
-from nnet.data.samplers import Cycle, image_classes
+from nnet.data.samplers import Cycle
 from nnet.data.sources import Arrays, Source, as_source, whole
 from nnet.data.sources.boxes import box_classes, boxes_of
-from nnet.data.targets.classes import warn_of_sparse_classes
+from nnet.data.sources.masked import masked_of
+from nnet.data.sources.reading import MaskCoding
+from nnet.data.targets.classes import ClassTargets, warn_of_sparse_classes
+from nnet.data.targets.numbers import NumberTargets
 from nnet.formats.cfg.data_keys import preprocess_keys
-from nnet.learner.classes import fit_classes
+from nnet.learner.adapting import adapt, kinds_to_read
 from nnet.learner.learner import Learner
 from nnet.training.continuity import full_fingerprint
 from nnet.training.data_checks import check_before_use, warn_of_shared_images
@@ -46,6 +48,7 @@ class Inputs:
     ) -> None:
         """Opens the data. If `held` is given, it replaces the data's own validation split."""
         self.dataset = dataset = open_for_training(learner, data, held=held)
+        learner.check_trainable()
         check_source(learner, dataset.train)
         check_before_use(splits_of(dataset, "train", "valid"), learner.recipe.data.damaged, ranks)
         warn_of_shared_images(splits_of(dataset), ranks)
@@ -126,11 +129,14 @@ def open_for_training(
     for split, source in (("training", dataset.train), ("validation", dataset.valid)):
         if source and boxes_of(source) and not len(box_classes(source)):
             warn(f"none of the {split} images has a box")
-    learner.choose_task(dataset.train)
-    if learner.fits_classes:
-        fit_classes(learner, dataset.names or _count_classes(dataset))
+    fits_classes = _fits_classes(learner)
+    adapt(learner, dataset)
     learner.task.targets.check_names(dataset, learner.model.names_are_given, report)
-    if learner.fits_classes and not dataset.names and not boxes_of(dataset.train):
+    if (
+        fits_classes
+        and not dataset.names
+        and isinstance(learner.task.targets, ClassTargets | NumberTargets)
+    ):
         warn_of_sparse_classes(dataset.train, learner.model.classes)
     if dataset.names and len(dataset.names) < learner.model.classes:
         warn(
@@ -140,12 +146,25 @@ def open_for_training(
     return dataset
 
 
+def _fits_classes(learner: Learner) -> bool:
+    return learner.fits_classes or learner.follows_data or bool(learner.pretrained)
+
+
+def _kind_of(learner: Learner, dataset: Dataset) -> str:
+    return account_of(dataset).targets if dataset.location else next(iter(kinds_to_read(learner)))
+
+
 def _validation(learner: Learner, dataset: Dataset, held: Data) -> Source:
     """The validation split of `held` or, if it has no splits, all of it. Classes match by name."""
     names = dataset.names or learner.model.names
     if isinstance(held, str | os.PathLike):
         keys = replace(learner.recipe.data, valid_fraction=None, valid_group=None)
-        held = keys.open(held, names, learner.model.input_shape)
+        masked = masked_of(dataset.train)
+        like = {
+            "targets": _kind_of(learner, dataset),
+            "_coding": masked.coding if masked else learner.task.mask_coding,
+        }
+        held = keys.open(held, names, learner.model.input_shape, **like)
     if not isinstance(held, Dataset):
         return held.source if isinstance(held, Loader) else as_source(held)
     place, theirs = printable(held.location or "valid"), held.names or []
@@ -175,21 +194,6 @@ def _check_validation_loader(learner: Learner, loader: Loader) -> None:
         warn("validation is never augmented, so its Loader's augment= is not applied")
 
 
-def _count_classes(dataset: Dataset) -> int:
-    """The number of classes in data whose labels have no names."""
-    sources = [source for source in (dataset.train, dataset.valid, dataset.test) if source]
-    largest = max(int(image_classes(source, "fit_classes")[1].max()) for source in sources)
-    if largest < 0:
-        raise Error(
-            f"{printable(dataset.location or 'the data')}: it has no boxes, and so no classes"
-        )
-    if largest >= MOST_CLASSES:
-        raise Error(
-            f"label {largest:,} would need as many classes; number them from 0, without gaps"
-        )
-    return largest + 1
-
-
 def _open(learner: Learner, data: Data | None, report: Report) -> Dataset:
     if data is None:
         data = learner.named_data or learner.state.data
@@ -216,16 +220,30 @@ def _open(learner: Learner, data: Data | None, report: Report) -> Dataset:
 
 def _open_by_name(learner: Learner, location: PathLike, report: Report) -> Dataset:
     """Classes that a trained network knows keep their numbers. Other classes replace its own."""
-    if learner.model.names_are_given and not learner.fits_classes:
-        return learner.open_data(location, learner.model.names, report)
-    dataset = learner.open_data(location, None, report)
-    if learner.model.names_are_given and not dataset.names:
-        return replace(dataset, names=learner.model.names)
-    if not learner.model.names or dataset.names in (None, learner.model.names):
+    model, fits, options = (
+        learner.model,
+        _fits_classes(learner),
+        dict[str, Any](targets=kinds_to_read(learner)),
+    )
+    if (
+        fits
+        and model.has_learned
+        and not any(map(learner.settings.net.is_overridden, ("mask_values", "mask_colours")))
+    ):
+        options["_coding"] = (
+            MaskCoding()
+        )  # the data's own replaces the one that it was trained with
+    open_with = partial(learner.open_data, location, report=report, **options)
+    if model.names_are_given and not learner.fits_classes:
+        return open_with(model.names)
+    dataset = open_with(None)
+    if model.names_are_given and not dataset.names:
+        return replace(dataset, names=model.names)
+    if not model.names or dataset.names in (None, model.names):
         return dataset
-    if learner.fits_classes and set(dataset.names or ()) != set(learner.model.names):
+    if fits and set(dataset.names or ()) != set(model.names):
         return dataset
-    if set(dataset.names or ()) <= set(learner.model.names):
-        return learner.open_data(location, learner.model.names, report)
+    if set(dataset.names or ()) <= set(model.names):
+        return open_with(model.names)
     warn("the weights were trained on other classes, which the data's now replace")
     return dataset

@@ -13,12 +13,12 @@ from nnet._support.errors import DamagedImage, Error, located, printable, sugges
 from nnet._support.files import beside
 from nnet.data import Dataset, Loader
 from nnet.data.box_augment import random_size
-from nnet.data.loader import RunLoader, antialiases, changed_loader
+from nnet.data.loader import RunLoader, antialiases, changed_loader, resize_of
 from nnet.data.samplers import SAMPLERS, Cycle, read_order, read_weights
 from nnet.data.sources import Subset
 from nnet.data.survey import channel_moments, even_sample
 from nnet.learner.learner import Learner
-from nnet.training.validation import loader_for
+from nnet.training.validation import loader_for, target_options
 from nnet.vision.preprocess import Preprocess
 
 TRIED_IMAGES = 2
@@ -82,10 +82,11 @@ def adopted(learner: Learner, given: Loader) -> RunLoader:
     learner.recipe = replace(learner.recipe, batch=given.batch)
     fit = learner.model.preprocess = preprocess_with(given, learner.model.preprocess)
     learner.choose_task()
+    options = target_options(learner)
+    options |= {} if given.ignore_label is None else {"ignore_label": given.ignore_label}
     return changed_loader(
         given,
-        boxes=fit.resize != "cover",
-        letterbox=fit.resize == "letterbox",
+        **options,
         size=(fit.height, fit.width),
         channels=fit.channels,
         classes=learner.model.classes,
@@ -102,14 +103,15 @@ def preprocess_with(loader: Loader, fit: Preprocess) -> Preprocess:
     if 0 < (loader.pixel_range or 0) < 1:
         raise Error(f"the Loader's pixel_range must be at least 1, not {loader.pixel_range}")
     bicubic = fit.bicubic or loader.bicubic
-    takes_crop = loader.crop_fraction != 1 and fit.resize == "cover"
+    resize = resize_of(loader) if loader.letterbox or loader.resize else fit.resize
+    takes_crop = loader.crop_fraction != 1 and resize == "cover"
     return replace(
         fit,
         pixel_range=loader.pixel_range or fit.pixel_range,
         antialias=bicubic or antialiases(loader) or (fit.antialias and loader.antialias is None),
         bicubic=bicubic,
         crop_fraction=loader.crop_fraction if takes_crop else fit.crop_fraction,
-        resize="letterbox" if loader.letterbox and fit.resize == "stretch" else fit.resize,
+        resize=resize,
     )
 
 

@@ -29,11 +29,12 @@ from nnet.formats.cfg.recipe import read_recipe
 from nnet.formats.cfg.sections import UNKNOWN_SECTION, build_graph
 from nnet.formats.cfg.text import NO_NET_SECTION, parse_cfg
 from nnet.formats.checkpoint import is_checkpoint
+from nnet.formats.hub import is_published
 from nnet.learner.learner import Learner
 from nnet.learner.loading import find_cfg
 from nnet.learner.predicting import predict
 from nnet.report.profile import random_batch
-from nnet.tasks import check_task_keys, choose_task
+from nnet.tasks import check_task_keys, choose_task, with_stated_head
 from nnet.training.checks import check_run
 from nnet.training.inputs import open_for_training
 from nnet.training.loaders import check_targets, training_loader, vary_size
@@ -62,6 +63,8 @@ class Preflight:
     def mend_cfg(self, model: PathLike, data: str | None) -> str | None:
         """Finds a cfg's faults one by one, by taking out each faulty line. Returns the data to
         check: that given, or else the cfg's."""
+        if is_published(model):
+            return data
         path = find_cfg(model)
         if is_checkpoint(model) or not os.path.isfile(path):  # noqa: PTH113 (never raises)
             return data
@@ -73,7 +76,9 @@ class Preflight:
                 read_recipe(settings)
                 preprocess = read_preprocess(settings, (1, 1))  # its size is not needed
                 if has_graph:
-                    choose_task(build_graph(settings, 0), preprocess, settings)
+                    choose_task(
+                        with_stated_head(build_graph(settings, 0), settings), preprocess, settings
+                    )
                 else:
                     check_task_keys(settings)
                 break
@@ -175,6 +180,8 @@ def estimate(learner: Learner, dataset: Dataset | None, decoded_bytes: int | Non
         "moving average": 2 * runner.weights.values.nbytes * bool(recipe.ema_alpha),
         "validation": runner.prediction(predicted).program.nbytes if predicted else 0,
     }
+    if recipe.only_solves:
+        computing = {"validation": computing["validation"]}
     resident = psutil.Process().memory_info().rss
     memory = {
         "Python, weights and data": resident,
@@ -191,6 +198,11 @@ def estimate(learner: Learner, dataset: Dataset | None, decoded_bytes: int | Non
     if sum(memory.values()) > machine:
         return Estimate(steps, None, math.inf, memory, machine, computing)
 
+    if recipe.only_solves:  # its one step passes every image through the backbone
+        learner.model.set_precisions(recipe.precision, recipe.precision)
+        sample, _ = random_batch(learner, learner.model.predicted_at_once)
+        each = _typical(lambda: predict(learner, sample)) / len(sample)
+        return Estimate(steps, each * epoch, each * (epoch + valid), memory, machine, computing)
     x, labels = random_batch(learner, images)
     targets = learner.task.targets.encode(labels, images)
     count, optimizer = itertools.count(), learner.state.optimizer

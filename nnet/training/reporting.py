@@ -10,7 +10,7 @@ from nnet._support.files import write_text
 from nnet.data.sources import Source
 from nnet.learner.learner import Learner
 from nnet.report.history import History, logged_key
-from nnet.tasks.base import Details, Scores
+from nnet.tasks.scoring import Details, Scores
 
 PAUSE_SECONDS = 10  # at least, between pages
 MOST_SHARE = 0.01  # of the run's time

@@ -19,6 +19,7 @@ from nnet._support.files import PathLike
 from nnet._support.ranks import world
 from nnet._support.signals import Signals, deferred_signals
 from nnet.engine.step import Team
+from nnet.learner.adapting import state_task
 from nnet.learner.average import MovingAverage
 from nnet.learner.learner import learner_of
 from nnet.network import Network
@@ -26,6 +27,7 @@ from nnet.recipes.recipe import Recipe
 from nnet.report.history import logged_key
 from nnet.training import continuity
 from nnet.training.checks import check_run
+from nnet.training.head_solving import solve_head
 from nnet.training.inputs import Data, Inputs
 from nnet.training.loaders import vary_size
 from nnet.training.outputs import Outputs
@@ -71,6 +73,7 @@ class Trainer:
         resume: bool = False,
         valid: Data | None = None,
         precision: str | None = None,
+        task: str | None = None,
     ) -> None:
         self.network, self.ranks = network, world()
         self.learner = learner = learner_of(network)
@@ -85,6 +88,8 @@ class Trainer:
             learner.use_precision(training=precision)
             if resume:
                 continuity.take_up_earlier_ways(learner, out, self.ranks)
+            if task is not None:
+                state_task(learner, task)
             self._prepare(data, valid, undo)
             folder = self._as_leader(partial(self._open, out, resume, undo))
             self.path, self.last = folder, folder / LAST
@@ -122,7 +127,7 @@ class Trainer:
 
     def _prepare(self, data: Data | None, valid: Data | None, undo: ExitStack) -> None:
         learner = self.learner
-        learner.check_trainable()
+        learner.check_can_start()
         share_host(learner, self.ranks)
         self.inputs = Inputs(learner, data, self.ranks, valid)
         undo.callback(self.inputs.close)
@@ -134,7 +139,10 @@ class Trainer:
         self.valid_every, self.save_every = intervals(self.recipe, self.length, self.inputs.epoch)
         continuity.check_ranks_agree(learner, self.dataset, self.ranks)
         target_shape = self.inputs.target_shape
-        if self.ranks.size == 1 and not self.loader.pacing.size_at and target_shape is not None:
+        has_one_program = self.ranks.size == 1 and not self.loader.pacing.size_at
+        if self.recipe.only_solves:  # the whole run is then one pass of predictions
+            learner.model.set_precisions(self.recipe.precision, self.recipe.precision)
+        elif has_one_program and target_shape is not None:
             shapes = (
                 (self.recipe.batch, *learner.model.input_shape),
                 target_shape,
@@ -149,6 +157,7 @@ class Trainer:
         if runner.team and failure:
             runner.team.reducer.abort()
         self.inputs.close()
+        self.learner.use_precision()
         self._leave_average()
         if self._outputs:
             self._outputs.close()
@@ -278,6 +287,11 @@ class Trainer:
         if record.unvalidated_loss is not None:
             rate = self.recipe.schedule.rate(record.step, self.length, record.seed)
             yield Update(record.step, rate, None, record.unvalidated_loss)
+        elif self.recipe.solve_head != "no" and not record.step:
+            loss = solve_head(learner, self.loader, self.ranks, signals.check)
+            if self.recipe.only_solves:
+                record.step, record.seen = 1, len(self.loader.source)
+                yield Update(1, 0.0, None, loss)
         while learner.state.step < self.length:
             updates.start(updates.next_batch(signals))
             periods = self.valid_every, self.save_every, self.pause_every or self.length

@@ -16,7 +16,8 @@ from nnet.data.batch import frames_of
 from nnet.data.loader import MOST_WORKERS, RunLoader, skip_image
 from nnet.data.sources import Source
 from nnet.learner.learner import Learner
-from nnet.tasks.base import TASKS, Scores
+from nnet.tasks.base import TASKS
+from nnet.tasks.scoring import Scores
 
 CROPPED = 0.875  # of each side, unless the cfg has a crop_fraction
 
@@ -27,14 +28,21 @@ def check_source(learner: Learner, source: Source, report: Report = refuse) -> N
     learner.task.targets.check_source(source, f"the layer at {place}", report)
 
 
+def target_options(learner: Learner) -> dict[str, Any]:
+    """A loader's arguments that say what its targets are, and how images are fitted to the input."""
+    keys = learner.recipe.data
+    kinds = {"boxes": keys.targets == "boxes", "masks": keys.targets == "masks"}
+    fitting = {"letterbox": False, "resize": learner.model.preprocess.resize}
+    return kinds | fitting | {"ignore_label": keys.keys.ignore_label}
+
+
 def loader_for(learner: Learner, source: Source, batch: int, **options: Any) -> RunLoader:
     """A loader whose batches fit the network, with its cfg's settings but for order and
     augmentation."""
     fit, keys = learner.model.preprocess, learner.recipe.data
     workers = min(pool_threads(learner.model.runner.backend.threads), MOST_WORKERS)
     settings: dict[str, Any] = {
-        "boxes": keys.boxes,
-        "letterbox": fit.resize == "letterbox",
+        **target_options(learner),
         "channels": fit.channels,
         "classes": learner.model.classes,
         "pixel_range": fit.pixel_range,
@@ -68,6 +76,7 @@ class Validation:
     ) -> None:
         self._learners, self._classes, self._ranks = learners, learners[0].model.classes, ranks
         for learner in learners:
+            learner.check_has_classes()
             if _kind(learner) != _kind(learners[0]):
                 raise Error(
                     "only models of one task, and with one kind of loss, can be scored together"

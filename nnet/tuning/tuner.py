@@ -26,6 +26,7 @@ from nnet.data import Dataset
 from nnet.data.sources.reading import CHOOSING_KEYS
 from nnet.formats.cfg.shipped import editions_of, nearest_edition
 from nnet.formats.checkpoint import is_checkpoint
+from nnet.formats.hub import is_published
 from nnet.learner.learner import Learner
 from nnet.training.continuity import identity_of, weights_digest
 from nnet.training.inputs import Inputs
@@ -98,7 +99,7 @@ class Tuner:
             prunes=prunes,
         )
         # Drawn weights follow from the seed, and may differ in their last bits between hosts.
-        is_pretrained = order.weights or is_checkpoint(order.model)
+        is_pretrained = order.weights or is_checkpoint(order.model) or is_published(order.model)
         identity = {
             "--space": list(map(asdict, space)),
             "--grid": trials is None,
@@ -123,7 +124,7 @@ class Tuner:
             raise Error(f"--space {printable(key)}: a later key overrides it; drop one of them")
         if key.removeprefix("net.") == "data" and self._order.data:
             raise Error("--data would override --space data; drop one of them")
-        learner.check_trainable()
+        learner.check_can_start()
         if key.removeprefix("net.") in DATA_KEYS:
             self._check_data(learner)
 

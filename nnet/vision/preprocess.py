@@ -1,7 +1,7 @@
 """How an image becomes a network's input."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,9 @@ from nnet._support.files import PathLike
 from nnet.vision.images import as_image
 
 Resize = Literal["cover", "stretch", "letterbox"]
+RESIZES: tuple[Resize, ...] = get_args(Resize)
 
-GREY = 0.5  # around a detector's image
+GREY = 0.5  # around an image that is stretched or fitted inside
 
 # What an input shows of its image.
 VIEW = np.dtype(
@@ -49,8 +50,8 @@ def upright_views(origins: Array, steps: Array) -> Array:
 
 @dataclass(frozen=True)
 class Preprocess:
-    """As in Darknet, a classifier's image is resized to cover the input and cut at its centre, and
-    a detector's is stretched, or fitted inside on grey.
+    """An image is resized to cover the input and cut at its centre, or stretched, or fitted inside
+    on grey.
 
     Resizing is bilinear: Darknet's, whose corner pixels coincide, or with `antialias` Pillow's,
     which may also be `bicubic`. `crop_fraction` is the share of the short side that is kept.
@@ -75,10 +76,9 @@ class Preprocess:
         return as_image(image, (zoom * self.height, zoom * self.width), least_reduction)
 
     def _resized(self, shapes: Array) -> Array:
-        size = np.array([self.height, self.width])
+        size = (np.array([self.height, self.width]) / self.crop_fraction).astype(int)
         if self.resize == "stretch":
             return np.broadcast_to(size, shapes.shape)
-        size = (size / self.crop_fraction).astype(int)
         in_proportion = np.maximum(shapes * size[::-1] // shapes[:, ::-1], 1)
         return (np.maximum if self.resize == "cover" else np.minimum)(in_proportion, size)
 
@@ -87,8 +87,22 @@ class Preprocess:
         extent = self._resized(np.array([shape[:2]]))[0, ::-1] / (self.width, self.height)
         return np.concatenate([(1 - extent) / 2, extent])
 
+    def window(self, shape: Shape) -> tuple[slice, slice]:
+        """The input's rows and columns that an image of this shape fills."""
+        size = np.array([self.height, self.width])
+        height, width = np.minimum(self._resized(np.array([shape[:2]]))[0], size).tolist()
+        top, left = (self.height - height) // 2, (self.width - width) // 2
+        return slice(top, top + height), slice(left, left + width)
+
     def centred(self, shapes: Array) -> Array:
         """The plain view of each (height, width)."""
+        views, size = self._from_corner(shapes), np.array([self.height, self.width])
+        margins = np.maximum(size - self._resized(shapes), 0) // 2
+        views["matrix"][:, :, 2] -= margins * views["matrix"][:, (0, 1), (0, 1)]
+        return views
+
+    def _from_corner(self, shapes: Array) -> Array:
+        """Views that start at the corner of each image's window."""
         size = np.array([self.height, self.width])
         resized = self._resized(shapes)
         corners = np.maximum(resized - size, 0) // 2
@@ -125,11 +139,8 @@ class Preprocess:
 
     def fill_one(self, slot: Array, image: Array, view: Array | None = None) -> None:
         if view is None:
-            shapes = np.array([image.shape[:2]])
-            view = self.centred(shapes)
+            view = self._from_corner(np.array([image.shape[:2]]))
             if self.resize == "letterbox":
                 slot[...] = GREY
-                height, width = self._resized(shapes)[0]
-                slot = slot[(self.height - height) // 2 :, (self.width - width) // 2 :]
-                slot = slot[:height, :width]
+                slot = slot[self.window(image.shape)]
         self.fill(slot[None], image[None], np.zeros(1, np.intp), view)

@@ -89,7 +89,7 @@ def test_the_loop_and_the_commands_name_no_task():
         is_general = not module.startswith(("nnet.cli.darknet", "nnet.cli.anchors"))
         if is_general and package_of(module) in ("training", "report", "tuning", "cli"):
             tasks = {name for name in names if package_of(name) == "tasks"}
-            assert tasks <= {"nnet.tasks", "nnet.tasks.base"}, module
+            assert tasks <= {"nnet.tasks", "nnet.tasks.base", "nnet.tasks.scoring"}, module
 
 
 def test_the_tests_mirror_the_package():

@@ -18,10 +18,10 @@ from nnet.learner.learner import Learner
 from nnet.network import Network
 from nnet.report.drawing import annotate, as_picture, save_picture
 from nnet.report.predictions import Record, check_holds_only_results, label_lines
-from nnet.tasks.base import Scores
 from nnet.tasks.classify import ClassScores
 from nnet.tasks.detect import Detect
 from nnet.tasks.detect.scores import DarknetScores
+from nnet.tasks.scoring import Scores
 from nnet.training.data_checks import check_before_use
 from nnet.training.validation import Validation
 from nnet.vision.images import as_image

@@ -35,6 +35,7 @@ class Stored:
     labels: Array
     classes: list[str] | None = None  # the labels' names, where the files gave names for numbers
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more about each image
+    has_columns_of_targets: bool = False  # its file has one for each number in a row of `labels`
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -4,6 +4,8 @@ import math
 import re
 from xml.etree import ElementTree
 
+import numpy as np
+
 from nnet._support.errors import Error, fault_of, printable
 from nnet._support.files import class_name, filled_lines
 from nnet.data.sources import as_whole_number
@@ -11,6 +13,9 @@ from nnet.data.sources.boxes import DIFFICULT, PLAIN, Box, Collector, around, fo
 from nnet.data.sources.exports import read_xml
 from nnet.data.sources.sheets import Mark, Marked, add_marks, expecting, read_json
 from nnet.vision.boxes import SLACK
+from nnet.vision.outlines import Polygons
+
+CIRCLE_POINTS = 64
 
 
 def read_yolo(label: str, collector: Collector, has_keypoints: bool) -> list[str]:
@@ -22,9 +27,12 @@ def read_yolo(label: str, collector: Collector, has_keypoints: bool) -> list[str
                 commas.append(str(collector.place(number)))
             try:
                 fields = _fields(line)
-                if len(fields) > 5 and not has_keypoints:
+                parsed, outline = _parse(fields[:5] if has_keypoints else fields), None
+                if len(fields) > 5 and not has_keypoints and collector.needs_outlines:
+                    outline = Polygons.of([list(map(float, fields[1:]))])
+                elif len(fields) > 5 and not has_keypoints:
                     collector.reading.note("an outline counts as the box around it")
-                collector.add(number, *_parse(fields[:5] if has_keypoints else fields))
+                collector.add(number, *parsed, outline=outline)
             except Error as error:
                 collector.report(fault_of(error).at(collector.place(number)))
     return commas[:1]
@@ -119,7 +127,17 @@ def read_labelme(label: str, image: str, collector: Collector) -> None:
             xs, ys = ([float(point[axis]) for point in shape["points"]] for axis in (0, 1))
             if kind == "circle":  # its centre, and a point on it
                 radius = math.hypot(xs[1] - xs[0], ys[1] - ys[0])
-                xs, ys = ([centre - radius, centre + radius] for centre in (xs[0], ys[0]))
+                turns = [2 * math.pi * n / CIRCLE_POINTS for n in range(CIRCLE_POINTS)]
+                xs, ys = (
+                    [xs[0] + radius * math.cos(t) for t in turns],
+                    [ys[0] + radius * math.sin(t) for t in turns],
+                )
+            elif kind == "rectangle" and len(xs) == 2:
+                xs, ys = [*xs, *xs[::-1]], sorted(2 * ys)
             corners = None if kind in ("point", "points", "line", "linestrip") else around(xs, ys)
-            marked.marks.append(Mark(number, class_name(str(shape["label"])), corners))
+            has_outline = collector.needs_outlines and kind != "mask"  # that is a picture in a box
+            outline = Polygons([np.column_stack([xs, ys])]) if has_outline else None
+            marked.marks.append(
+                Mark(number, class_name(str(shape["label"])), corners, PLAIN, outline)
+            )
     add_marks(marked, image, collector)

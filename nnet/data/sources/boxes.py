@@ -14,6 +14,7 @@ from nnet._support.errors import Error, Fault, Place, printable, warn
 from nnet.data.sources import Files, Source, Stored, numbered, whole
 from nnet.data.sources.reading import Reading, some_of
 from nnet.vision.boxes import SLACK
+from nnet.vision.outlines import Outline
 
 # A box that is not plain is left out of training, and neither helps nor harms a score.
 PLAIN, DIFFICULT, CROWD = range(3)
@@ -33,6 +34,7 @@ class Boxes(Stored):
     origins: Sequence[str]  # for each image, what a box's line or number is appended to
     lines: Array
     sizes: Array  # each image's height and width, where its labels state them; else zeros
+    outlines: Sequence[Outline] = ()  # each box's, where masks are being read
 
     def __bool__(self) -> bool:
         """Also when all images are background."""
@@ -141,6 +143,7 @@ class Collector:
 
     reading: Reading
     sizes: list[Sequence[float]] = field(default_factory=list)
+    _outlines: list[Outline] = field(default_factory=list)
     _labels: list[str] = field(default_factory=list)
     _numbers: "array[float]" = field(default_factory=lambda: array("d"))
     _starts: list[int] = field(default_factory=list)
@@ -162,11 +165,22 @@ class Collector:
         origin = printable(self._origins[-1])
         return Place(origin[:-1], line) if origin.endswith(":") else Place(f"{origin}{line}")
 
-    def add(self, line: int, label: str, box: Box, kind: int = PLAIN) -> None:
+    @property
+    def needs_outlines(self) -> bool:
+        return self.reading.targets == "masks"
+
+    def add(
+        self, line: int, label: str, box: Box, kind: int = PLAIN, outline: Outline | None = None
+    ) -> None:
         if not math.isfinite(sum(box)):
             self.report(Fault(self.place(line), "the box has a number that is not finite"))
+        elif self.needs_outlines and not outline:
+            text = "it has a box but no outline, and so gives no mask"
+            self.report(Fault(self.place(line), text, "for boxes, use --task detect"))
         elif box[2] > 0 and box[3] > 0:
-            if (label, box) in self._seen:
+            if self.needs_outlines and outline:
+                self._outlines.append(outline)
+            elif (label, box) in self._seen:
                 kind = REPEATED
                 self.drop(line, "written twice")
             self._seen.add((label, box))
@@ -190,6 +204,7 @@ class Collector:
             kinds=numbers[:, 4].astype(np.uint8),
             starts=np.array([*self._starts, len(numbers)]),
             origins=self._origins,
+            outlines=self._outlines,
             sizes=np.reshape(self.sizes, (-1, 2)),
             lines=numbers[:, 5].astype(np.int64),
         )

@@ -9,6 +9,7 @@ from nnet.data.sources import Unlabelled, as_whole_number
 from nnet.data.sources.boxes import CROWD, PLAIN, Box, around, four_numbers, upright
 from nnet.data.sources.reading import Reading
 from nnet.data.sources.sheets import Mark, Marked, Sheet, expecting
+from nnet.vision.outlines import Outline, Polygons, Runs
 
 BACKGROUND = ("background", "_background_", "__background__")
 
@@ -32,9 +33,12 @@ def read_coco(path: Path, content: Any, reading: Reading) -> Sheet:
                 if category not in names:
                     raise Error(f"no category has the id {annotation['category_id']!r}")
                 kind = CROWD if int(annotation.get("iscrowd") or 0) else PLAIN
-                images[image].marks.append(
-                    Mark(number, names[category], _corners(annotation), kind)
-                )
+                outline = _outline(annotation) if reading.targets == "masks" else None
+                if isinstance(outline, Runs):  # these need no box, and often have none
+                    corners: Box = 0, 0, outline.shape[1], outline.shape[0]
+                else:
+                    corners = _corners(annotation)
+                images[image].marks.append(Mark(number, names[category], corners, kind, outline))
             except Error as error:
                 reading.report(fault_of(error).at(Place(f"{printable(sheet.origin)}{number}")))
             used.add(category)
@@ -86,6 +90,13 @@ def _name_of(category: Any, path: Path) -> str:
 def _marked(image: Any) -> Marked:
     size = float(image.get("height") or 0), float(image.get("width") or 0)
     return Marked(str(image["file_name"]), size, id=image["id"])
+
+
+def _outline(annotation: Any) -> Outline | None:
+    shape = annotation.get("segmentation")
+    if isinstance(shape, dict):
+        return Runs.of(shape["size"], shape["counts"])
+    return Polygons.of(shape) if shape and any(shape) else None
 
 
 def _corners(annotation: Any) -> Box:

@@ -106,7 +106,7 @@ def label_reader(
     if not columns:
         return None
     if len(columns) > 1:
-        if odd := [n for n in columns if not _are_flags(rows, n)]:
+        if odd := [n for n in columns if not are_flags(rows, n)]:
             raise Error(
                 f"{printable(table.path)}: several columns of labels must hold 0 and 1, and "
                 f"{_listed(table, odd)} does not; name one with label_column="
@@ -136,7 +136,7 @@ def _only(labels: list[str]) -> str:
     if len(set(labels)) > 1:
         both = " and ".join(f"'{printable(label)}'" for label in labels[:2])
         raise Error(
-            f"it has both {both}, and a classifier learns one label for each image; keep one"
+            f"it has both {both}, and a classifier learns one label for each image; keep one, or use --task multilabel"
         )
     return labels[0]
 
@@ -147,6 +147,20 @@ def named_for_labels(table: Table, taken: Collection[int] = ()) -> list[int]:
         return [usual]
     free = (n for n in range(len(table.titles)) if n not in taken)
     return [n for n in free if LABEL_WORDS.intersection(words_of(table.titles[n]))]
+
+
+def free_columns(
+    table: Table, taken: Collection[int], rows: Sequence[list[str]], unless: Collection[str] = ()
+) -> list[int]:
+    """Those that are not known to hold something else than targets, `unless` they are so called."""
+    others = {*map(plain_name, OTHER_COLUMNS), *ABOUT_THE_FILE} - set(unless)
+    return [
+        n
+        for n, name in enumerate(table.names)
+        if n not in taken
+        and plain_name(name) not in others
+        and not all(row[n].lower() in SPLIT_CELLS for row in rows)
+    ]
 
 
 def _label_columns(table: Table, taken: Collection[int], rows: Sequence[list[str]]) -> list[int]:
@@ -175,7 +189,7 @@ def _label_columns(table: Table, taken: Collection[int], rows: Sequence[list[str
         others = [n for n in others if plain_name(names[n]) not in ABOUT_THE_FILE]
     if len(others) <= 1 or (table.titles and _is_one_hot(rows, others)):
         return others
-    flags = [n for n in others if _are_flags(rows, n) and any(row[n] for row in rows)]
+    flags = [n for n in others if are_flags(rows, n) and any(row[n] for row in rows)]
     if table.titles and not named and _is_one_hot(rows, flags):
         return flags
     if named and (as_text := _in_words(named, rows)) is not None:
@@ -194,14 +208,14 @@ def _in_words(columns: list[int], rows: Sequence[list[str]]) -> int | None:
     return next((n for n in columns if not rows[0][n].isdecimal()), None)
 
 
-def _are_flags(rows: Sequence[list[str]], column: int) -> bool:
+def are_flags(rows: Sequence[list[str]], column: int) -> bool:
     """But for a few cells, which are then faults of their rows."""
     return sum(row[column].lower() in FLAGS for row in rows) >= 0.9 * len(rows)
 
 
 def _is_one_hot(rows: Sequence[list[str]], columns: list[int]) -> bool:
     """Whether they are flags, of which nearly every row has exactly one."""
-    if len(columns) < 2 or not all(_are_flags(rows, n) for n in columns):
+    if len(columns) < 2 or not all(are_flags(rows, n) for n in columns):
         return False
     return sum(
         sum(FLAGS.get(row[n].lower(), 0) for n in columns) == 1 for row in rows

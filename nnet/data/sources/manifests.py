@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nnet._support.errors import Error, fault_of, printable
 from nnet._support.files import find
 from nnet.data.sources import Files, Stored
-from nnet.data.sources.columns import image_column, label_reader
+from nnet.data.sources.columns import Labels, image_column, label_reader
 from nnet.data.sources.joining import search_folders
 from nnet.data.sources.lists import Entry, label_entries
 from nnet.data.sources.pixel_tables import open_pixel_rows, open_pixel_texts
 from nnet.data.sources.reading import Reading
+from nnet.data.sources.row_columns import SeveralLabels, has_several_labels, read_rows
 from nnet.data.sources.splits import implied_by_columns
 from nnet.data.sources.tables import NUMBER, PIXEL_TEXT, Table, not_a_table, read_table
 
@@ -43,7 +46,14 @@ def open_table(path: Path, reading: Reading) -> Stored:
 
 def _manifest(table: Table, images: int, reading: Reading) -> Files:
     rows = dict(table.rows(reading.report))
-    labels = label_reader(table, {images}, list(rows.values()), reading)
+    targets = None
+    if reading.targets in ("labels", "measurements"):
+        columns_read, targets = read_rows(table, {images}, rows, reading)
+        labels: Labels | None = Labels(columns_read, lambda _: "0")  # replaced below
+    elif "labels" in reading.wanted and has_several_labels(table, {images}, rows, reading):
+        raise SeveralLabels
+    else:
+        labels = label_reader(table, {images}, list(rows.values()), reading)
     taken = {images, *(labels.columns if labels else ())}
     others = {name.lower(): n for n, name in enumerate(table.names) if name and n not in taken}
 
@@ -63,4 +73,9 @@ def _manifest(table: Table, images: int, reading: Reading) -> Files:
         return (implied_by_columns(columns(lines)) or (None, None))[1]
 
     source = label_entries(table.path, entries(), reading, splits=splits)
+    if targets:
+        values = targets.values[np.isin(list(rows), source.lines)]
+        source = replace(
+            source, labels=values, classes=targets.names, has_columns_of_targets=targets.is_complete
+        )
     return replace(source, columns=columns(source.lines))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error, InputWarning, Report, printable, refuse, warn
@@ -15,6 +15,8 @@ from nnet._support.files import PathLike, check_path, find
 from nnet.data.sources.folders import Folder
 
 MOST_NAMED = 3  # places in one message
+TARGET_KINDS = "classes", "boxes", "masks", "labels", "measurements"  # that files can be read for
+EVIDENT_KINDS = TARGET_KINDS[:-1]  # numbers in a table may as well be classes
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ NO_KEYS = Keys()
 CHOOSING_KEYS = [key for key in vars(NO_KEYS) if key != "ignore_label"]  # among files and columns
 
 
+class MaskCoding(NamedTuple):
+    """What stands for each class in files of masks: a number, a colour as 0xRRGGBB, or both."""
+
+    values: tuple[int, ...] = ()
+    colours: tuple[int, ...] = ()
+
+
 @dataclass
 class Account:
     """What was made of the data, beyond what its splits show."""
@@ -59,6 +68,7 @@ class Account:
     notes: list[str] = field(default_factory=list)  # how it was read
     left_out: list[str] = field(default_factory=list)
     dropped_boxes: Counter[str] = field(default_factory=Counter)  # by what is amiss
+    targets: str = "classes"  # one of TARGET_KINDS
     has_sorted_names: bool = False  # nothing but their order gave the classes their numbers
 
 
@@ -71,6 +81,8 @@ class Reading:
     keys: Keys = NO_KEYS
     shape: Shape | None = None
     lists: Collection[str] = ("train", "valid", "test")
+    wanted: Collection[str] = ("classes",)  # the kinds of target that would do
+    known_coding: MaskCoding = field(default_factory=MaskCoding)  # a trained model's
     root: Folder | None = None
     account: Account = field(default_factory=Account)
     skips_test: bool = False  # so its images are accounted for
@@ -79,6 +91,11 @@ class Reading:
     used_keys: set[str] = field(default_factory=set)
     indexes: dict[Folder, Any] = field(default_factory=dict)  # that joining has made
     _folders: dict[str, Folder] = field(default_factory=dict)
+
+    @property
+    def targets(self) -> str:
+        """The kind that is being read."""
+        return self.account.targets
 
     def key(self, name: str) -> str | None:
         """A key's value. One that no reader asks for has no effect."""
@@ -102,7 +119,7 @@ class Reading:
     def on_trial(self) -> Iterator["Reading"]:
         """One for trying a file out, which reports nothing and leaves no account."""
         with warnings.catch_warnings(action="ignore", category=InputWarning):
-            yield replace(self, report=lambda _: None, account=Account())
+            yield replace(self, report=lambda _: None, account=Account(targets=self.targets))
 
     def has_masks_in(self, folder: Folder) -> bool:
         """Whether the user has said so."""

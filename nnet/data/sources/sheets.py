@@ -17,6 +17,7 @@ from nnet.data.sources.boxes import PLAIN, Box, Boxed, Collector, from_corners
 from nnet.data.sources.joining import locate, search_folders
 from nnet.data.sources.reading import Reading
 from nnet.vision.images import size_of
+from nnet.vision.outlines import Outline
 
 
 class Mark(NamedTuple):
@@ -24,6 +25,7 @@ class Mark(NamedTuple):
     label: str
     corners: Box | None  # left, top, right and bottom; None for a shape such as a point
     kind: int = PLAIN
+    outline: Outline | None = None  # in the corners' unit
 
 
 @dataclass
@@ -91,7 +93,8 @@ def add_marks(image: Marked, file: str, collector: Collector) -> None:
         except Error as error:
             collector.report(fault_of(error).at(collector.place(mark.number)))
         else:
-            collector.add(mark.number, mark.label, box, mark.kind)
+            outline = mark.outline and mark.outline.in_fractions(size)
+            collector.add(mark.number, mark.label, box, mark.kind, outline)
 
 
 def join_sheets(sheets: Sequence[Sheet], reading: Reading) -> Boxed:

@@ -26,6 +26,10 @@ class Targets:
     def check_loader(self, loader: Loader) -> None:
         """Refuses a loader whose batches would be misread."""
 
+    def from_user(self, targets: Any) -> Any:
+        """A batch's targets as a loader would give them, from those that a user passes to a step."""
+        return targets
+
     def encode(self, targets: Any, images: int) -> Array:
         """A batch's targets, checked, and as the one array that the heads take."""
         raise NotImplementedError

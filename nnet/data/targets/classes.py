@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from nnet._support.arrays import Array, Shape, as_array, module_of
 from nnet._support.errors import Error, Fault, Place, Report, printable, warn
+from nnet._support.limits import MOST_CLASSES
 from nnet.data.dataset import Dataset
 from nnet.data.loader import Loader
+from nnet.data.samplers import image_classes
 from nnet.data.sources import Source, describe, labels_of
 from nnet.data.sources.tables import NUMBER
 from nnet.data.targets.base import Targets, check_layout, rows_of
@@ -46,7 +48,8 @@ class ClassTargets(Targets):
         if len(names) > 2 and all(map(NUMBER.fullmatch, names)):
             warn(
                 f"{place}: labels such as {printable(names[-1])} look like measurements, but each "
-                f"of the {len(names):,} is learnt as a class, in no order"
+                f"of the {len(names):,} is learnt as a class, in no order; --task regress would "
+                "learn them as numbers"
             )
         else:
             _check_one_label_each(names, place, report)
@@ -64,8 +67,7 @@ class ClassTargets(Targets):
             if np.isin(rows, (0, 1)).all() and rows.sum(1).max() > 1:
                 warn(
                     "some targets name several classes, but a softmax picks one, and validation "
-                    "counts only the first; to learn each by itself, end with logistic outputs and "
-                    "[cost]"
+                    "counts only the first; to learn each by itself, set task=multilabel"
                 )
 
     def encode(self, targets: Any, images: int) -> Array:
@@ -140,7 +142,10 @@ def _check_one_label_each(names: Sequence[str], place: Place, report: Report) ->
             f"'{printable(listed)}' joins labels that also stand alone, and a classifier learns "
             "one for each image"
         )
-        fix = "keep one or, if it is a class of its own, list all classes in a file for --names"
+        fix = (
+            "keep one, or use --task multilabel; if it is a class of its own, list all classes in a "
+            "file for --names"
+        )
         report(Fault(place, text, fix))
     elif listed := next(
         (name for name in names if is_list(name, LIKELY_SEPARATORS) or set(name) & set("|;")), None
@@ -167,5 +172,20 @@ def warn_of_sparse_classes(source: Source, classes: int) -> None:
     if labels is not None and 2 * (used := len(np.unique(labels))) < classes:
         warn(
             f"the labels reach {classes - 1:,}, but only {used:,} of those classes have images; "
-            "if they are measurements, a network of one output and [cost] can learn them"
+            "if they are measurements, --task regress learns them as numbers"
         )
+
+
+def count_classes(dataset: Dataset) -> int:
+    """The number of classes in data whose labels have no names."""
+    sources = [source for source in (dataset.train, dataset.valid, dataset.test) if source]
+    largest = max(int(image_classes(source, "fit_classes")[1].max()) for source in sources)
+    if largest < 0:
+        raise Error(
+            f"{printable(dataset.location or 'the data')}: it has no boxes, and so no classes"
+        )
+    if largest >= MOST_CLASSES:
+        raise Error(
+            f"label {largest:,} would need as many classes; number them from 0, without gaps"
+        )
+    return largest + 1

@@ -45,7 +45,7 @@ class NumberTargets(Targets):
             )
             fix = (
                 "files can give it whole numbers only, in a table or a list. For other numbers, "
-                "pass (images, values) to nnet.train"
+                "use --task regress"
             )
             report(Fault(place, text, fix))
         elif len(names) > 2 and not all(map(NUMBER.fullmatch, names)):

@@ -1,7 +1,7 @@
 """The keys of [net] that say how the data is found, split, loaded and preprocessed."""
 
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error
@@ -15,7 +15,15 @@ from nnet.data.sources.reading import Keys
 from nnet.formats.cfg.heads import detector_sections, is_pjreddies
 from nnet.ir.operations import image_shape
 from nnet.recipes.data import DataRecipe
-from nnet.vision.preprocess import Preprocess, Resize
+from nnet.tasks import stated_task
+from nnet.vision.preprocess import RESIZES, Preprocess, Resize
+
+
+def target_kind(settings: Settings) -> str:
+    if detector_sections(settings):
+        return "boxes"
+    task = stated_task(settings)
+    return task.reads if task and task.reads != "boxes" else "classes"
 
 
 def read_data_recipe(settings: Settings) -> DataRecipe:
@@ -32,7 +40,7 @@ def read_data_recipe(settings: Settings) -> DataRecipe:
     factor = factors[-1] if factors else 0.0
     return DataRecipe(
         location=optional("data", path_text) or None,
-        boxes=isinstance(augment, BoxAugment),
+        targets=target_kind(settings),
         first_label=net.get("first_label", count, 0),
         valid_fraction=optional("valid_fraction", within(number, 0, 1)),
         valid_group=optional("valid_group", path_text),
@@ -58,10 +66,15 @@ def read_data_recipe(settings: Settings) -> DataRecipe:
 
 def read_preprocess(settings: Settings, input_shape: Shape) -> Preprocess:
     net, heads = settings.net, detector_sections(settings)
-    resize: Resize = "cover"
-    if heads:
-        by_default = heads[-1].kind != "detection" and is_pjreddies(net)
-        resize = "letterbox" if net.get("letter_box", flag, by_default) else "stretch"
+    has_places = target_kind(settings) in ("boxes", "masks")  # which a centre cut would lose
+    allowed = [kind for kind in RESIZES if not (has_places and kind == "cover")]
+    by_default = bool(heads) and heads[-1].kind != "detection" and is_pjreddies(net)
+    usual = "letterbox" if net.get("letter_box", flag, by_default) else allowed[0]
+    resize = cast(Resize, net.get("resize", one_of(allowed), usual))
+    if net.is_overridden("letter_box") and not net.is_overridden("resize"):
+        resize = "stretch" if usual == "cover" != resize else usual
+    crop_fraction = 1.0 if heads else net.get("crop_fraction", _share, 1.0)
+    antialias = net.get("antialias", flag, _augment(settings).antialiases)
     (_, height, width, channels), bicubic = (
         image_shape(input_shape),
         net.get("bicubic", flag, False),
@@ -71,15 +84,18 @@ def read_preprocess(settings: Settings, input_shape: Shape) -> Preprocess:
         width,
         channels,
         pixel_range=net.get("pixel_range", within(number, 1), None),
-        antialias=net.get("antialias", flag, _augment(settings).antialiases) or bicubic,
+        antialias=antialias or bicubic or (resize == "letterbox" and not heads),
         resize=resize,
         bicubic=bicubic,
-        crop_fraction=1.0 if heads else net.get("crop_fraction", _share, 1.0),
+        crop_fraction=1.0 if has_places or resize == "letterbox" else crop_fraction,
     )
 
 
-def preprocess_keys(wanted: Preprocess, present: Preprocess) -> dict[str, str]:
-    """The keys of [net] that would turn the present preprocessing into the wanted one."""
+def preprocess_keys(
+    wanted: Preprocess, present: Preprocess, is_stated: bool = False
+) -> dict[str, str]:
+    """The keys of [net] that would turn the present preprocessing into the wanted one. The present
+    `resize` may be one that `is_stated` by that key."""
 
     def keys(fit: Preprocess) -> dict[str, str]:
         return {
@@ -93,6 +109,11 @@ def preprocess_keys(wanted: Preprocess, present: Preprocess) -> dict[str, str]:
     changed = {key: value for key, value in keys(wanted).items() if value != keys(present)[key]}
     if wanted.pixel_range == present.pixel_range:  # as 255 and 255.0 are
         changed.pop("pixel_range", None)
+    if wanted.resize != present.resize and (
+        is_stated or "cover" in (wanted.resize, present.resize)
+    ):
+        changed.pop("letter_box", None)  # Darknet's key serves a detector's cfg, and no other
+        changed["resize"] = wanted.resize
     return changed
 
 

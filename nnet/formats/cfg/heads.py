@@ -13,7 +13,7 @@ from nnet.layers.layer import KINDS
 
 DETECTORS = ("yolo", "region", "detection")
 WIDTHS = {"convolutional": "filters", "connected": "output"}
-KEEP_CHANNELS = ("avgpool", "maxpool", "dropout", "activation", "batchnorm", "softmax")
+KEEP_CHANNELS = ("avgpool", "maxpool", "dropout", "activation", "batchnorm", "softmax", "upsample")
 
 
 def detector_sections(settings: Settings) -> list[Section]:
@@ -63,7 +63,7 @@ def _anchors(section: Section) -> tuple[float, ...]:
 def _scorer(settings: Settings, head: Section) -> Section | None:
     """The section whose width must suit a head's classes."""
     before = settings.layers[
-        : next(n for n, section in enumerate(settings.layers) if section is head)
+        : next((n for n, section in enumerate(settings.layers) if section is head), None)
     ]
     found = next((s for s in reversed(before) if s.kind not in KEEP_CHANNELS), None)
     return found if found and found.kind in WIDTHS else None
@@ -105,13 +105,14 @@ def set_classes(settings: Settings, classes: int | None) -> None:
     """Resizes every head, and the layer before it. None keeps a detector's last `classes`."""
     if classes is None and (heads := detector_sections(settings)):
         classes = _head(settings, heads[-1]).classes
-    for head in settings.layers if classes else ():
-        if head.kind not in (*DETECTORS, "softmax", "cost"):
-            continue
+    heads = [s for s in settings.layers if s.kind in (*DETECTORS, "softmax", "cost")]
+    if not heads and "task" in settings.net.entries:  # which brings its own head
+        heads = [Section("task", settings.net.place_of("task"), 0)]
+    for head in heads if classes else ():
         if (scorer := _scorer(settings, head)) is None:
             raise Error(
                 f"{head.place}: to fit the classes, a [convolutional] or [connected] must feed "
-                f"this [{printable(head.kind)}]"
+                + ("the task's head" if head.kind == "task" else f"this [{printable(head.kind)}]")
             )
         if head.kind in DETECTORS:
             head.override("classes", str(classes), Place("--fit-classes"))

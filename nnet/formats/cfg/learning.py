@@ -3,15 +3,26 @@
 import math
 
 from nnet._support.errors import Error
-from nnet._support.parsers import integer, number, within
+from nnet._support.parsers import integer, list_of, number, within
 from nnet._support.settings import Settings
 from nnet.layers import Parameter
 from nnet.layers.base import parameters_of
 from nnet.models.graph import Graph
+from nnet.models.outlets import Outlets
 
 
-def backbone_length(graph: Graph) -> int:
-    """The sections that every head depends on, short of those that score the classes."""
+def read_outlets(settings: Settings) -> Outlets:
+    layer = within(integer, 0, len(settings.layers))
+    return Outlets(
+        settings.net.get("embedding", layer, None), settings.net.get("features", list_of(layer), ())
+    )
+
+
+def backbone_length(graph: Graph, settings: Settings) -> int:
+    """The sections up to its stated embedding and maps; or else those that every head depends on,
+    short of those that score the classes."""
+    if (outlets := read_outlets(settings)).maps:
+        return max(*outlets.maps, outlets.embedding or 0) + 1
     heads = graph.heads or [len(graph.nodes) - 1]
     shared = set.intersection(*map(graph.ancestors, heads))
     scorers = [graph.scorer(head) for head in heads]
@@ -24,7 +35,7 @@ def frozen_until(settings: Settings, graph: Graph) -> dict[Parameter, float]:
 
     def length(text: str) -> int:
         if text == "backbone":
-            return backbone_length(graph)
+            return backbone_length(graph, settings)
         if not text.isdecimal() or integer(text) > len(settings.layers):
             raise Error(f"expected 'backbone', or a number of layers up to {len(settings.layers)}")
         return int(text)
@@ -45,9 +56,15 @@ def frozen_until(settings: Settings, graph: Graph) -> dict[Parameter, float]:
 
 
 def own_rates(settings: Settings, graph: Graph) -> dict[Parameter, float]:
+    factor, rates = within(number, 0), dict[int, float]()
+    if (rate := settings.net.get("backbone_rate", factor, None)) is not None:
+        rates = dict.fromkeys(range(backbone_length(graph, settings)), rate)
+    for place, section in enumerate(settings.layers):
+        if "learning_rate" in section.entries:
+            rates[place] = section.get("learning_rate", factor, 1.0)
     return {
-        parameter: settings.layers[node.section].get("learning_rate", within(number, 0), 1.0)
+        parameter: rates[node.section]
         for node in graph.nodes
         for parameter in parameters_of(node.layer)
-        if "learning_rate" in settings.layers[node.section].entries
+        if node.section in rates
     }

@@ -59,6 +59,7 @@ def read_recipe(settings: Settings) -> Recipe:
         valid_every=net.get("valid_every", count, 0),
         checkpoint_every=net.get("checkpoint_every", count, 0),
         keep_checkpoints=net.get("keep_checkpoints", count, 0),
+        solve_head=net.get("solve_head", one_of(("no", "first", "only")), "no"),
         written=_written_schedule(net),
     )
     if recipe.epochs and recipe.max_batches:

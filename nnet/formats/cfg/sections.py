@@ -25,9 +25,13 @@ from nnet.layers import checks
 from nnet.layers.base import BuiltInBase, share_parameters
 from nnet.layers.layer import KINDS, Layer, is_nnets_own
 from nnet.models.graph import INPUT, Graph
+from nnet.tasks import TASKS
 
 UNKNOWN_SECTION = "unknown section"  # a kind of fault
-PYTHON_ONLY = "function", "sequential"
+PYTHON_ONLY = (
+    "function", "sequential", "patch_tokens", "token_map", "same_padding", "enlarge", "layer_scale",
+    "multilabel", "regress", "segment",
+)  # fmt: skip
 
 # Sections of Darknet's that nnet knows of, but cannot run; and keys, unless they are 0 or none.
 UNSUPPORTED = {
@@ -134,6 +138,8 @@ class _Builder:
         if section.kind == "standardize":
             raise Error("is no section; set normalize= in [net]")
         if section.kind in PYTHON_ONLY and is_nnets_own(KINDS[section.kind]):
+            if section.kind in TASKS:
+                raise Error(f"is no section; set task={section.kind} in [net]")
             raise Error("is no section, but only for networks that are built in Python")
         if section.kind not in KINDS:
             if section.kind == "net":

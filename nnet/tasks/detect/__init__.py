@@ -1,36 +1,54 @@
 """Detection: a box and a class for each object in an image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from nnet._support.arrays import Array
+from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error, Fault, Place
 from nnet._support.settings import Settings
 from nnet.data.sources import Source
 from nnet.data.targets.boxes import BoxTargets
-from nnet.layers.darknet.detector import Detector
+from nnet.ir.parameter import value_of
+from nnet.layers.darknet.detector import OBJECTNESS, Detector
 from nnet.layers.layer import KINDS
 from nnet.models.graph import Graph
+from nnet.recipes.fine_tuning import FineTuning
 from nnet.recipes.recipe import Recipe
-from nnet.tasks.base import Prediction, PredictionFilter, Suits, Task, name_of, prediction
+from nnet.tasks.base import PredictionFilter, Suits, Task, Tile
+from nnet.tasks.detect.anchors import box_sizes
+from nnet.tasks.detect.neck import yolo_heads
 from nnet.tasks.detect.scores import CocoScores
-from nnet.tasks.detect.selection import Selection, read_selection, select
+from nnet.tasks.detect.selection import Found, Selection, read_selection, select
+from nnet.tasks.detect.tiles import joined
+from nnet.tasks.heads import Backbone
+from nnet.tasks.scoring import Prediction, name_of, prediction
 from nnet.vision import boxes
 from nnet.vision.images import size_of
 from nnet.vision.preprocess import Preprocess
 
 # For each detection: while it is kept, while its class is ranked, and while it is a candidate.
 KEPT_BYTES, RANKING_BYTES, SELECTING_BYTES = 9, 64, 96
+FIRST_OBJECTNESS = -4.0  # a logit: nearly every cell is empty
 
 
 class Detect(Task):
-    name = "detect"
+    name, reads = "detect", "boxes"
     metric_titles: ClassVar = {"map50": "mAP50", "map": "mAP50:95"}
     default_metric = "map50"
     column_titles: ClassVar = {"ap50": "AP50", "ap": "AP50:95"}
-    options = ("threshold", "flips")
+    options = ("threshold", "flips", "tile")
+    tile_overlap = 0.5  # so that some tile sees all of any object of up to half its size
+    fine_tuning = FineTuning(
+        effort=250,
+        epochs=(8, 60),
+        batch=8,
+        keys={"flip": 1, "saturation": 1.3, "exposure": 1.3, "yolo.jitter": 0.1},
+        area=1.6,
+        enlarges=2,
+        keeps_proportions=True,
+    )
     csv_columns = (*Task.csv_columns, "left", "top", "width", "height")
 
     @classmethod
@@ -41,6 +59,16 @@ class Detect(Task):
     def read_keys(cls, settings: Settings) -> Selection:
         heads = [s for s in settings.layers if issubclass(KINDS.get(s.kind, object), Detector)]
         return read_selection(settings.net, heads)
+
+    @classmethod
+    def new_head(cls, backbone: Backbone, classes: int, source: Source, fit: Preprocess) -> Any:
+        return yolo_heads(backbone, classes, box_sizes(source, fit), (fit.height, fit.width))
+
+    def start_head(self) -> None:
+        super().start_head()
+        for scorer in (self.graph.nodes[number].inputs[0] for number in self.graph.detectors):
+            biases = value_of(self.graph.nodes[scorer].layer.parameters["bias"])
+            biases[OBJECTNESS :: 5 + self.classes] = FIRST_OBJECTNESS
 
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         super().__init__(graph, preprocess, settings)
@@ -79,8 +107,27 @@ class Detect(Task):
     def prediction_for(
         self, output: Array, image: Any, names: Sequence[str] | None, wanted: PredictionFilter
     ) -> dict[str, Any]:
-        threshold = self.selection.threshold if wanted.threshold is None else wanted.threshold
-        found, (height, width) = select(output, threshold, self.selection), size_of(image)
+        return self._record(
+            select(output, self._threshold(wanted), self.selection), size_of(image), names
+        )
+
+    def prediction_from_tiles(
+        self,
+        tiles: Iterable[Tile],
+        size: Shape,
+        names: Sequence[str] | None,
+        wanted: PredictionFilter,
+    ) -> dict[str, Any]:
+        found = joined(
+            tiles, size, self.graph.input_shape[1:3], self._threshold(wanted), self.selection
+        )
+        return self._record(found, size, names)
+
+    def _threshold(self, wanted: PredictionFilter) -> float:
+        return self.selection.threshold if wanted.threshold is None else wanted.threshold
+
+    def _record(self, found: Found, size: Shape, names: Sequence[str] | None) -> dict[str, Any]:
+        height, width = size[:2]
         corners, sizes = boxes.edges(found.boxes)[0], found.boxes[:, 2:]
         pixels = np.hstack([corners, sizes]) * (width, height, width, height)
         predictions = [

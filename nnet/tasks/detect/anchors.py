@@ -7,7 +7,7 @@ from nnet._support.arrays import Array
 from nnet._support.errors import Error
 from nnet.data.sources import Source, whole
 from nnet.data.sources.boxes import Boxed
-from nnet.vision.boxes import centred_iou
+from nnet.vision.boxes import as_rows, centred_iou
 from nnet.vision.images import size_of
 from nnet.vision.preprocess import Preprocess
 
@@ -18,11 +18,13 @@ MOST_BOXES = 20_000  # a larger data set is sampled
 def box_sizes(source: Source, fit: Preprocess) -> Array:
     """Widths and heights, in pixels of the input."""
     base, picks = whole(source, np.arange(len(source)))
-    assert isinstance(base, Boxed)
     sizes = [np.zeros((0, 2))]
     for pick in picks.tolist():
-        shape = size_of(base.path(pick)) if fit.resize == "letterbox" else (1, 1)
-        sizes.append(base.target(pick)[:, 3:] * fit.frame(shape)[2:] * (fit.width, fit.height))
+        image, rows = (
+            (base.path(pick), base.target(pick)) if isinstance(base, Boxed) else base[pick]
+        )
+        shape = size_of(image) if fit.resize == "letterbox" else (1, 1)
+        sizes.append(as_rows(rows)[:, 3:] * fit.frame(shape)[2:] * (fit.width, fit.height))
     return np.concatenate(sizes)
 
 

@@ -12,11 +12,14 @@ from nnet.data import Batch
 from nnet.data.batch import FramedBatch
 from nnet.data.sources import Source, describe, whole
 from nnet.data.sources.boxes import CROWD, PLAIN, boxes_of
-from nnet.tasks.base import MOST_MISTAKES, Details, Mistake, name_of, prediction
 from nnet.tasks.detect.selection import Found, Selection, select
+from nnet.tasks.intervals import ROUNDS, Groups, Intervals, bootstrap, mean_of_known
+from nnet.tasks.scoring import MOST_MISTAKES, Details, Mistake, name_of, prediction
 from nnet.vision import boxes
 
 HIT, MISS = 1, 0  # any other verdict is left out
+COCO_POINTS = 101
+MANY_DETECTIONS = 1_000_000  # beyond, an interval is drawn from fewer rounds
 
 
 class Judged(NamedTuple):
@@ -35,6 +38,22 @@ class Judged(NamedTuple):
         return cls(*np.unique_counts(found.classes), found.scores, places, verdicts[places])
 
 
+class Curve(NamedTuple):
+    """A class's detections from the best to its last hit, which is all that its precision needs."""
+
+    images: Array  # of each
+    hits: Array  # their places
+    truths: Array  # in each image
+
+    def precision(self, times: Array) -> float:
+        """The average one, if each image counted so many times."""
+        if not (truths := (times * self.truths).sum()):
+            return np.nan
+        counted = times[self.images]
+        hits, ranks = np.cumsum(counted[self.hits]), np.cumsum(counted)[self.hits]
+        return _area(hits / np.maximum(ranks, 1), hits / truths, COCO_POINTS)
+
+
 class BoxScores:
     """A protocol's way to judge detections, and the curves that follow."""
 
@@ -46,6 +65,7 @@ class BoxScores:
         self._selection, self._source = selection, source
         self._truths = np.zeros(classes, np.int64)
         self._judged: dict[int, Judged] = {}
+        self._labels: dict[int, Array] = {}  # the classes of each image's true boxes
         self._table: list[dict[str, Any]] = []  # of the latest `metrics`
         self._worst: list[tuple[int, int, int, Found]] = []  # -errors, index, boxes not found
 
@@ -63,7 +83,8 @@ class BoxScores:
                 place = describe(self._source, index)
                 raise Error(f"{place}: label {largest:g} is outside the network's classes")
             classes = rows[:, 0].astype(np.int64)
-            np.add.at(self._truths, classes[kinds == PLAIN], 1)
+            self._labels[index] = classes[kinds == PLAIN]
+            np.add.at(self._truths, self._labels[index], 1)
             found = select(output, self.least_score, self._selection, self.most)
             verdicts = self.match_boxes(found, classes, rows[:, 1:], kinds)
             self._judged[index] = Judged.of(found, verdicts)
@@ -85,6 +106,7 @@ class BoxScores:
     def merge(self, other: Self) -> None:
         self._truths += other._truths
         self._judged |= other._judged
+        self._labels |= other._labels
         self._worst = sorted(self._worst + other._worst)[:MOST_MISTAKES]
 
     def metrics(self, names: Sequence[str] | None) -> dict[str, Any]:
@@ -100,6 +122,33 @@ class BoxScores:
             ]
             mistakes.append(Mistake(index, f"{missed} missed, {-errors - missed} false", shown))
         return Details(self._table or self.metrics(names)["per_class"], None, mistakes)
+
+    def intervals(self, groups: Groups) -> Intervals:
+        """Of the mean precision at the first limit of IoU, by COCO's protocol."""
+        indices = sorted(self._judged)
+        curves = [self._curve(number, indices) for number in np.flatnonzero(self._truths).tolist()]
+
+        def metrics(times: Array) -> dict[str, float]:
+            return {"map50": mean_of_known(np.array([curve.precision(times) for curve in curves]))}
+
+        is_large = sum(len(curve.images) for curve in curves) > MANY_DETECTIONS
+        return bootstrap(metrics, np.array(indices), groups, ROUNDS // 5 if is_large else ROUNDS)
+
+    def _curve(self, number: int, indices: Sequence[int]) -> "Curve":
+        scores, verdicts, images = [], [], []
+        for place, image in enumerate(self._judged[index] for index in indices):
+            first = np.full(len(image.scores), MISS, np.int8)
+            first[image.places] = image.verdicts[:, 0]
+            is_own = (np.repeat(image.classes, image.counts) == number) & np.isin(
+                first, (HIT, MISS)
+            )
+            scores.append(image.scores[is_own])
+            verdicts.append(first[is_own])
+            images.append(np.full(is_own.sum(), place))
+        order = np.argsort(-np.concatenate(scores), kind="stable")
+        hits = np.flatnonzero(np.concatenate(verdicts)[order] == HIT)
+        truths = np.array([(self._labels[index] == number).sum() for index in indices])
+        return Curve(np.concatenate(images)[order][: hits.max(initial=-1) + 1], hits, truths)
 
     def _ranked(self) -> Iterator[tuple[Array, Array]]:
         """Each class's scores and verdicts, best first. Ties keep the images' order."""
@@ -129,7 +178,10 @@ def average_precision(verdicts: Array, truths: int, points: int) -> float:
     """The area under the curve of precision against recall, or its mean at so many `points`. The
     precision at a recall is the best at that recall or above."""
     hits = np.cumsum(verdicts[(verdicts == HIT) | (verdicts == MISS)])
-    precision, recall = hits / np.arange(1, len(hits) + 1), hits / max(truths, 1)
+    return _area(hits / np.arange(1, len(hits) + 1), hits / max(truths, 1), points)
+
+
+def _area(precision: Array, recall: Array, points: int) -> float:
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     if not points:
         return float(np.sum(np.diff(recall, prepend=0) * envelope))
@@ -152,7 +204,7 @@ class CocoScores(BoxScores):
         for number, (truths, (_, verdicts)) in enumerate(
             zip(self._truths.tolist(), self._ranked(), strict=True)
         ):
-            each = [average_precision(column, truths, 101) for column in verdicts.T]
+            each = [average_precision(column, truths, COCO_POINTS) for column in verdicts.T]
             ap50, ap = (each[0], float(np.mean(each))) if truths else (None, None)
             name = name_of(number, names)
             table.append({"class": number, "name": name, "boxes": truths, "ap50": ap50, "ap": ap})

@@ -1,0 +1,144 @@
+"""Makes a learner of a published model, and gives it another head."""
+
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from typing import Any
+
+from nnet._support.arrays import Shape
+from nnet._support.errors import Place, located, printable
+from nnet._support.parsers import positive
+from nnet._support.settings import Section, Settings
+from nnet.backends import Backend
+from nnet.data.box_augment import BoxAugment
+from nnet.formats.cfg.overrides import apply_overrides, as_texts
+from nnet.formats.hub import WEIGHTS, Repository
+from nnet.formats.published import (
+    class_names,
+    open_tensors,
+    read_config,
+    read_preprocessing,
+    understanding_config,
+)
+from nnet.layers import AvgPool, Route, Softmax
+from nnet.layers.patches import TokenMap
+from nnet.learner.building import Draft
+from nnet.learner.learner import Learner, Pretrained, new_learner
+from nnet.learner.symbol import Symbol
+from nnet.models.families import family_of
+from nnet.models.families.parts import Parts
+from nnet.models.graph import INPUT, Graph
+from nnet.models.model import Model
+from nnet.models.outlets import patches_of
+from nnet.tasks import check_task_keys
+from nnet.tasks.heads import Backbone
+
+FOR_ANOTHER_HEAD = "task", "metric", "yolo."  # keys that only the data's head can follow
+
+
+def load_pretrained(
+    name: str,
+    overrides: Mapping[str, object],
+    searched: Collection[str],
+    backend: Backend,
+    seed: int,
+) -> Learner:
+    """The model as its makers published it. Training gives it a head and a recipe for its data."""
+    repository, given = (
+        Repository(name),
+        {k.strip().removeprefix("net."): v for k, v in as_texts(overrides).items()},
+    )
+    with located(printable(name)), understanding_config():
+        family = family_of(config := read_config(repository))
+        theirs, names = read_preprocessing(repository, config), class_names(config)
+        weights, their_keys = repository.needed_file(WEIGHTS), theirs.keys
+    height, width = (
+        stated_side(given, key) or n
+        for key, n in zip(("height", "width"), theirs.shape, strict=False)
+    )
+    with ExitStack() as stack:
+        with located(printable(name)), understanding_config():
+            tensors = stack.enter_context(open_tensors(weights))
+            parts, outlets = Parts(tensors.shapes), Marks()
+
+            def model(x: Symbol) -> Symbol:
+                outlets.maps, outlets.embedding, logits = family.build(parts, config, x)
+                return outlets.embedding if logits is None else Softmax()(logits)
+
+            draft = Draft.of(model, (height, width, theirs.shape[2]))
+        stepping = {"optimizer": "adamw", "learning_rate": str(family.learning_rate), "batch": "16"}
+        settings = settings_for(draft, printable(name), their_keys | stepping, outlets)
+        apply_overrides(settings, _for_now(given, settings), searched)
+        graph = draft.graph(draft.layers, settings, seed)
+        with located(printable(name)):
+            parts.fill(tensors.read)
+    learner = new_learner(graph, settings, backend)
+    learner.pretrained = Pretrained(given, their_keys, theirs.shape, family.learning_rate)
+    learner.model.names, learner.model.has_learned = names, True
+    return learner
+
+
+def stated_side(overrides: Mapping[str, str], key: str) -> int | None:
+    section = Section("net", Place(f"--set {key}"), 0)
+    section.override(key, overrides.get(key), section.place)
+    return section.get(key, positive, None)
+
+
+def _for_now(overrides: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """The keys that apply before there is data. All tasks' keys are allowed until then."""
+    trial = settings.copy()
+    apply_overrides(trial, {k: v for k, v in overrides.items() if "." not in k})
+    check_task_keys(trial)
+    settings.net.asked |= trial.net.asked | {field.name for field in fields(BoxAugment)}
+    return {key: value for key, value in overrides.items() if not key.startswith(FOR_ANOTHER_HEAD)}
+
+
+@dataclass
+class Marks:
+    """The symbols of a backbone's outlets, which a model's function notes as it runs."""
+
+    maps: Sequence[Symbol] = ()
+    embedding: Symbol | None = None
+
+
+def settings_for(draft: Draft, name: str, keys: Mapping[str, object], marks: Marks) -> Settings:
+    """With `keys` as if a cfg had them. KIND.KEY is for every layer of a kind."""
+    settings, sections = draft.settings(name), draft.sections
+    outlets = {"features": [sections[symbol] for symbol in marks.maps]}
+    outlets |= {"embedding": [sections[marks.embedding]]} if marks.embedding in sections else {}
+    for dotted, value in as_texts({**keys, **outlets}).items():
+        kind, _, key = dotted.rpartition(".")
+        numbers = [f"{n}." for n, section in enumerate(settings.layers) if section.kind == kind]
+        for prefix in numbers if kind else [""]:
+            settings.store(prefix + key, value)
+    return settings
+
+
+def with_new_head(
+    model: Model, size: Shape, head: Callable[[Backbone], Any]
+) -> tuple[Draft, Marks]:
+    """A draft of copies of a model's backbone, for an input of this height and width, and a head."""
+    graph, marks = model.graph, Marks()
+    embedding, maps = model.outlets.embedding_node(graph), model.outlets.map_nodes(graph)
+
+    def build(x: Symbol) -> Any:
+        symbols = _called_again(graph, graph.needed_by([embedding, *maps]), x)
+        marks.maps, marks.embedding = [symbols[n] for n in maps], symbols[embedding]
+        if marks.maps[-1].ndim == 4:
+            return head(Backbone(x, marks.maps, marks.embedding))
+        # A transformer's patches know things that its class token does not.
+        patches = TokenMap()(marks.maps[-1], symbols[patches_of(graph, maps[-1])])
+        return head(Backbone(x, [patches], Route()(marks.embedding, AvgPool()(patches))))
+
+    return Draft.of(build, (*size, model.input_shape[2])), marks
+
+
+def _called_again(graph: Graph, numbers: list[int], x: Symbol) -> dict[int, Symbol]:
+    symbols = {INPUT: x}
+    for number in numbers:
+        node = graph.nodes[number]
+        inputs = [symbols[source] for source in node.inputs]
+        # The settings make the normalisation again.
+        symbols[number] = x if node.section == INPUT else copy.deepcopy(node.layer)(*inputs)
+    return symbols
