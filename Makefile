@@ -84,5 +84,5 @@ $(EXTRAS:%=$(VENV)/%.stamp): $(VENV)/%.stamp: pyproject.toml | $(VENV)/build.sta
 
 $(VENV)/bench.stamp: bench/requirements.txt | $(VENV)/build.stamp
 	$(PIP) --requirement bench/requirements.txt
-	$(PIP) --no-deps openvino  # its dependencies bring telemetry
+	$(PIP) --no-deps openvino timm  # their dependencies bring telemetry and torchvision
 	@touch $@

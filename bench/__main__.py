@@ -6,10 +6,11 @@ import sys
 import typer
 
 from bench.accuracy.fashion import fashion
+from bench.accuracy.finetune import finetune
 from bench.accuracy.imbalance import imbalance
 from bench.accuracy.precision import errors, scores
 from bench.accuracy.prediction import logits, losses
-from bench.accuracy.pretrained import finetune, pretrained
+from bench.accuracy.pretrained import families, pretrained
 from bench.harness.chart import chart
 from bench.harness.racing import ONLY_AVX2
 from bench.scale.data import data
@@ -43,6 +44,7 @@ COMMANDS = (
     loop,
     examples,
     pretrained,
+    families,
     finetune,
     errors,
     scores,

@@ -11,10 +11,6 @@ from torch.nn import functional as F
 from bench.peers.torch_bfloat16 import SumInFloat32
 
 
-def logits(weights: str, file: str) -> Any:
-    return _forward(load_file(weights), file, F.conv2d, training=False).tolist()
-
-
 def _forward(state: dict[str, torch.Tensor], file: str, convolve: Any, training: bool) -> Any:
     def layer(x: torch.Tensor, conv: str, norm: str, stride: int = 1) -> torch.Tensor:
         weight = state[f"{conv}.weight"]

@@ -63,7 +63,8 @@ def embed(
     if loader.skipped:
         say(f"skipped {len(loader.skipped):,} damaged of {len(files):,}")
     show(
-        f"wrote {len(embeddings):,} embeddings of {embeddings.shape[1]:,} numbers to {printable(to)}"
+        f"wrote {len(embeddings):,} embeddings of {embeddings.shape[1]:,} numbers to "
+        f"{printable(to)}"
     )
 
 

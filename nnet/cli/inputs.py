@@ -11,7 +11,8 @@ from nnet.data.sources.lists import LIST_SUFFIXES, list_entries
 
 
 def files_in(name: str, written: Sequence[str | None], skips_damaged: bool) -> Iterator[str]:
-    """The files that an input names. A folder's leave out what an earlier call has `written` there."""
+    """The files that an input names. A folder's leave out what an earlier call has `written`
+    there."""
     path = Path(name)
     with file_errors(name, "read it"):
         path.stat()

@@ -100,7 +100,8 @@ def open_data(
     out, keeping each `valid_group` whole. `shape` is that of an image stored as a flat row.
     `targets` says what to read: "classes", "boxes", "masks", "labels" for several of them, or
     "measurements". By default the files tell, but for the last; `boxes` chooses between the first
-    two. The other arguments choose among a table's columns and the folders, as the keys of their names do.
+    two. The other arguments choose among a table's columns and the folders, as the keys of their
+    names do.
     """
     from nnet.data.opening import find_splits  # its readers would slow every `import nnet`
 

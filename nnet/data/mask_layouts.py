@@ -239,7 +239,7 @@ def _with_masks(layout: str, splits: Mapping[str, Pairs], home: Folder, reading:
             np.add.at(row, own, mask.counts)
             masks.append(MaskFile(mask.path, mask.values, own))
         return Masked.of(
-            pairs.images, masks, pixels[:, : classes.count].copy(), coding=classes.coding
+            pairs.images, masks, pixels[:, : classes.number].copy(), coding=classes.coding
         )
 
     return Found(layout, {split: masked(pairs) for split, pairs in splits.items()}, names, True)
@@ -258,7 +258,8 @@ def _look_at_pair(item: tuple[Pairs, int]) -> Seen:
                 size[::-1] == mask.shape
             )
             raise Error(
-                f"{printable(mask.path)}: this mask has a size of {mask.shape[1]}x{mask.shape[0]}, and "
+                f"{printable(mask.path)}: this mask has a size of "
+                f"{mask.shape[1]}x{mask.shape[0]}, and "
                 f"its image {images.describe(index)} of {size[1]}x{size[0]}"
                 + (turned or "; resize the mask by the nearest pixel")
             )

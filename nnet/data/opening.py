@@ -50,8 +50,8 @@ def with_numbered_classes(
         numbered = splits, given or spelled(found.names)
         if 0 < len(numbered[1]) < (count := lead.pixels.shape[1]):
             raise Error(
-                f"the masks have {count} classes, and there are only {len(numbered[1])} names; name "
-                "each, with the background first"
+                f"the masks have {count} classes, and there are only {len(numbered[1])} "
+                "names; name each, with the background first"
             )
     elif reading.targets == "masks":
         has_numbers = cast(Boxed, lead).boxes.classes is None

@@ -82,7 +82,7 @@ def class_names(config: Config) -> list[str] | None:
     else:
         names = config.values.get("label_names") or config.values.get("labels") or []
         if isinstance(names, dict):
-            names = [names[str(number)] for number in range(len(names))]
+            names = [names.get(str(number), number) for number in range(config.classes)]
     return [class_name(str(name)) for name in names] if len(names) == config.classes > 0 else None
 
 

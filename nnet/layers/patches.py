@@ -15,7 +15,8 @@ from nnet.ops.value import Value, as_value
 
 @register("patch_tokens")
 class PatchTokens(BuiltIn):
-    """From (N, H, W, C) to (N, 1 + H * W, C): a class token and the patches, each plus its position.
+    """From (N, H, W, C) to (N, 1 + H * W, C): a class token and the patches, each plus its
+    position.
 
     The positions are learned for a `grid` of patches, and resized bicubically for any other: as
     Pillow does with `antialias`, and else as PyTorch does by default.

@@ -1,4 +1,5 @@
-"""Fits a learner to its training data: its task, its head, its input and, if pretrained, its recipe."""
+"""Fits a learner to its training data: its task, its head, its input and, if pretrained, its
+recipe."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -163,8 +164,8 @@ def _adapt_pretrained(learner: Learner, pretrained: Pretrained, dataset: Dataset
         settings.store("valid_every", str(max(1, fine_tuning.steps_between_validations(*counts))))
     elif recipe.only_solves and (idle := [key for key in STEPS_KEYS if key in given]):
         warn(
-            f"{idle[0]} has no effect, since a frozen backbone's head is solved in one pass; to train "
-            "it by steps, set solve_head=first"
+            f"{idle[0]} has no effect, since a frozen backbone's head is solved in one pass; "
+            "to train it by steps, set solve_head=first"
         )
     graph = draft.graph(draft.layers, settings, old.graph.seed)
     learner.pretrained, learner.fits_classes = None, False
@@ -172,11 +173,11 @@ def _adapt_pretrained(learner: Learner, pretrained: Pretrained, dataset: Dataset
     settings.report_unread()
     learner.task.start_head()
     learner.model.names = names
-    sides = {"height": height, "width": width}
+    sides, stored = {"height": height, "width": width}, settings.keys()
     learner.chosen = {
         k: v
         for k, v in as_texts(sides | chosen).items()
-        if k not in given and (k in settings.keys() or "." in k)
+        if k not in given and (k in stored or "." in k)
     }
 
 

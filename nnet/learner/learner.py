@@ -100,7 +100,8 @@ class Learner:
         self.restart()
 
     def take_keys(self, keys: Mapping[str, str | None]) -> None:
-        """Takes keys of [net] that the data has decided. The layers stay frozen or not as they are."""
+        """Takes keys of [net] that the data has decided. The layers stay frozen or not as they
+        are."""
         present = self.settings.keys()
         if changes := {key: value for key, value in keys.items() if present.get(key) != value}:
             graph, learning = self.model.graph, self.model.graph.learning

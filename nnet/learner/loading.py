@@ -220,7 +220,8 @@ def find_cfg(model: PathLike) -> Path:
     _refuse_foreign(path)
     if os.path.isdir(path) and not shipped_cfg(os.fspath(model)):  # noqa: PTH112 (never raises)
         raise Error(
-            f"{printable(model)}: a folder is a model only if it has a config.json; name a cfg or a checkpoint in it"
+            f"{printable(model)}: a folder is a model only if it has a config.json; name a "
+            "cfg or a checkpoint in it"
         )
     bare = os.fspath(model) == path.stem and not os.path.isfile(path)  # noqa: PTH113 (never raises)
     return (shipped_cfg(path.name) if bare else None) or path

@@ -84,8 +84,8 @@ def _tiles(learner: Learner, image: Array) -> Iterator[Tile]:
             part = image[top : top + slot.shape[0], left : left + slot.shape[1]]
             model.preprocess.fill_one(slot, part, upright_views(np.zeros((1, 2)), np.ones((1, 2))))
         yield from (
-            Tile(*corner, output)
-            for corner, output in zip(some, predict(learner, batch), strict=True)
+            Tile(top, left, output)
+            for (top, left), output in zip(some, predict(learner, batch), strict=True)
         )
 
 

@@ -118,7 +118,8 @@ def settings_for(draft: Draft, name: str, keys: Mapping[str, object], marks: Mar
 def with_new_head(
     model: Model, size: Shape, head: Callable[[Backbone], Any]
 ) -> tuple[Draft, Marks]:
-    """A draft of copies of a model's backbone, for an input of this height and width, and a head."""
+    """A draft of copies of a model's backbone, for an input of this height and width, and a
+    head."""
     graph, marks = model.graph, Marks()
     embedding, maps = model.outlets.embedding_node(graph), model.outlets.map_nodes(graph)
 

@@ -10,7 +10,8 @@ from nnet.models.graph import Graph
 
 
 def with_size(settings: Settings, graph: Graph) -> Settings:
-    """Settings for the graph's height and width. Without a cfg, those are a part of how it is built."""
+    """Settings for the graph's height and width. Without a cfg, those are a part of how it is
+    built."""
     keys = {"height": str(graph.input_shape[1]), "width": str(graph.input_shape[2])}
     if settings.text is not None:
         return settings.with_keys(keys)

@@ -14,7 +14,8 @@ class Outlets(NamedTuple):
     maps: tuple[int, ...] = ()
 
     def embedding_node(self, graph: Graph) -> int:
-        """By default, what the last layer with weights reads; or the output, if there is no head."""
+        """By default, what the last layer with weights reads; or the output, if there is no
+        head."""
         if self.embedding is not None or self.maps:
             return graph.end_of(self.maps[-1] if self.embedding is None else self.embedding)
         scorer = graph.scorer(graph.heads[0]) if graph.heads else None

@@ -37,6 +37,7 @@ class DataRecipe:
         report: Report = refuse,
         **options: Any,
     ) -> Dataset:
+        options.setdefault("targets", self.targets)
         return open_data(
             location,
             names,
@@ -46,5 +47,5 @@ class DataRecipe:
             shape=shape,
             **vars(self.keys),
             _report=report,
-            **{"targets": self.targets} | options,
+            **options,
         )

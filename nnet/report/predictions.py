@@ -133,7 +133,8 @@ def mask_files(folder: PathLike, files: Sequence[str], colours: Sequence[int]) -
     for place in places.values():
         if place.exists() and not _is_predicted(place):
             raise Error(
-                f"{printable(place)}: this would replace a picture that nnet did not predict; choose another folder"
+                f"{printable(place)}: this would replace a picture that nnet did not predict; "
+                "choose another folder"
             )
 
     def write(record: Record, frame: Frame | None) -> None:

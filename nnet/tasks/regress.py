@@ -109,10 +109,9 @@ class Regress(Task):
 
     @classmethod
     def read_keys(cls, settings: Settings) -> MeasurementsHead:
+        mean, std = (settings.net.get(key, list_of(number), None) or () for key in SCALING_KEYS)
         with settings.net.blamed():
-            return MeasurementsHead(
-                *(settings.net.get(key, list_of(number), ()) for key in SCALING_KEYS)
-            )
+            return MeasurementsHead(mean, std)
 
     @classmethod
     def with_head(cls, graph: Graph, settings: Settings) -> Graph:

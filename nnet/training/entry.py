@@ -30,15 +30,17 @@ def train(
     precision: str | None = None,
     task: str | None = None,
 ) -> Network:
-    """Trains a cfg, a published model or a network as the train command does, and returns the network.
+    """Trains a cfg, a published model or a network as the train command does, and returns the
+    network.
 
     `data` is a name or a path, a pair of arrays (images, targets), a Dataset, a source or a Loader;
     it defaults to the cfg's. `valid` takes the same kinds, and replaces the data's validation. Each
     callback gets the Progress after every step, and stops the run by returning True. With
     `fit_classes`, the network takes on the data's classes. `freeze` is a number of layers, or
-    "backbone". It and `nnet.load`'s arguments from `weights` to `settings` do not apply to a network.
-    `task` is needed where neither the network nor the data tells it. `precision` replaces that of the recipe. A call that is refused leaves the network as it was.
-    Under an MPI launcher, every rank must make this call, and all end with the same network.
+    "backbone". It and `nnet.load`'s arguments from `weights` to `settings` do not apply to a
+    network. `task` is needed where neither the network nor the data tells it. `precision` replaces
+    that of the recipe. A call that is refused leaves the network as it was. Under an MPI launcher,
+    every rank must make this call, and all end with the same network.
     """
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if not all(map(callable, callbacks)):

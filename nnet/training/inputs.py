@@ -160,7 +160,7 @@ def _validation(learner: Learner, dataset: Dataset, held: Data) -> Source:
     if isinstance(held, str | os.PathLike):
         keys = replace(learner.recipe.data, valid_fraction=None, valid_group=None)
         masked = masked_of(dataset.train)
-        like = {
+        like: dict[str, Any] = {
             "targets": _kind_of(learner, dataset),
             "_coding": masked.coding if masked else learner.task.mask_coding,
         }
@@ -233,7 +233,10 @@ def _open_by_name(learner: Learner, location: PathLike, report: Report) -> Datas
         options["_coding"] = (
             MaskCoding()
         )  # the data's own replaces the one that it was trained with
-    open_with = partial(learner.open_data, location, report=report, **options)
+
+    def open_with(names: list[str] | None) -> Dataset:
+        return learner.open_data(location, names, report, **options)
+
     if model.names_are_given and not learner.fits_classes:
         return open_with(model.names)
     dataset = open_with(None)

@@ -29,7 +29,8 @@ def check_source(learner: Learner, source: Source, report: Report = refuse) -> N
 
 
 def target_options(learner: Learner) -> dict[str, Any]:
-    """A loader's arguments that say what its targets are, and how images are fitted to the input."""
+    """A loader's arguments that say what its targets are, and how images are fitted to the
+    input."""
     keys = learner.recipe.data
     kinds = {"boxes": keys.targets == "boxes", "masks": keys.targets == "masks"}
     fitting = {"letterbox": False, "resize": learner.model.preprocess.resize}

@@ -71,8 +71,8 @@ class Runs:
     def covered(self, shape: Shape) -> Iterator[tuple[Window, Array]]:
         if shape != self.shape:
             raise Error(
-                f"its run lengths are for {self.shape[1]}x{self.shape[0]} pixels, and the image has "
-                f"{shape[1]}x{shape[0]}"
+                f"its run lengths are for {self.shape[1]}x{self.shape[0]} pixels, and the "
+                f"image has {shape[1]}x{shape[0]}"
             )
         inside = np.repeat(np.arange(len(self.lengths)) % 2 == 1, self.lengths)
         yield (slice(None), slice(None)), inside.reshape(shape[::-1]).T

@@ -136,7 +136,8 @@ def _only(labels: list[str]) -> str:
     if len(set(labels)) > 1:
         both = " and ".join(f"'{printable(label)}'" for label in labels[:2])
         raise Error(
-            f"it has both {both}, and a classifier learns one label for each image; keep one, or use --task multilabel"
+            f"it has both {both}, and a classifier learns one label for each image; keep one, "
+            "or use --task multilabel"
         )
     return labels[0]
 

@@ -29,7 +29,7 @@ class Legend(NamedTuple):
 
 class Classes(NamedTuple):
     coding: MaskCoding
-    count: int
+    number: int
     of_masks: list[list[int]]  # for each mask, the class of each of its values
 
 

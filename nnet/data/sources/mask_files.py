@@ -113,14 +113,15 @@ def _check_is_sharp(pixels: Pixels, values: Array, colours: list[int]) -> None:
         )
         if len(values) > MOST_VALUES or 2 * len(np.unique(v[1:, 1:][is_solid])) < len(values):
             raise Error(
-                f"this mask has {len(values):,} values, as if its edges had been smoothed or smeared; "
-                "resize masks by the nearest pixel, and save them as PNG"
+                f"this mask has {len(values):,} values, as if its edges had been smoothed or "
+                "smeared; resize masks by the nearest pixel, and save them as PNG"
             )
 
 
 @dataclass(frozen=True)
 class MaskFile:
-    """Called, it reads the file as class numbers: one for each of its `values`, which are sorted."""
+    """Called, it reads the file as class numbers: one for each of its `values`, which are
+    sorted."""
 
     path: str
     values: list[int]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +60,8 @@ def are_for_masks(folders: tuple[str, ...]) -> bool:
 def parted(pictures: Sequence[Picture]) -> tuple[list[Picture], list[Picture]]:
     """The images and the masks. A file that is only named like a mask must have its image."""
     pictures = [picture for picture in pictures if not picture.is_other]
-    top = len(commonprefix([picture.folders for picture in pictures]))  # as an archive's wrapper
+    levels = zip(*{picture.folders for picture in pictures}, strict=False)
+    top = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))  # an archive's wrappers
     apart = {picture for picture in pictures if are_for_masks(picture.folders[top:])}
     rest = [picture for picture in pictures if picture not in apart]
     stems = {form for p in rest for form in (p.stem, IMAGE_NAME.sub("", p.stem))}

@@ -31,9 +31,10 @@ class Masked(Files):
     def of(
         cls, images: Files, masks: Sequence[Callable[[], Array]], pixels: Array, **more: Any
     ) -> Self:
-        own = {part.name: getattr(images, part.name) for part in fields(Files)}
+        own: dict[str, Any] = {part.name: getattr(images, part.name) for part in fields(Files)}
         labels = np.fromiter(map(np.flatnonzero, pixels), object, len(pixels))
-        return cls(**own | {"labels": labels}, masks=masks, pixels=pixels, **more)
+        own["labels"] = labels
+        return cls(**own, masks=masks, pixels=pixels, **more)
 
     def target(self, index: int) -> Array:
         return self.masks[index]()

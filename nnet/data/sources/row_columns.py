@@ -26,9 +26,11 @@ def has_several_labels(
     """Whether it leaves no doubt: all of its labels are flags, or their separator is stated."""
     given, rows = table.given(reading, "label_column"), list(lines.values())
     columns = given or free_columns(table, taken, rows)
-    if len(columns) > 1 and table.titles and all(are_flags(rows, n) for n in columns):
-        if given or not set(columns) & set(named_for_labels(table, taken)):
-            return any(sum(FLAGS.get(row[n].lower(), 0) for n in columns) > 1 for row in rows)
+    is_doubtful = not (given or table.titles) or (
+        not given and set(columns) & set(named_for_labels(table, taken))
+    )
+    if len(columns) > 1 and all(are_flags(rows, n) for n in columns) and not is_doubtful:
+        return any(sum(FLAGS.get(row[n].lower(), 0) for n in columns) > 1 for row in rows)
     columns, separator = (
         given or named_for_labels(table, taken) or columns,
         reading.keys.label_separator,

@@ -140,7 +140,10 @@ def in_one_order(
             if name in names:
                 values[:, names.index(name)] = column
             else:
-                text = f"there is no {'column' if own.is_complete else 'class'} '{printable(name)}' in the model"
+                text = (
+                    f"there is no {'column' if own.is_complete else 'class'} "
+                    f"'{printable(name)}' in the model"
+                )
                 reading.report(
                     Fault(Place(place(int(column.argmax()))), text, suggest(name, names))
                 )

@@ -27,7 +27,8 @@ class Targets:
         """Refuses a loader whose batches would be misread."""
 
     def from_user(self, targets: Any) -> Any:
-        """A batch's targets as a loader would give them, from those that a user passes to a step."""
+        """A batch's targets as a loader would give them, from those that a user passes to a
+        step."""
         return targets
 
     def encode(self, targets: Any, images: int) -> Array:

@@ -143,8 +143,8 @@ def _check_one_label_each(names: Sequence[str], place: Place, report: Report) ->
             "one for each image"
         )
         fix = (
-            "keep one, or use --task multilabel; if it is a class of its own, list all classes in a "
-            "file for --names"
+            "keep one, or use --task multilabel; if it is a class of its own, list all "
+            "classes in a file for --names"
         )
         report(Fault(place, text, fix))
     elif listed := next(

@@ -37,7 +37,10 @@ class MaskTargets(Targets):
 
     def check_source(self, source: Source, head_location: str, report: Report) -> None:
         if (masked := masked_of(source)) and (count := masked.pixels.shape[1]) > self.classes:
-            text = f"the masks have {count} classes with the background, and the network {self.classes}"
+            text = (
+                f"the masks have {count} classes with the background, and the network "
+                f"{self.classes}"
+            )
             report(Fault(None, text, f"add --fit-classes, or give {head_location} {count} outputs"))
 
     def encode(self, targets: Any, images: int) -> Array:

@@ -69,10 +69,10 @@ def read_preprocess(settings: Settings, input_shape: Shape) -> Preprocess:
     has_places = target_kind(settings) in ("boxes", "masks")  # which a centre cut would lose
     allowed = [kind for kind in RESIZES if not (has_places and kind == "cover")]
     by_default = bool(heads) and heads[-1].kind != "detection" and is_pjreddies(net)
-    usual = "letterbox" if net.get("letter_box", flag, by_default) else allowed[0]
+    usual: str = "letterbox" if net.get("letter_box", flag, by_default) else allowed[0]
     resize = cast(Resize, net.get("resize", one_of(allowed), usual))
     if net.is_overridden("letter_box") and not net.is_overridden("resize"):
-        resize = "stretch" if usual == "cover" != resize else usual
+        resize = cast(Resize, "stretch" if usual == "cover" != resize else usual)
     crop_fraction = 1.0 if heads else net.get("crop_fraction", _share, 1.0)
     antialias = net.get("antialias", flag, _augment(settings).antialiases)
     (_, height, width, channels), bicubic = (

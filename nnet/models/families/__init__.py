@@ -19,6 +19,6 @@ def family_of(config: Config) -> Family:
         if re.fullmatch(family.pattern, config.architecture):
             return family
     raise Error(
-        f"nnet does not implement {config.library}'s '{printable(config.architecture)}'; it has the "
-        f"plain variants of {', '.join(family.title for family in own)}"
+        f"nnet does not implement {config.library}'s '{printable(config.architecture)}'; it "
+        f"has the plain variants of {', '.join(family.title for family in own)}"
     )

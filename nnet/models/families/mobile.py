@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from nnet.layers import Activation, AvgPool, ScaleChannels
@@ -56,13 +57,24 @@ SCALES = {
     "b0": (1, 1), "b1": (1, 1.1), "b2": (1.1, 1.2), "b3": (1.2, 1.4), "b4": (1.4, 1.8),
     "b5": (1.6, 2.2), "b6": (1.8, 2.6), "b7": (2, 3.1), "b8": (2.2, 3.6), "l2": (4.3, 5.3),
 }  # fmt: skip
-MOBILENET_NAMES = r"(?:tf_)?mobilenetv3_(large|small)_([0-9]{3})"
+MOBILENET_NAMES = r"(?:tf_)?mobilenetv3_(large|small)_([0-9]{3}|150d)"
 
 
 def rounded(channels: float) -> int:
     """The nearest multiple of 8 that loses no more than a tenth."""
     nearest = max(8, int(channels + 4) // 8 * 8)
     return nearest + 8 * (nearest < 0.9 * channels)
+
+
+def deepened(blocks: Sequence[Block], factor: float) -> list[Block]:
+    """A stage of more blocks. Each run of one expansion gets its share, from the last run on."""
+    runs = [list(run) for _, run in groupby(blocks, lambda block: block.expansion)]
+    before, after, later = len(blocks), math.ceil(len(blocks) * factor), list[Block]()
+    for run in reversed(runs):
+        count = max(1, round(len(run) / before * after))
+        before, after = before - len(run), after - count
+        later = [run[0], *[run[0]._replace(stride=1)] * (count - 1), *later]
+    return later
 
 
 @dataclass(frozen=True)
@@ -73,9 +85,9 @@ class Builder:
     is_mobilenet: bool
 
     @classmethod
-    def of(cls, parts: Parts, config: Config) -> "Builder":
+    def of(cls, parts: Parts, config: Config, **others: Any) -> "Builder":
         is_tf = config.architecture.startswith("tf_")
-        own = config.arguments(pad_type="same" * is_tf, bn_eps=1e-3 if is_tf else 1e-5)
+        own = config.arguments(pad_type="same" * is_tf, bn_eps=1e-3 if is_tf else 1e-5, **others)
         padding = config.choice("pad_type", own["pad_type"], ("", "same"))
         return cls(parts, padding == "same", own["bn_eps"], "mobilenet" in config.architecture)
 
@@ -129,12 +141,18 @@ class Builder:
 def mobilenet(parts: Parts, config: Config, x: Any) -> Ends:
     name = re.fullmatch(MOBILENET_NAMES, config.architecture)
     assert name is not None
-    size, width, net = name[1], int(name[2]) / 100, Builder.of(parts, config)
-    stem, stages = 16 if width < 0.75 else rounded(16 * width), MOBILENETS[size]
+    size, width, depth = name[1], int(name[2][:3]) / 100, 1.2 if name[2] == "150d" else 1
+    net = Builder.of(parts, config, depth_multiplier=depth)
+    depth = config.timm_arguments.get("depth_multiplier", depth)
+    stem, stages = (
+        16 if width < 0.75 else rounded(16 * width),
+        [deepened(s, depth) for s in MOBILENETS[size]],
+    )
     x = Activation("hardswish")(net.unit(x, "conv_stem", "bn1", stem, 3, 2))
     *maps, x = net.maps(x, stages, width)
-    last, filters = f"blocks.{len(stages)}.0", rounded(6 * stages[-1][-1].filters * width)
-    x = Activation("hardswish")(net.unit(x, f"{last}.conv", f"{last}.bn1", filters))
+    for last in (f"blocks.{len(stages)}.{number}" for number in range(math.ceil(depth))):
+        x = net.unit(x, f"{last}.conv", f"{last}.bn1", rounded(6 * stages[-1][-1].filters * width))
+        x = Activation("hardswish")(x)
     widened = parts.linear("conv_head", 1280 if size == "large" else 1024)(AvgPool()(x))
     embedding = Activation("hardswish")(widened)
     return Ends([*maps, x], embedding, parts.classifier("classifier", config.classes, embedding))

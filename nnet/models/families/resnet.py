@@ -1,4 +1,5 @@
-"""ResNet (He et al., 2015) and ResNeXt (Xie et al., 2016), with the deep stems of He et al., 2018."""
+"""ResNet (He et al., 2015) and ResNeXt (Xie et al., 2016), with the deep stems of He et al.,
+2018."""
 
 import re
 from collections.abc import Sequence

@@ -60,7 +60,7 @@ class Segment(Task):
 
     @classmethod
     def read_keys(cls, settings: Settings) -> MaskCoding:
-        values = settings.net.get("mask_values", list_of(integer), ())
+        values = settings.net.get("mask_values", list_of(integer), None) or ()
         return MaskCoding(values, settings.net.get("mask_colours", list_of(_colour), ()))
 
     @classmethod

@@ -1,7 +1,7 @@
 """How well predicted masks overlap the true ones, at those masks' own size."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class MaskScores(ImageScores):
         known = [item for item in self._worst + others if not np.isnan(item[0])]
         self._worst = sorted(known, key=lambda item: item[:2])[:MOST_MISTAKES]
 
-    def merge(self, other: "MaskScores") -> None:
+    def merge(self, other: Self) -> None:
         super().merge(other)
         self._keep(other._worst)
 
