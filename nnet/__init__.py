@@ -1,5 +1,6 @@
 """nnet trains vision models on a CPU, from Darknet-style cfg files or from Python."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from nnet import data, layers, losses, ops, optim
@@ -18,6 +19,7 @@ from nnet.training.trainer import Progress
 
 if TYPE_CHECKING:
     from nnet.estimator import NetClassifier as NetClassifier
+    from nnet.estimator import NetRegressor as NetRegressor
 
 __version__ = "0.1.0"
 
@@ -49,8 +51,6 @@ _install_old_names(globals() | vars(data))
 
 
 def __getattr__(name: str) -> Any:
-    if name == "NetClassifier":  # on use, since scikit-learn is an extra
-        from nnet.estimator import NetClassifier
-
-        return NetClassifier
+    if name in ("NetClassifier", "NetRegressor"):  # on use, since scikit-learn is an extra
+        return getattr(importlib.import_module("nnet.estimator"), name)
     raise AttributeError(f"module 'nnet' has no attribute {name!r}")

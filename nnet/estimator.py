@@ -1,10 +1,10 @@
-"""A network as a scikit-learn classifier."""
+"""A network as a scikit-learn classifier or regressor."""
 
 import math
 import tempfile
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,9 +20,9 @@ from nnet.learner.loading import Request
 from nnet.network import Network
 from nnet.training.entry import train
 
-import_extra("sklearn", "sklearn", "NetClassifier")
+import_extra("sklearn", "sklearn", "an estimator, such as NetClassifier,")
 
-from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.utils import check_random_state  # noqa: E402
 from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
@@ -39,15 +39,13 @@ DEFAULTS: dict[str, Any] = {
 LEAST_STEPS, EPOCHS = 200, 20  # of the default network
 
 
-class NetClassifier(ClassifierMixin, BaseEstimator):
-    """Trains a network on arrays, following scikit-learn's conventions.
-
+SHARED_DOC = """
     X holds images, (N, height, width) or (N, height, width, channels), or flat rows. Unsigned
-    integers are scaled to 0..1. The last layer is resized to y's classes.
+    integers are scaled to 0..1. The last layer is resized to y's classes or columns.
 
     Parameters
     ----------
-    model : a cfg, a checkpoint, or what `nnet.build` takes. By default a small network:
+    model : what `nnet.load` or `nnet.build` takes. By default a small network:
         convolutional for images, and dense for rows.
     weights : what `nnet.load` takes, to fine-tune.
     image_shape : (height, width, channels) of an image that X holds as a flat row. By default
@@ -59,9 +57,14 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     network_ : the trained Network.
-    classes_ : the labels, in the order of `predict_proba`'s columns.
     loss_curve_ : each step's loss.
     """
+
+
+class NetEstimator(BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    _task_keys: ClassVar[Mapping[str, object]] = {}
 
     def __init__(
         self,
@@ -89,30 +92,16 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
-        x, y = validate_data(self, X, y, allow_nd=True)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        raise NotImplementedError
+
+    def _train(self, x: Array, targets: Array, outputs: int | list[str]) -> None:
         network, losses = self._network(x), list[float]()
-        network.fit_classes(list(map(str, self.classes_)))
+        network.fit_classes(outputs)
         self._shape = self._shape_of(x, network)
         with tempfile.TemporaryDirectory() as out:
-            data = self._images(x), labels
+            data = self._images(x), targets
             train(network, data, out, callbacks=[lambda progress: losses.append(progress.loss)])
         self.network_, self.loss_curve_ = network, losses
-
-    def _gives_probabilities(self) -> bool:
-        if not hasattr(self, "network_"):
-            return True
-        return isinstance(learner_of(self.network_).model.graph.nodes[-1].layer, layers.Softmax)
-
-    @available_if(_gives_probabilities)
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """Each class's probability. It exists only for a network that ends in a softmax."""
-        return self._outputs(X)
-
-    def predict(self, X: ArrayLike) -> Array:
-        best = self._outputs(X).argmax(1)
-        return self.classes_[best]
 
     def _outputs(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
@@ -129,7 +118,7 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
     def _network(self, x: Array) -> Network:
         own = {key: getattr(self, key) for key in ("epochs", "batch", "learning_rate", "freeze")}
         keys = {key: value for key, value in own.items() if value is not None}
-        keys.update(self.settings or {})
+        keys.update({**self._task_keys, **(self.settings or {})})
         keys = keys if keys.get("patience") else {"valid_fraction": 0} | keys
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31)
@@ -160,6 +149,52 @@ class NetClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"X's items have shape {x.shape[1:]}, but fit saw {self._shape}")
         pixels = x if x.dtype.kind == "u" else x.astype(np.float32, copy=False)
         return pixels.reshape(-1, *self._shape)
+
+
+class NetClassifier(ClassifierMixin, NetEstimator):
+    __doc__ = f"""Trains a classifier on arrays, following scikit-learn's conventions.
+    {SHARED_DOC}classes_ : the labels, in the order of `predict_proba`'s columns.
+    """
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
+        x, y = validate_data(self, X, y, allow_nd=True)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        self._train(x, labels, list(map(str, self.classes_)))
+
+    def _gives_probabilities(self) -> bool:
+        if not hasattr(self, "network_"):
+            return True
+        return isinstance(learner_of(self.network_).model.graph.nodes[-1].layer, layers.Softmax)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Each class's probability. It exists only for a network that ends in a softmax."""
+        return self._outputs(X)
+
+    def predict(self, X: ArrayLike) -> Array:
+        best = self._outputs(X).argmax(1)
+        return self.classes_[best]
+
+
+class NetRegressor(RegressorMixin, NetEstimator):
+    __doc__ = f"""Learns measurements in any unit from arrays, following scikit-learn's conventions.
+    {SHARED_DOC}"""
+
+    _task_keys: ClassVar = {"task": "regress"}
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
+        x, targets = validate_data(self, X, y, allow_nd=True, multi_output=True, y_numeric=True)
+        self._target_shape, rows = targets.shape[1:], targets.reshape(len(x), -1).astype(float)
+        self._train(x, rows, rows.shape[1])
+
+    def predict(self, X: ArrayLike) -> Array:
+        return self._outputs(X).reshape(-1, *self._target_shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 def _small_network(shape: Shape) -> list[layers.Layer]:

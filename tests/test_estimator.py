@@ -8,6 +8,8 @@ import pytest
 import nnet
 from nnet import layers
 from tests.helpers import digest, stripes
+from tests.models.families.cases import write_published
+from tests.tasks.spots import arrays
 
 pytest.importorskip("sklearn")
 
@@ -21,7 +23,9 @@ IMAGES, NUMBERS = stripes(60, 0)
 LABELS = np.array(["rows", "columns", "plain"])[NUMBERS]
 
 
-@parametrize_with_checks([nnet.NetClassifier(settings={"max_batches": 60})])
+@parametrize_with_checks(
+    [kind(settings={"max_batches": 60}) for kind in (nnet.NetClassifier, nnet.NetRegressor)]
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -62,3 +66,17 @@ def test_a_function_leaves_the_layers_that_it_names_alone():
 def test_scores_that_are_no_probabilities_are_not_offered_as_such():
     model = nnet.NetClassifier([layers.Connected(3), layers.Cost()]).fit(IMAGES, LABELS)
     assert not hasattr(model, "predict_proba") and model.score(IMAGES, LABELS) > 0.9
+
+
+@pytest.mark.parametrize("family", ["resnet", "hf-dinov2"])
+def test_a_published_backbone(family):
+    images, masks = arrays(60, 32, 32)
+    options = {"freeze": "backbone", "settings": {"height": 32}}
+    model, labels = write_published(family), np.where((masks == 1).any((1, 2)), "green", "plain")
+    classifier = nnet.NetClassifier(model, **options).fit(images, labels)
+    assert classifier.score(images, labels) > 0.9 and classifier.network_.names == [
+        "green",
+        "plain",
+    ]
+    areas = 5000 + np.stack([(masks == n).sum((1, 2)) for n in (1, 2)], 1)
+    assert nnet.NetRegressor(model, **options).fit(images, areas).score(images, areas) > 0.6

@@ -114,7 +114,6 @@ def _cells(source: Any) -> list[tuple[Any, int]]:
         for label, x, y, w, h in rows[np.unique(rows[:, 0], return_index=True)[1]]:
             left, right = (np.clip([x - w / 2, x + w / 2], 0, 1) * image.shape[1]).astype(int)
             top, bottom = (np.clip([y - h / 2, y + h / 2], 0, 1) * image.shape[0]).astype(int)
-            crops += [(image[top:bottom, left:right], int(label))] * (
-                min(right - left, bottom - top) > 4
-            )
+            if min(right - left, bottom - top) > 4:
+                crops.append((image[top:bottom, left:right], int(label)))
     return crops

@@ -42,7 +42,8 @@ def pretrained(
             }
             theirs = Contestant("bench.peers.published:on_photographs", given).answer()
             model = learner_of(network).model
-            assert (norm := model.graph.normalization) is not None
+            norm = model.graph.normalization
+            assert norm is not None
             x = (np.load(f"{scratch}/x.npy") * norm.std + norm.mean).astype(np.float32)
         ours = {"logits": network(x).reshape(len(x), -1), "embedding": network.embed(x)}
         errors = {

@@ -21,6 +21,7 @@ def fit_classes(learner: Learner, classes: int | Sequence[str]) -> None:
     if learner.pretrained and not old.graph.heads:
         _add_classifier(learner, count)
         old = learner.model
+    old.names_are_given |= bool(learner.pretrained and names)  # so that its next head keeps them
     has_other_names = bool(old.names and names and names != old.names)
     # A task may tell its classes apart with fewer outputs, which then belong to no one class.
     needs_no_more_outputs = count == learner.task.classes != old.classes

@@ -181,9 +181,8 @@ def agreement_chart(title: str, pairs: Sequence[Sequence[float]]) -> str:
             _text(across(value), bottom + 16, label),
         ]
     for true, found in pairs[:: -(-len(pairs) // MOST_DOTS) or 1]:
-        parts.append(
-            f'<circle cx="{across(true)}" cy="{up(found)}" r="2.5" fill="{COLOURS[0]}" opacity=".5"/>'
-        )
+        place = f'cx="{across(true)}" cy="{up(found)}"'
+        parts.append(f'<circle {place} r="2.5" fill="{COLOURS[0]}" opacity=".5"/>')
     return "\n".join([*parts, "</svg>"])
 
 

@@ -104,7 +104,7 @@ def evidence(learner: Learner, x: Array) -> tuple[Array, Prediction] | None:
     scorer = graph.scorer(head)
     spread = [n for n in graph.ancestors(scorer or 0) if math.prod(graph.shape(n)[1:-1]) > 1]
     maps = [n for n in spread if graph.nodes[n].section >= 0]
-    # Of a transformer's last tokens, only the class's may matter; its last attention reads them all.
+    # Of a transformer's last tokens, only the first may count. Its last attention reads them all.
     attentions = [n for n in spread if isinstance(graph.nodes[n].layer, Attention)]
     if attentions and len(graph.shape(max(attentions))) == 3 and not graph.detectors:
         maps = [graph.nodes[max(attentions)].inputs[0]]

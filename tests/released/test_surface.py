@@ -46,7 +46,7 @@ def arguments(name, function):
 def python_names():
     pytest.importorskip("sklearn")
     things = {"nnet.NetClassifier": nnet.NetClassifier, "nnet.compile()": Compiled}
-    things["nnet.compile"] = nnet.compile
+    things |= {"nnet.compile": nnet.compile, "nnet.NetRegressor": nnet.NetRegressor}
     for module in (nnet, nnet.layers, nnet.data, nnet.optim, nnet.ops, nnet.losses):
         things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     for name, thing in things.items():
