@@ -21,7 +21,7 @@ from nnet.formats.published import (
     read_preprocessing,
     understanding_config,
 )
-from nnet.layers import AvgPool, Route, Softmax
+from nnet.layers import AvgPool, LayerNorm, Route, Softmax
 from nnet.layers.patches import TokenMap
 from nnet.learner.building import Draft
 from nnet.learner.learner import Learner, Pretrained, new_learner
@@ -34,6 +34,7 @@ from nnet.models.outlets import patches_of
 from nnet.tasks import check_task_keys
 from nnet.tasks.heads import Backbone
 
+FINER_MAPS = 2  # that a linear head reads, besides the embedding
 FOR_ANOTHER_HEAD = "task", "metric", "yolo."  # keys that only the data's head can follow
 
 
@@ -126,9 +127,10 @@ def with_new_head(
     def build(x: Symbol) -> Any:
         symbols = _called_again(graph, graph.needed_by([embedding, *maps]), x)
         marks.maps, marks.embedding = [symbols[n] for n in maps], symbols[embedding]
+        # Finer maps and patches keep colour and texture, which the embedding has learned to ignore.
         if marks.maps[-1].ndim == 4:
-            return head(Backbone(x, marks.maps, marks.embedding))
-        # A transformer's patches know things that its class token does not.
+            finer = (LayerNorm()(AvgPool()(own)) for own in marks.maps[-1 - FINER_MAPS : -1])
+            return head(Backbone(x, marks.maps, Route()(marks.embedding, *finer)))
         patches = TokenMap()(marks.maps[-1], symbols[patches_of(graph, maps[-1])])
         return head(Backbone(x, [patches], Route()(marks.embedding, AvgPool()(patches))))
 

@@ -28,6 +28,7 @@ from nnet.report.profile import random_batch
 from nnet.training.loaders import training_loader
 from tests.data.samples import IMAGES, png
 from tests.helpers import BRANCHING, ROOT, SMALL, cfg_text
+from tests.models.families.cases import write_published
 from tests.tasks.detect.shapes import GRID, REGION, TWO_HEADS
 
 NAME = "suspect"  # of every damaged file
@@ -248,4 +249,67 @@ def records():
     ]
 
 
-FORMATS = {make.__name__: make for make in (cfgs, weights, checkpoints, lists, labels, records)}
+def tables():
+    write_images(f"{NAME}s")
+
+    def opener(kind):
+        return lambda path: open_data(path, valid_fraction=0, targets=kind)
+
+    texts = [
+        ("labels", "file,a,b\nsuspects/0.png,1,1\nsuspects/1.png,0,\n"),
+        ("labels", 'file,tags\nsuspects/0.png,a|b\nsuspects/1.png,"[""a""]"\n'),
+        ("measurements", "file;weight\nsuspects/0.png;1.234,5\nsuspects/1.png;NA\n"),
+    ]
+    return [Sample(f"{NAME}.csv", text.encode(), opener(kind)) for kind, text in texts]
+
+
+def masks():
+    height, width = IMAGES[0].shape[:2]
+    mask = (np.arange(height * width) % 2).astype(np.uint8).reshape(height, width)
+    for layout in ("png", "legend", "yolo", "labelme", "coco"):
+        write_images(f"{NAME}-{layout}")
+        Path(f"{NAME}-{layout}/1.png").unlink()
+    Path(f"{NAME}-legend/0_mask.png").write_bytes(png(np.dstack([mask * 9, mask * 0, mask * 0])))
+
+    def opener(path):
+        source = open_data(path.parent, valid_fraction=0, targets="masks").train
+        with Loader(source, 2, (4, 4), workers=0) as loader:
+            next(iter(loader))
+
+    shapes = [
+        {"label": "a", "points": [[0, 0], [2, 0], [2, 2]]},
+        {"label": "b", "points": [[1, 1], [2, 2]], "shape_type": "circle"},
+    ]
+    outlines = [[0, 0, 2, 0, 2, 2]], {"size": [height, width], "counts": [1, height * width - 1]}
+    coco = {
+        "images": [{"id": 1, "file_name": "0.png", "height": height, "width": width}],
+        "categories": [{"id": 1, "name": "a"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": own} for own in outlines],
+    }
+    files = {
+        "png/0_mask.png": png(mask),
+        "legend/class_dict.csv": b"name,r,g,b\na,0,0,0\nb,9,0,0\n",
+        "yolo/0.txt": b"0 0.1 0.1 0.9 0.1 0.5 0.9\n",
+        "labelme/0.json": json.dumps({"shapes": shapes}).encode(),
+        "coco/instances.json": json.dumps(coco).encode(),
+    }
+    return [Sample(f"{NAME}-{name}", content, opener) for name, content in files.items()]
+
+
+def published():
+    samples = []
+    for case, file in (
+        ("resnet", "config"),
+        ("vit", "config"),
+        ("hf-dinov2-head", "config"),
+        ("hf-vit", "preprocessor_config"),
+    ):
+        path = write_published(case, f"{NAME}-{case}") / f"{file}.json"
+        samples.append(Sample(str(path), path.read_bytes(), lambda path: nnet.load(path.parent)))
+    return samples
+
+
+FORMATS = {
+    make.__name__: make
+    for make in (cfgs, weights, checkpoints, lists, labels, records, tables, masks, published)
+}

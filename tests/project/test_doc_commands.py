@@ -12,6 +12,7 @@ import nnet
 from nnet.vision.video import Frame, writing_frames
 from tests.helpers import ROOT, make_classes
 from tests.tasks.detect.shapes import NAMES, coco_of, picture, write_cfg, write_coco, write_images
+from tests.tasks.spots import save, spots, write_masks
 from tests.training.ranks.launch import MPIEXEC, NNET, finish, start
 
 PAGES = [
@@ -28,7 +29,7 @@ REPLACED = {
     r"python -m nnet": "nnet",
     r" --set epochs=\d+": "",
     r"--(trials|seeds) \d+": r"--\1 2",
-    r"^(?=.*nnet (train|tune))([^#]*).*": r"\2 --set max_batches=2",
+    r"^(?=.*nnet (train|tune))(?!.*--freeze)([^#]*).*": r"\2 --set max_batches=2",
 }
 
 
@@ -45,6 +46,11 @@ def write_files(page):
         shutil.copy("new-photos/000.png", name)
     if page.stem == "pictures":
         nnet.train("net", settings={"max_batches": 2})
+    for table in blocks(page, "csv"):
+        Path(re.search(r"`(\w+\.csv)` is", page.read_text())[1]).write_text(table)
+    for number in range(6):
+        save(spots(number)[0], f"{number}.jpg")
+    write_masks(5, "scans/images/{}.jpg", "scans/masks/{}.png")
     if page.stem not in ("detection", "darknet"):
         return make_classes("photos", cat=5, dog=5)
     write_images("photos", range(10))

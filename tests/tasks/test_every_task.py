@@ -261,7 +261,6 @@ def test_a_rare_small_class_does_not_vanish():
         (images, masks),
         "run",
         task="segment",
-        valid=(images, masks),
     )
     assert metrics("run")[-1]["per_class"][1]["iou"] > 0.7
     assert np.isfinite(network.train_step(images[:4], masks[:4]))
