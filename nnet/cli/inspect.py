@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from nnet._support.errors import printable, warn
+from nnet._support.files import write_text
 from nnet._support.text import table
 from nnet.backends import Cpu
 from nnet.cli import options
@@ -107,6 +108,10 @@ def export(
         learner.restart()
     save(learner, to)
     print(f"wrote {printable(to)}")
+    beside = Path(to).with_suffix(".names")  # where loading these weights looks for them
+    if Path(to).suffix.lower() == ".weights" and learner.model.names and not beside.exists():
+        write_text(beside, "".join(f"{printable(name)}\n" for name in learner.model.names))
+        print(f"wrote {printable(beside)}")
 
 
 def bench(

@@ -16,7 +16,6 @@ from nnet.layers.base import (
     direct_parameters,
     graph_of,
     is_composite,
-    made_from,
     members,
     named_parameters,
     network_around,
@@ -26,6 +25,7 @@ from nnet.layers.base import (
 )
 from nnet.layers.function import Function
 from nnet.layers.layer import BUILT_IN, KINDS, RESERVED_KINDS, Layer
+from nnet.layers.signatures import made_from
 from nnet.models.graph import INPUT, Graph
 
 # The keys of a setting that is no plain value. An object that occurs twice has the same number.
@@ -146,7 +146,8 @@ class GraphReader:
             raise Error(f"it has a [{printable(name)}] layer, which this nnet lacks; upgrade nnet")
         if kind is None or (not is_built_in and kind is BUILT_IN.get(name)):
             raise Error(
-                f"it has a [{printable(name)}] layer; first --import the module that registers it"
+                f"it has a [{printable(name)}] layer; first --import the module that registers it, "
+                "or import that in Python"
             )
         layer = made_from(kind, self._setting(description["settings"]))
         set_seed(layer, description.get("seed", seed_of(layer)))

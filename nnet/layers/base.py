@@ -8,11 +8,10 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -24,6 +23,7 @@ from nnet._support.errors import Error
 from nnet._support.limits import check_elements
 from nnet.ir.operand import refuse_while_tracing
 from nnet.ir.parameter import Parameter
+from nnet.layers.signatures import can_take, signature_of
 from nnet.ops.value import Value, as_value, mixed_stream
 
 T = TypeVar("T")
@@ -232,21 +232,6 @@ def settings_of(layer: LayerBase) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k != "seed"}
 
 
-def made_from(kind: type[T], settings: Mapping[str, Any]) -> T:
-    """The reverse of `settings_of`."""
-    arguments = list(signature_of(kind.__init__).parameters.values())[1:]
-    keywords, by_place = dict(settings), []
-    if any(
-        a.kind in (a.VAR_POSITIONAL, a.POSITIONAL_ONLY) and a.name in keywords for a in arguments
-    ):
-        for argument in arguments:
-            if argument.kind is argument.VAR_POSITIONAL:
-                by_place += keywords.pop(argument.name)
-            elif argument.kind < argument.VAR_POSITIONAL:
-                by_place.append(keywords.pop(argument.name, argument.default))
-    return kind(*by_place, **keywords)
-
-
 def own_parameters(layer: LayerBase) -> dict[str, Parameter]:
     """Those of `parameters` and, for a layer with `call`, any that it keeps as attributes."""
     if not is_composite(layer):
@@ -434,32 +419,3 @@ def next_call(layer: LayerBase, training: bool) -> tuple[int, int, int]:
     found = next(_INNER_CALLS.get() or iter([(0, layer._calls, 0)]))
     layer._calls += training
     return found
-
-
-@lru_cache(maxsize=1024)
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(function)
-
-
-def takes_mode(method: Callable[..., Any]) -> bool:
-    return "training" in signature_of(getattr(method, "__func__", method)).parameters
-
-
-def can_take(method: Callable[..., Any], arguments: int) -> bool:
-    """Whether it can be called with so many arguments, besides `training`."""
-    is_bound = inspect.ismethod(method)
-    return _can_take(getattr(method, "__func__", method), is_bound + arguments)
-
-
-@lru_cache(maxsize=1024)
-def _can_take(function: Callable[..., Any], arguments: int) -> bool:
-    mode = (
-        {"training": False}
-        if getattr(function, "__name__", "") == "call" and takes_mode(function)
-        else {}
-    )
-    try:
-        signature_of(function).bind(*[None] * arguments, **mode)
-    except TypeError:
-        return False
-    return True

@@ -15,7 +15,6 @@ from nnet.ir.parameter import Parameter, convert, home_of
 from nnet.layers.base import (
     LayerBase,
     awaited_by,
-    can_take,
     enclosing,
     freeze,
     held_by,
@@ -29,6 +28,7 @@ from nnet.layers.base import (
     set_awaited,
     weight_count,
 )
+from nnet.layers.signatures import can_take
 from nnet.layers.state import load_layer_state
 from nnet.ops.value import untraced
 

@@ -22,7 +22,6 @@ from nnet.layers.base import (
     BuiltInBase,
     LayerBase,
     NetworkBase,
-    can_take,
     checked_shape,
     enclosing,
     is_built,
@@ -35,12 +34,12 @@ from nnet.layers.base import (
     own_parameters,
     seed_of,
     set_awaited,
-    takes_mode,
     trace_network,
     uses_call,
     wrong_inputs,
 )
 from nnet.layers.building import Key, Seeds, build_once
+from nnet.layers.signatures import can_take, takes_mode
 from nnet.ops.blame import blamed
 from nnet.ops.value import Trace, Value, alias, as_value, current_trace, mixed_stream, untraced
 

@@ -7,11 +7,11 @@ from nnet.layers.base import (
     graph_of,
     held_networks,
     is_leaf,
-    made_from,
     needed_parameters,
     settings_of,
     uses_call,
 )
+from nnet.layers.signatures import made_from
 from nnet.layers.tracing import network_shape
 from nnet.layers.watch import Watch
 from nnet.models.graph import Graph

@@ -8,8 +8,9 @@ from nnet._support.arrays import Array, assign, on_host
 from nnet._support.errors import Error, located
 from nnet.ir.parameter import value_of
 from nnet.layers import Connected, Conv, Layer, Linear, Parameter
-from nnet.layers.base import made_from, seed_of, set_seed, settings_of, share_parameters
+from nnet.layers.base import seed_of, set_seed, settings_of, share_parameters
 from nnet.layers.darknet.detector import Detector
+from nnet.layers.signatures import made_from
 from nnet.models.graph import Graph
 
 

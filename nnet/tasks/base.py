@@ -19,6 +19,7 @@ from nnet.data.targets.base import Targets
 from nnet.data.targets.classes import count_classes
 from nnet.ir.parameter import value_of
 from nnet.layers import Linear
+from nnet.layers.base import passes_input_on
 from nnet.layers.heads import Softmax
 from nnet.layers.loss import UserHead, head_of
 from nnet.layers.task_heads import RowHead
@@ -236,7 +237,9 @@ class Task:
 
     def format_predictions(self, record: Mapping[str, Any]) -> list[str]:
         """A record in a few words for each prediction, as `nnet predict` prints it."""
-        return [f"{printable(p['name'])} {p['score']:.1%}" for p in record["predictions"]]
+        is_raw = isinstance(self.head, UserHead) and passes_input_on(self.head.layer)
+        form = ".4g" if is_raw else ".1%"  # a loss without `predict` leaves the scores as they are
+        return [f"{printable(p['name'])} {p['score']:{form}}" for p in record["predictions"]]
 
     def csv_rows(self, record: Mapping[str, Any]) -> list[list[object]]:
         """A record as rows of `csv_columns`."""

@@ -13,6 +13,7 @@ from PIL import Image
 import nnet
 from nnet._kernels._kernel import OPENMP
 from nnet.backends import Cpu
+from nnet.learner.learner import learner_of
 from tests.helpers import ROOT, digest, stripes
 
 
@@ -185,3 +186,20 @@ def test_a_diverging_run_exits_with_1_and_a_warning_names_its_line(run, make_cfg
         in output.err
     )
     assert "error: the loss is nan at step" in output.err
+
+
+def test_exported_weights_keep_their_names(make_cfg, run):
+    run("train", make_cfg(), "--out", "run")
+    run("export", "run/last.safetensors", "--to", "model.weights")
+    assert nnet.load("small.cfg", "model.weights").names == ["rows", "columns", "plain"]
+
+
+def test_raw_scores_are_not_shown_as_percentages():
+    class Squares(nnet.Loss):
+        def call(self, x, targets):
+            return ((x - targets) ** 2).sum(1)
+
+    task = learner_of(nnet.build([nnet.layers.Linear(2), Squares()], (3,))).task
+    assert task.format_predictions({"predictions": [{"name": "cat", "score": -1.5}]}) == [
+        "cat -1.5"
+    ]

@@ -286,3 +286,10 @@ def test_functions_in_a_built_network_take_any_batch_and_are_saved():
 def test_nnet_build_refuses_to_mix_images_or_to_fix_their_number(mixing):
     with pytest.raises(nnet.Error, match=r"images|x\.shape\[0\]"):
         nnet.build(mixing, (8,))
+
+
+def test_a_layer_that_was_defined_without_a_module():
+    """As in code that `exec` runs with bare globals."""
+    names = {"nnet": nnet}
+    exec("class Twice(nnet.Layer):\n    def call(self, x):\n        return 2 * x", names)
+    assert nnet.build([names["Twice"]()], (2,)).predict(np.ones((1, 2))).tolist() == [[2, 2]]
