@@ -16,6 +16,7 @@ from nnet.ops.gradients import record_gradients
 from nnet.ops.value import Value, as_value
 
 TINY = 1e-7  # a probability in float32 comes no nearer to 1
+SPECK = 0.002  # of an image; a smaller class's pixels weigh hardly more than this one's
 
 
 class RowHead(Head):
@@ -98,8 +99,9 @@ class MeasurementsHead(RowHead):
 class MaskHead(Head):
     """Each pixel's probabilities. Its targets are class numbers; any other number does not count.
 
-    The loss is the pixels' mean cross-entropy, plus the mean Dice loss of the classes that the
-    image has. The second weighs a class of ten pixels like one of a million.
+    The loss is the cross-entropy, in which a pixel weighs by the inverse root of its class's size,
+    plus the mean Dice loss of the classes that the image has. Dice alone cannot wake a small class
+    whose probability has sunk to zero.
     """
 
     def __init__(self) -> None:
@@ -136,7 +138,8 @@ def _mask_losses(logs: Any, chances: Any, truth: Any, maximum: Callable[..., Any
     """For values or arrays of (N, classes, pixels). Pixels that do not count have no truth and no
     chances."""
     sizes = truth.sum(2)
-    entropy = -(truth * logs).sum((1, 2)) / maximum(sizes.sum(1), 1)
+    weights = (sizes + SPECK * truth.shape[2]) ** -0.5
+    entropy = -((truth * logs).sum(2) * weights).sum(1) / maximum((sizes * weights).sum(1), TINY)
     dice = (2 * (chances * truth).sum(2) + 1) / (chances.sum(2) + sizes + 1)
     is_present = (sizes > 0) * 1.0
     return entropy + ((1 - dice) * is_present).sum(1) / maximum(is_present.sum(1), 1)

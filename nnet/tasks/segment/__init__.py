@@ -96,6 +96,9 @@ class Segment(Task):
     def new_head(cls, backbone: Backbone, classes: int, source: Source, fit: Preprocess) -> Any:
         return MaskHead()(decoder(backbone, classes))
 
+    def start_head(self) -> None:
+        """It stays random. From zero, all of the decoder's channels would learn the same."""
+
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:
         super().__init__(graph, preprocess, settings)
         self.coding, ignored = (
