@@ -1,7 +1,5 @@
 """What all kernels share: an instruction set, threads, scratch memory and a way to be run."""
 
-import os
-
 import numpy as np
 
 from cpython.ref cimport PyObject
@@ -16,7 +14,8 @@ from nnet._kernels._leaves cimport (
 from nnet._kernels._team cimport Team, core_seconds, wall_seconds
 
 from nnet._support.errors import warn
-from nnet._support.threads import allowed_cores, openmp_stack_bytes
+from nnet._support.system import allowed_cores, in_forked_child
+from nnet._support.threads import openmp_stack_bytes
 
 cdef InstructionSet supported[4]
 cdef int supported_count = supported_sets(supported)
@@ -43,7 +42,7 @@ def _note_fork():
     forked = True
 
 
-os.register_at_fork(after_in_child=_note_fork)
+in_forked_child(_note_fork)
 
 
 cdef class Machine:

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nnet._support.system import slashed
+
 LEAST_LIKENESS = 0.75  # by difflib; two letters swapped in a word of four
 MOST_LISTED = 40
 
@@ -96,7 +98,7 @@ class InputWarning(UserWarning):
 
 def printable(text: str | os.PathLike[str]) -> str:
     """A user's text or path, with hidden characters escaped."""
-    text = os.fspath(text) if isinstance(text, os.PathLike) else str(text)
+    text = slashed(text) if isinstance(text, os.PathLike) else str(text)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -12,6 +11,7 @@ from unicodedata import normalize
 
 from nnet._support.errors import Error, check_type, file_errors, printable
 from nnet._support.limits import check_memory
+from nnet._support.system import replace_file, scratch_folder, slashed
 
 PathLike = str | os.PathLike[str]
 Stamp = tuple[int, int]  # a file's size, and when it was last written
@@ -74,7 +74,7 @@ def find(name: str, folders: Iterable[str]) -> str | None:
         forms += [normalize("NFC", forms[1]), normalize("NFD", forms[1])]
     spellings = dict.fromkeys(map(os.path.expanduser, forms))
     places = (os.path.join(folder, path) for folder in folders for path in spellings)  # noqa: PTH118
-    return next(filter(os.path.lexists, places), None)
+    return next(map(slashed, filter(os.path.lexists, places)), None)
 
 
 def find_by_tail(name: str, home: Path) -> str | None:
@@ -98,7 +98,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     # A folder, since a library may put files of its own beside the one that it is asked for. Each
     # writer has its own, so of two at once the later wins whole.
     with file_errors(path, "write it"):
-        scratch = Path(tempfile.mkdtemp(".partial", f".{path.name[:40]}.", path.parent))
+        scratch = scratch_folder(path.parent, f".{path.name[:40]}.", ".partial")
         try:
             yield (temporary := scratch / "file")
             _settle(temporary, path)
@@ -109,7 +109,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def _settle(temporary: Path, path: Path) -> None:
     with temporary.open("rb+") as written:
         os.fsync(written.fileno())
-    temporary.replace(path)
+    replace_file(temporary, path)
 
 
 @contextmanager
@@ -154,4 +154,4 @@ def check_unchanged(path: PathLike, stamp: Stamp, status: os.stat_result) -> Non
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")

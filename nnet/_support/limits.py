@@ -1,10 +1,10 @@
 """The largest things that nnet takes on. docs/limits.md lists them."""
 
 import math
-import resource
 
 from nnet._support.cgroups import memory_limits
 from nnet._support.errors import Error
+from nnet._support.system import address_limit
 
 MOST_LAYERS = 10_000
 MOST_ELEMENTS = 2**31 - 1  # in one tensor
@@ -49,7 +49,6 @@ def available_memory(is_mapped: bool = False) -> int:
 
     own = psutil.Process().memory_info()
     rooms = [psutil.virtual_memory().available, *(most - own.rss for most in memory_limits())]
-    addresses, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if addresses != resource.RLIM_INFINITY and not is_mapped:
+    if (addresses := address_limit()) is not None and not is_mapped:
         rooms.append(addresses - own.vms)
     return max(0, min(rooms))

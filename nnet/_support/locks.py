@@ -1,10 +1,9 @@
 """File locks, which end with the process that holds them, however it ends."""
 
-import fcntl
-import os
 from pathlib import Path
 
 from nnet._support.errors import file_errors
+from nnet._support.system import lock_file
 
 
 class FileLock:
@@ -13,19 +12,13 @@ class FileLock:
 
     def acquire(self, waits: bool = True) -> bool:
         with file_errors(self._path, "lock it"):
-            descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-            except OSError as error:
-                os.close(descriptor)
-                if isinstance(error, BlockingIOError):
-                    return False
-                raise
-        self._descriptor = descriptor
-        return True
+            unlock = lock_file(self._path, waits)
+        if unlock:
+            self._unlock = unlock
+        return unlock is not None
 
     def release(self) -> None:
-        os.close(self._descriptor)
+        self._unlock()
 
     def __enter__(self) -> None:
         self.acquire()

@@ -15,7 +15,8 @@ import numpy as np
 from nnet._support.arrays import Array
 from nnet._support.cgroups import cpu_quotas
 from nnet._support.errors import Error, Signalled, TrainingError, printable, warn
-from nnet._support.threads import Budget, allowed_cores, are_one_core, cpu_budget
+from nnet._support.system import allowed_cores, yield_core
+from nnet._support.threads import Budget, are_one_core, cpu_budget
 
 T = TypeVar("T")
 
@@ -99,7 +100,7 @@ class Sums:
         """MPI's own waits would keep the core from loaders, other ranks and signal handlers."""
         start = time.perf_counter()
         while not self.poll() and (elapsed := time.perf_counter() - start) < seconds:
-            os.sched_yield() if elapsed < SPINNING_SECONDS else time.sleep(1e-4)
+            yield_core() if elapsed < SPINNING_SECONDS else time.sleep(1e-4)
         self.waited += time.perf_counter() - start
         return not self._requests
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from nnet._support.errors import Interrupted, Signalled
+from nnet._support.system import HANG_UPS, WARNING_SIGNALS
 
 USUAL = signal.SIGINT, signal.SIGTERM
-# Schedulers warn with these before they kill. Only nnet's own commands take them, since Python
-# cannot see whether another program's C code has.
-WARNINGS = signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU
+# Only nnet's own commands take the warnings, since Python cannot see whether another program's C
+# code has.
+OTHERS = *HANG_UPS, *WARNING_SIGNALS
 
 
 class Signals:
@@ -34,10 +35,8 @@ class Signals:
 def deferred_signals() -> Iterator[Signals]:
     """A hang-up that is ignored, as under nohup, or that the program handles, is left alone."""
     signals = Signals()
-    others = [
-        number for number in (signal.SIGHUP, *WARNINGS) if signal.getsignal(number) is _interrupt
-    ]
-    others += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) == signal.SIG_DFL)
+    others = [number for number in OTHERS if signal.getsignal(number) is _interrupt]
+    others += [number for number in HANG_UPS if signal.getsignal(number) == signal.SIG_DFL]
     with _handling([*USUAL, *others], signals.note):
         yield signals
 
@@ -56,7 +55,7 @@ def interrupting_signals() -> Iterator[None]:
     """Turns signals that would end the process on the spot into Interrupted, so that it tidies up
     and says why."""
     fatal = signal.SIG_DFL, signal.default_int_handler
-    numbers = (*USUAL, signal.SIGHUP, *WARNINGS)
+    numbers = (*USUAL, *OTHERS)
     with _handling([number for number in numbers if signal.getsignal(number) in fatal], _interrupt):
         yield
 

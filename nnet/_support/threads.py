@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from nnet._support.cgroups import cpu_quotas
 from nnet._support.errors import whole_number
+from nnet._support.system import allowed_cores, in_forked_child
 
 MOST_THREADS = 1024
 REQUESTED = "as requested"
@@ -34,12 +35,6 @@ def cpu_budget(requested: int | None = None) -> Budget:
     if variable.isdecimal() and int(variable) > 0:
         limits.append(Budget(int(variable), "OMP_NUM_THREADS"))
     return min(limits, key=lambda limit: limit.threads)
-
-
-def allowed_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def are_one_core(processors: Collection[int]) -> bool:
@@ -74,4 +69,4 @@ def _mend_all() -> None:
         mend(owner)
 
 
-os.register_at_fork(after_in_child=_mend_all)
+in_forked_child(_mend_all)

@@ -1,12 +1,12 @@
 """Results go to standard output; progress and warnings to standard error."""
 
-import errno
 import os
 import sys
 from typing import Any, TextIO
 
 from nnet._support.errors import OutputError, printable
 from nnet._support.precision import BITS
+from nnet._support.system import CLOSED_PIPE
 from nnet._support.text import figure, table
 from nnet.engine.compiler import Compiler
 from nnet.tasks.base import Task
@@ -52,7 +52,7 @@ def show(text: str, goes_on: bool = True) -> None:
         print(text, flush=True)
     except OSError as error:
         _discard(sys.stdout)
-        has_left = error.errno in (errno.EPIPE, errno.EIO)  # as `head` does, or a closed terminal
+        has_left = error.errno in CLOSED_PIPE
         fault = f"cannot write to standard output: {error.strerror}"
         if goes_on and not has_left:
             say(f"warning: {fault}")

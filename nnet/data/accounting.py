@@ -1,11 +1,11 @@
 """Accounts for all that a data set's folder holds."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nnet._support.errors import Fault, printable, warn
 from nnet._support.files import find
+from nnet._support.system import is_whole, real_path, slashed, whole_path
 from nnet.data.sources import Files, Stored
 from nnet.data.sources.folders import Folder
 from nnet.data.sources.masks import look_like_masks
@@ -35,7 +35,7 @@ def _check_borrowed(splits: Mapping[str, Stored], reading: Reading) -> None:
     """An image in train/ may be a validation list's, but not if it is a training image too."""
     if not reading.borrowed or not isinstance(train := splits.get("train"), Files):
         return
-    taken = {os.path.abspath(find(path, train.folders) or path) for path in train.paths}  # noqa: PTH100
+    taken = {whole_path(find(path, train.folders) or path) for path in train.paths}
     for split, source in splits.items():
         for index, path in enumerate(source.paths if isinstance(source, Files) else ()):
             if split != "train" and path in reading.borrowed and path in taken:
@@ -52,23 +52,23 @@ def _unused(root: Folder, sources: list[Files]) -> list[str]:
     named = {path for source in sources for path in source.paths}
     if len(named) == sum(len(folder.images) for folder in root.walk()):
         return []  # a name that leads nowhere is a fault of its own
-    home, prefix = f"{os.path.abspath(root.path)}/", f"{root.path}/"  # noqa: PTH100
+    home, prefix = f"{whole_path(root.path)}/", f"{slashed(root.path)}/"
     unused = {home + path.removeprefix(prefix): path for path in root.image_paths()}
     for source in sources:
-        first = f"{os.path.abspath(source.folders[0])}/"  # noqa: PTH100
+        first = f"{whole_path(source.folders[0])}/"
         for path in source.paths:
-            if unused.pop(path if path.startswith("/") else first + path, None) is None:
-                unused.pop(os.path.abspath(find(path, source.folders) or path), None)  # noqa: PTH100
+            if unused.pop(path if is_whole(path) else first + path, None) is None:
+                unused.pop(whole_path(find(path, source.folders) or path), None)
     if unused and root.path.resolve() != Path(home):  # a list may have the paths without the link
-        real = {os.path.realpath(find(p, s.folders) or p) for s in sources for p in s.paths}
-        return [path for path in unused.values() if os.path.realpath(path) not in real]
+        real = {real_path(find(p, s.folders) or p) for s in sources for p in s.paths}
+        return [path for path in unused.values() if real_path(path) not in real]
     return list(unused.values())
 
 
 def _enter_unused(paths: Iterable[str], root: Folder, reading: Reading) -> None:
     def kind_of(folder: Path) -> str:
         own = reading.folder(folder)
-        images = [f"{folder}/{name}" for name in own.images]
+        images = [f"{slashed(folder)}/{name}" for name in own.images]
         if reading.has_masks_in(own) or (
             may_hold_masks(folder, root.path) and look_like_masks(images)
         ):

@@ -10,6 +10,7 @@ from nnet._support.arrays import Array
 from nnet._support.errors import Error
 from nnet._support.files import find
 from nnet._support.limits import MOST_RECORD_BYTES
+from nnet._support.system import READING, is_whole, read_at
 from nnet.data.sources import Arrays, Encoded, Files, Source, whole
 
 SAMPLED_BYTES = 4096
@@ -40,7 +41,7 @@ def _statuses(source: Source, picks: Array) -> Iterator[tuple[str, os.stat_resul
     assert isinstance(source, Files)
     home = f"{source.folders[0]}/"
     for name in map(source.paths.__getitem__, picks.tolist()):
-        if not (status := _status(path := name if name.startswith("/") else home + name)):
+        if not (status := _status(path := name if is_whole(name) else home + name)):
             status = _status(path := find(name, source.folders) or "")
         yield path, status
 
@@ -75,9 +76,9 @@ def _content_keys(files: Sequence[tuple[str, int]]) -> Array:
 def _read_key(path: str, size: int, most: int) -> int:
     """Of at most so many bytes from the middle, since files of one camera start alike."""
     try:
-        file = os.open(path, os.O_RDONLY)
+        file = os.open(path, READING)
         try:
-            return _digest(os.pread(file, min(size, most), max(0, size - most) // 2)) ^ size
+            return _digest(read_at(file, min(size, most), max(0, size - most) // 2)) ^ size
         finally:
             os.close(file)
     except OSError:

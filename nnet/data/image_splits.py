@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nnet._support.errors import Error, located, printable
 from nnet._support.files import filled_lines, find
+from nnet._support.system import slashed
 from nnet.data.sources import Files, Unlabelled
 from nnet.data.sources.folders import Folder, is_image_name, stem_of
 from nnet.data.sources.joining import images_named, locate, search_folders
@@ -57,9 +58,9 @@ def _voc_set(listing: Path, reading: Reading) -> Files:
         raise Unlabelled(f"{printable(listing)}: it lists no images")
     (lines, stems), usual = zip(*entries, strict=True), listing.parents[2] / "JPEGImages"
     by_stem = {stem_of(n): n for n in reading.folder(usual).images} if usual.is_dir() else {}
-    folders = search_folders(listing, reading) if reading.keys.image_folder else [str(usual)]
+    folders = search_folders(listing, reading) if reading.keys.image_folder else [slashed(usual)]
     names = locate([by_stem.get(stem, stem) for stem in stems], listing, folders, reading)
-    return Files.unlabelled(names, folders, str(listing), lines)
+    return Files.unlabelled(names, folders, slashed(listing), lines)
 
 
 def _listed_splits(folder: Folder, reading: Reading) -> Splits:
@@ -92,7 +93,7 @@ def _folder_splits(folder: Folder) -> Splits:
                 split: partial(_in_folder, named[path]) for split, path in paths.items()
             }
             if "train" not in splits:
-                taken = tuple(f"{path}/" for path in named)
+                taken = tuple(f"{slashed(path)}/" for path in named)
                 rest = [path for path in home.image_paths() if not path.startswith(taken)]
                 splits |= {"train": partial(Files.unlabelled, rest)} if rest else {}
             return splits
@@ -113,7 +114,9 @@ def listed(listing: Path, reading: Reading) -> Files:
     is_cvats = not find(paths[0], folders) and find(paths[0].removeprefix("data/"), folders)
     if is_cvats:
         paths = tuple(path.removeprefix("data/") for path in paths)
-    return Files.unlabelled(locate(paths, listing, folders, reading), folders, str(listing), lines)
+    return Files.unlabelled(
+        locate(paths, listing, folders, reading), folders, slashed(listing), lines
+    )
 
 
 def in_places(origin: Path, places: list[Path], reading: Reading) -> Files:
@@ -127,7 +130,9 @@ def in_places(origin: Path, places: list[Path], reading: Reading) -> Files:
         if place.is_dir():
             return _in_folder(reading.folder(place))
         return (
-            Files.unlabelled([str(place)]) if is_image_name(place.name) else listed(place, reading)
+            Files.unlabelled([slashed(place)])
+            if is_image_name(place.name)
+            else listed(place, reading)
         )
 
     with located(printable(origin)):

@@ -14,6 +14,7 @@ import numpy as np
 from nnet._support.arrays import Array
 from nnet._support.errors import DamagedImage, Error, file_errors, located, printable, warn
 from nnet._support.files import PathLike
+from nnet._support.system import replace_file
 from nnet._support.threads import pool_threads
 from nnet.data.dataset import Dataset
 from nnet.data.sources import Encoded, Source, Stored, whole
@@ -65,8 +66,8 @@ class Packer:
                 }
                 if dataset.names:
                     text = "".join(f"{printable(name)}\n" for name in dataset.names)
-                    (made / "classes.names").write_text(text, encoding="utf-8")
-                made.replace(folder.resolve())
+                    (made / "classes.names").write_text(text, encoding="utf-8", newline="\n")
+                replace_file(made, folder.resolve())
         return counts
 
     def _records(self, source: Source) -> Iterator[bytes]:
@@ -126,7 +127,7 @@ def _write_shards(records: Iterable[bytes], folder: Path, split: str) -> int:
     remaining, count = iter(records), 0
     for number, first in enumerate(remaining):
         path = folder / f"{split}-{number:05d}.tfrecord"
-        with path.open("wb") as shard, Path(f"{path}.idx").open("w") as index:
+        with path.open("wb") as shard, Path(f"{path}.idx").open("w", newline="\n") as index:
             for record in itertools.chain([first], remaining):
                 index.write(f"{shard.tell()} {len(record)}\n")
                 shard.write(record)

@@ -5,11 +5,13 @@ with the network still refers to its parameters, and so that a layer need not be
 """
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from nnet._support.arrays import assign, on_host
 from nnet._support.errors import Error, Place
 from nnet._support.settings import Entry, Section, Settings
+from nnet._support.system import slashed
 from nnet._support.threads import REQUESTED
 from nnet.backends import backend_for
 from nnet.formats.cfg.data_keys import read_preprocess
@@ -34,7 +36,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "nodes": [vars(node) for node in graph.nodes],
         "returned": graph.returned,
         "has_fixed_size": graph.has_fixed_size,
-        "settings": asdict(settings),
+        "settings": asdict(settings) | {"path": settings.path and slashed(settings.path)},
         "changed_keys": changed_keys(learner),
         "fitted_classes": learner.fitted_classes,
         "task": learner.task.name,
@@ -49,7 +51,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
         "names": model.names,
         "names_are_given": model.names_are_given,
         "has_learned": model.has_learned,
-        "file": learner.file,
+        "file": slashed(learner.file),  # as text, since each system has its own class of path
         "fits_classes": learner.fits_classes,
         "precisions": tuple(learner.asked),
         "pretrained": learner.pretrained and learner.pretrained._asdict(),
@@ -88,7 +90,7 @@ def unpickled(saved: dict[str, Any]) -> Learner:
     if saved["average"] is not None and learner.state.average:
         assign(model.runner.weights.values, saved["average"])
     model.names_are_given, model.has_learned = saved["names_are_given"], saved["has_learned"]
-    learner.file, learner.fits_classes = saved["file"], saved["fits_classes"]
+    learner.file, learner.fits_classes = Path(saved["file"]), saved["fits_classes"]
     learner.fitted_classes = saved["fitted_classes"]
     learner.pretrained = Pretrained(**saved["pretrained"]) if saved.get("pretrained") else None
     model.runner.forwards = saved["forwards"]
@@ -105,4 +107,5 @@ def _settings(saved: dict[str, Any]) -> Settings:
         )
         for s in saved["sections"]
     ]
-    return Settings(saved["name"], sections, saved["text"], saved["path"], saved["as_built"])
+    path = saved["path"] and Path(saved["path"])
+    return Settings(saved["name"], sections, saved["text"], path, saved["as_built"])

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import json
 import math
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from nnet._support.errors import Error, file_errors, printable
 from nnet._support.files import PathLike, remove_partial_files, write_text
+from nnet._support.system import lock_folder, remove_file
 from nnet._support.threads import after_fork
 
 RUNS = Path("runs")
@@ -41,8 +40,7 @@ class RunFolder:
         with file_errors(RUNS if out is None else out, "use it as the output folder"):
             self.path = default_folder(name, resume) if out is None else Path(out)
             self.path.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path).close()
-            self._lock = os.open(self.path, os.O_RDONLY)
+            self._status, self._unlock = self.path.stat(), lock_folder(self.path)
         after_fork(self, RunFolder.close)  # or a child would hold the lock beyond the run's death
         self.last, self.best = self.path / LAST, self.path / BEST
         self.metrics, self.held_out = self.path / "metrics.jsonl", self.path / "held-out.txt"
@@ -54,14 +52,8 @@ class RunFolder:
 
     def _claim(self, resume: bool) -> None:
         where = printable(self.path)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Error(
-                f"{where}: another run is using this folder; choose another --out"
-            ) from None
-        except OSError:
-            pass  # some network file systems have no locks, and must still serve
+        if not self._unlock:
+            raise Error(f"{where}: another run is using this folder; choose another --out")
         if (self.path / JOURNAL).exists():
             raise Error(f"{where}: it holds a study; choose another --out")
         results = (self.last, self.best, self.metrics, self.path / "final.weights")
@@ -70,14 +62,14 @@ class RunFolder:
         remove_partial_files(self.path, OWN_FILES)
 
     def close(self) -> None:
-        if self._lock >= 0:
-            os.close(self._lock)
-        self._lock = -1
+        if self._unlock:
+            self._unlock()
+        self._unlock = None
 
     def check_is_there(self) -> None:
         """A new folder of its name is not locked, and may be another run's."""
         with file_errors(self.path, "find the run's folder"):
-            if not os.path.samestat(self.path.stat(), os.fstat(self._lock)):
+            if not os.path.samestat(self.path.stat(), self._status):
                 raise Error(f"{printable(self.path)}: the run's folder has been replaced")
 
     def rewind_metrics(self, step: int) -> Iterator[dict[str, Any]]:
@@ -97,7 +89,7 @@ class RunFolder:
         return map(json.loads, kept)
 
     def log(self, records: list[dict[str, Any]]) -> None:
-        with file_errors(self.metrics, "write it"), self.metrics.open("a") as file:
+        with file_errors(self.metrics, "write it"), self.metrics.open("a", newline="\n") as file:
             file.writelines(json_line(record) + "\n" for record in records)
 
     def numbered(self, step: int) -> Path:
@@ -106,7 +98,7 @@ class RunFolder:
     def keep_newest(self, count: int) -> None:
         with file_errors(self.path, "remove an old checkpoint"):
             for path in sorted(self.path.glob(f"step-{'[0-9]' * 8}.safetensors"))[:-count]:
-                path.unlink()
+                remove_file(path)
 
 
 def _numbered(name: str, parent: Path) -> dict[int, Path]:

@@ -6,17 +6,19 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from nnet._support.errors import file_errors
+from nnet._support.system import APART, await_pipes, kill_group, read_arrived
 from nnet.tuning.trial import Order
 
 
 class TrialProcess:
-    """A running trial. In a session of its own, it misses a terminal's signals, and all that it
+    """A running trial. In a group of its own, it misses a terminal's signals, and all that it
     starts can be ended."""
 
     def __init__(self, order: Order) -> None:
@@ -33,28 +35,29 @@ class TrialProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=os.environ | {"NNET_MPI": "0", "PYTHONPATH": path},
-                start_new_session=True,
+                **APART,
             )
         assert self._process.stdin and self._process.stdout
         self._answers, self._reports = self._process.stdin, self._process.stdout
-        os.set_blocking(self._reports.fileno(), False)
         self.tell(asdict(order))
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.born
 
-    def fileno(self) -> int:
-        return self._reports.fileno()
+    @staticmethod
+    def await_any(processes: Iterable["TrialProcess"], seconds: float) -> None:
+        """Waits for a report or a death, but no longer than this."""
+        await_pipes([process._reports for process in processes], seconds)  # noqa: SLF001
 
     def tell(self, message: Any) -> None:
-        with suppress(BrokenPipeError):  # its death shows among its reports
+        with suppress(OSError):  # its death shows among its reports
             self._answers.write(json.dumps(message).encode() + b"\n")
 
     def reports(self) -> list[dict[str, Any]]:
         """The reports that have arrived. It never waits for one."""
         status = self._process.poll()
-        *lines, self._unread = (self._unread + (self._reports.read() or b"")).split(b"\n")
+        *lines, self._unread = (self._unread + read_arrived(self._reports)).split(b"\n")
         reports = list(map(json.loads, lines))
         if status is not None:
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -62,8 +65,7 @@ class TrialProcess:
         return reports
 
     def end(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        kill_group(self._process)
         with suppress(subprocess.TimeoutExpired):  # as on a disk that never answers
             self._process.wait(5)
         self._answers.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nnet._support.errors import file_errors
 from nnet._support.files import remove_partial_files, replacing, stamp_of, write_text
+from nnet._support.system import remove_file
 from nnet.report.charts import Panel, Point, scatter_chart
 from nnet.training.run_folder import BEST, OWN_FILES, json_line
 from nnet.tuning.study import LOST, Study, Trial
@@ -94,7 +95,7 @@ def _discard_weights(folder: Path, keeps_best: bool) -> None:
     for pattern in ("*.safetensors", "*.weights"):
         for path in folder.glob(pattern):
             if not (keeps_best and path.name == BEST):
-                path.unlink()
+                remove_file(path)
 
 
 def _chart(study: Study, trials: list[Trial], metric: str) -> str:

@@ -1,10 +1,10 @@
 """One trial, as a program. It reads its order, and then answers, as lines of JSON on standard
 input, and writes its reports likewise. It ends as soon as the tuner is gone."""
 
+import io
 import json
 import os
 import queue
-import signal
 import sys
 import threading
 import traceback
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from nnet._support.errors import Error, OutputError, fault_of
+from nnet._support.system import kill_own_group, lead_group
 from nnet.backends import keep_to
 from nnet.learner.learner import Learner
 from nnet.learner.loading import Request, import_layers
@@ -44,7 +45,7 @@ class Order(Request):
 def _listen(answers: "queue.SimpleQueue[Any]", lines: IO[str]) -> None:
     for line in lines:
         answers.put(json.loads(line))
-    os.killpg(0, signal.SIGKILL)  # with whatever a user's layer has started
+    kill_own_group()  # with whatever a user's layer has started
 
 
 def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) -> dict[str, Any]:
@@ -68,10 +69,14 @@ def _train(order: Order, answers: "queue.SimpleQueue[Any]", reports: IO[str]) ->
 
 
 def main() -> None:
+    lead_group()
     # Users' layers may print and read, so the tuner's lines take other descriptors.
     lines, reports = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for stream in (sys.stdout, sys.stderr):  # the log, which no locale may refuse or garble
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(answers, lines), daemon=True).start()
     try:

@@ -1,7 +1,6 @@
 """Runs a study's trials, several at once."""
 
 import math
-import select
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
@@ -158,7 +157,7 @@ class Tuner:
                 may_claim = False
                 if not running:
                     return
-                select.select([process for _, process in running.values()], [], [], POLL_SECONDS)
+                TrialProcess.await_any((process for _, process in running.values()), POLL_SECONDS)
                 for slot, (trial, process) in list(running.items()):
                     if ending := self._attend(trial, process, timeout):
                         if ending["ending"] == UNWRITTEN:

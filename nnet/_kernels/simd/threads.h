@@ -14,8 +14,13 @@ static inline double read_clock(clockid_t clock) {
 
 static inline double wall_seconds(void) { return read_clock(CLOCK_MONOTONIC); }
 
-/* The time that this thread has had a core. Reading it takes about a microsecond. */
+/* The time that this thread has had a core. Reading it takes about a microsecond. Windows counts it
+ * in ticks of 16 ms, far longer than a kernel, so there a task's whole time counts as work. */
+#ifdef _WIN32
+static inline double core_seconds(void) { return wall_seconds(); }
+#else
 static inline double core_seconds(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+#endif
 
 /* OpenMP keeps a pool for each thread that calls it, as large as that caller's last team. */
 static inline int *pool_size(void) {

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from nnet._support.errors import printable, warn
+from nnet._support.system import slashed
 from nnet.data.sources import Files
 from nnet.data.sources.folders import Folder, stem_of
 from nnet.data.sources.masks import look_like_masks
@@ -27,7 +28,7 @@ def _photographs(folder: Folder, reading: Reading) -> list[str]:
     """A class may have its images' masks beside them, or in a folder of their own."""
     paths, masks = folder.image_paths(), set[str]()
     for own in folder.walk():
-        home, twins = f"{own.path}/", list[str]()
+        home, twins = f"{slashed(own.path)}/", list[str]()
         if own is not folder and set(words_of(own.name)) & MASK_WORDS:
             others = {stem_of(p.rpartition("/")[2]) for p in paths if not p.startswith(home)}
             twins = own.images if all(_masked(name) in others for name in own.images) else []

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnet._support.errors import Error, printable
 from nnet._support.files import PathLike
+from nnet._support.system import is_link, slashed
 from nnet.vision.formats import (
     HEIC_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -51,7 +52,7 @@ class Folder:
                 for entry in entries:
                     if not entry.is_dir():
                         files.append(entry.name)
-                    elif not (entry.is_symlink() and self._lies_within(entry.path)):
+                    elif not (is_link(entry) and self._lies_within(entry.path)):
                         folders.append(entry.name)
         except OSError as error:
             raise UnreadableFolder(
@@ -101,7 +102,7 @@ class Folder:
 
     def image_paths(self) -> list[str]:
         """The images at any depth, in the order of their paths."""
-        home, paths = f"{self.path}/", list[str]()
+        home, paths = f"{slashed(self.path)}/", list[str]()
         if not self.folders:
             return [home + name for name in self.images]
         for name in sorted([*self.images, *self._listing[2]]):

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 
 from nnet._support.errors import Error, printable
 from nnet._support.files import find
+from nnet._support.system import shared_folder, slashed, whole_path
 from nnet.data.sources.folders import Folder, UnreadableFolder, is_image_name, stem_of
 from nnet.data.sources.reading import Reading, some_of
 from nnet.data.sources.splits import may_hold_masks, split_within, words_of
@@ -34,16 +35,16 @@ class Match(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{self.folder.path}/{self.name}"
+        return f"{slashed(self.folder.path)}/{self.name}"
 
 
 def search_folders(listing: Path, reading: Reading | None = None) -> list[str]:
     """Beside the list, then the working directory, then where data sets keep bare names."""
     if given := reading and reading.key("image_folder"):
-        return [str(Path(given).absolute())]
+        return [slashed(Path(given).absolute())]
     home = listing.absolute().parent
     usual = [folder for folder in (home / listing.stem, home / "images") if folder.is_dir()]
-    return [str(folder) for folder in (home, Path.cwd(), *usual)]
+    return [slashed(folder) for folder in (home, Path.cwd(), *usual)]
 
 
 def locate(
@@ -64,7 +65,7 @@ def locate(
     _keep_one_name_each(names, matches, origin)
     homes = dict.fromkeys(printable(match.folder.path) for match in matches.values())
     reading.note(f"the images of {printable(origin.name)} are in {some_of(list(homes))}")
-    wholes = {m.folder: f"{os.path.abspath(m.folder.path)}/" for m in matches.values()}  # noqa: PTH100
+    wholes = {m.folder: f"{whole_path(m.folder.path)}/" for m in matches.values()}
     reading.borrowed |= {wholes[m.folder] + m.name for m in matches.values() if m.is_borrowed}
     return [
         wholes[m.folder] + m.name if (m := matches.get(n)) else name for n, name in enumerate(names)
@@ -184,9 +185,9 @@ class Index:
         bases: Mapping[int, str],
     ) -> tuple[int, ...]:
         """The evidence that this folder is meant, strongest first."""
-        real, root = Path(os.path.abspath(folder.path)), self._home.path  # noqa: PTH100
+        real, root = Path(whole_path(folder.path)), self._home.path
         own_split = split_within(folder.path, root)
-        near = os.path.commonpath([real, os.path.abspath(origin.parent)])  # noqa: PTH100
+        near = shared_folder([real, whole_path(origin.parent)])
         return (
             _shared_tail(written, real.parts),
             (1 if own_split == split else -1) if own_split and split else 0,

@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 
 from nnet._support.errors import Error, printable
 from nnet._support.files import filled_lines
+from nnet._support.system import relative_path, shared_folder, whole_path
 from nnet.data.sources.exports import start_of
 from nnet.data.sources.folders import Folder, stem_of
 from nnet.data.sources.joining import index_of
@@ -31,15 +32,15 @@ STATED_IMAGE = re.compile(r'<filename>\s*([^<]*?)\s*</filename>|"imagePath"\s*:\
 def usual_homes(images: str, suffix: str, folder: Path | None = None) -> list[str]:
     """Where the labels of a folder's images may be: in a given folder; or beside them, and where
     the last folder called images has a sibling for labels."""
-    parents = os.path.abspath(images).split(os.sep)  # noqa: PTH100, PTH206 (for speed)
+    parents = whole_path(images).split("/")
     last = max((n for n, part in enumerate(parents) if part.lower() in IMAGE_FOLDERS), default=None)
     inner = [] if last is None else parents[last + 1 :]
     if folder:
-        homes = [[os.path.abspath(folder), *inner], [os.path.abspath(folder)]]  # noqa: PTH100
+        homes = [[whole_path(folder), *inner], [whole_path(folder)]]
     else:
         siblings = LABEL_FOLDERS[suffix] if last is not None else ()
         homes = [parents, *([*parents[:last], sibling, *inner] for sibling in siblings)]
-    return list(dict.fromkeys(map(os.sep.join, homes)))
+    return list(dict.fromkeys(map("/".join, homes)))
 
 
 def usual_places(image: str, suffix: str, folder: Path | None = None) -> list[str]:
@@ -124,11 +125,11 @@ def add_other_label_files(
     @cache
     def may_serve(labels: str, place: str) -> bool:
         """Where others are in their usual places, these must be nearer their images than those."""
-        shared = os.path.commonpath([labels, place])
-        return not any(Path(other).is_relative_to(shared) for other in served)
+        shared = shared_folder([labels, place])
+        return bool(shared) and not any(Path(other).is_relative_to(shared) for other in served)
 
     for folder in search.walk():
-        whole = os.path.abspath(folder.path)  # noqa: PTH100
+        whole = whole_path(folder.path)
         names = [name for name in folder.others if name.endswith(found.suffix)]
         loose = [name for name in names if f"{whole}/{name}" not in taken]
         is_in_use = len(loose) < len(names)
@@ -157,12 +158,12 @@ def _joined(
     """The whole path of the image of each label file, from the name by which it knows that."""
     if not names:
         return {}
-    inner, files = os.path.relpath(labels.path, home.path), list(names)
+    inner, files = relative_path(labels.path, home.path), list(names)
     written = [f"{inner}/{PureWindowsPath(name).name}" for name in names.values()]
     matches = index_of(home, reading).match(
         written, labels.path / files[0], [split_within(labels.path, home.path) or ""] * len(files)
     )
-    wholes = {match.folder: os.path.abspath(match.folder.path) for match in matches.values()}  # noqa: PTH100
+    wholes = {match.folder: whole_path(match.folder.path) for match in matches.values()}
     return {
         files[place]: f"{wholes[m.folder]}/{m.name}"
         for place, m in matches.items()

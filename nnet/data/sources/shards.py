@@ -15,6 +15,7 @@ import numpy as np
 from nnet._support.arrays import Array
 from nnet._support.errors import DamagedImage, Fault, Report, file_errors, printable
 from nnet._support.files import Stamp, cache_folder, check_unchanged, stamp_of
+from nnet._support.system import read_at
 from nnet.data.sources import Encoded, numbered
 from nnet.vision.images import check_record
 
@@ -43,7 +44,7 @@ class Shards(Encoded):
         path = self.paths[shard := self._shard_of(index)]
         try:
             with (self.home / path).open("rb", buffering=0) as file:
-                content = os.pread(file.fileno(), check_record(size), start)
+                content = read_at(file.fileno(), check_record(size), start)
                 if self.stamps:  # a source that the first release pickled has none
                     check_unchanged(path, self.stamps[shard], os.fstat(file.fileno()))
                 return content

@@ -1,7 +1,6 @@
 """Tells a split from the name of a file, a folder or an array."""
 
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nnet._support.errors import Error, printable
+from nnet._support.system import relative_path
 from nnet.data.sources import Unlabelled
 from nnet.data.sources.reading import Reading
 
@@ -42,7 +42,7 @@ def split_named(name: str) -> str | None:
 
 def split_within(path: Path, root: Path) -> str | None:
     """That of the innermost name that has one, from a file or a folder up to the root."""
-    inner = Path(os.path.relpath(path, root)).parts
+    inner = Path(relative_path(path, root)).parts
     return next(filter(None, map(split_named, reversed(inner))), None)
 
 
@@ -54,7 +54,7 @@ def holds_no_class(folder: str) -> bool:
 
 def may_hold_masks(folder: Path, root: Path) -> bool:
     """Whether its name, or that of one above it in the root, is one that masks go by."""
-    return not MASK_WORDS.isdisjoint(words_of(os.path.relpath(folder, root)))
+    return not MASK_WORDS.isdisjoint(words_of(relative_path(folder, root)))
 
 
 def by_split(paths: Iterable[Path], split_of: Callable[[Path], str | None]) -> dict[str, Path]:
