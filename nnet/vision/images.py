@@ -33,7 +33,7 @@ def read_image(path: PathLike) -> bytes:
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (it is quicker)
             size = check_record(os.fstat(file.fileno()).st_size)
-            return file.read(size or MOST_RECORD_BYTES)  # a pipe has no size
+            return file.read(size if file.seekable() else MOST_RECORD_BYTES)  # a pipe has none
     except OSError as error:
         raise DamagedImage(f"cannot read the image: {error.strerror}") from error
     except ValueError as error:  # no file can have this name
