@@ -13,6 +13,7 @@ from PIL import Image
 from nnet._support.errors import Error, InputWarning
 from nnet._support.ranks import ALONE, world
 from nnet._support.signals import interrupting_signals
+from nnet._support.system import command_words
 from nnet.cli import anchors, darknet, data, embed, inspect, predict, train, tune, valid, visualize
 from nnet.cli.console import Unfailing, say, with_notes
 from nnet.cli.endings import run_on, status_of, stoppable
@@ -61,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     ):
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
-            words = sys.argv[1:] if arguments is None else arguments
+            words = command_words() if arguments is None else arguments
             is_shared = words[:1] in (["train"], ["valid"]) or words[:2] in DARKNET_TRAINING
             ranks = world() if is_shared else ALONE
             with interrupting_signals():

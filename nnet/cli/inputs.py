@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nnet._support.errors import Error, file_errors, printable, warn
 from nnet._support.files import find
+from nnet._support.system import slashed
 from nnet.data.sources.folders import Folder
 from nnet.data.sources.joining import search_folders
 from nnet.data.sources.lists import LIST_SUFFIXES, list_entries
@@ -43,4 +44,4 @@ def _listed(path: Path, skips_damaged: bool) -> Iterator[str]:
                 f"{printable(path)}:{number}: there is no file '{printable(name)}', beside the "
                 "list or in the working directory"
             )
-        yield str(Path(file or path.parent / name))
+        yield slashed(Path(file or path.parent / name))

@@ -1,6 +1,5 @@
 """The tune command."""
 
-import shlex
 from collections import Counter
 from dataclasses import replace
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nnet._support.errors import Error, TrainingError, printable
+from nnet._support.system import command_line, slashed
 from nnet._support.text import table
 from nnet._support.threads import cpu_budget
 from nnet.cli import options
@@ -87,7 +87,7 @@ def tune(
         words = [str(word) for pair in given if pair[1] for word in pair]
         words += ["--fit-classes"] * fit_classes
         show(f"saved in {printable(folder)}; to train the winner again:")
-        show(printable(shlex.join(["nnet", "train", str(folder / "best.cfg"), *words])))
+        show(printable(command_line(["nnet", "train", slashed(folder / "best.cfg"), *words])))
     elif not endings["running"]:
         raise TrainingError(
             f"no choice of settings finished; see {printable(folder / 'trials.jsonl')}"

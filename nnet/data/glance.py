@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnet._support.errors import DamagedImage, Error, fault_of
+from nnet._support.system import READING, read_at
 from nnet.data.sources import Files, Source, whole
 from nnet.data.sources.boxes import Boxed
 from nnet.vision.formats import MARK_BYTES, may_be_read, why_unread
@@ -42,9 +43,9 @@ def evident_faults(source: Source) -> Iterator[Error]:
 def _glance_at(source: Files, index: int) -> None:
     path = source.path(index)
     try:
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        file = os.open(path, READING)
         try:
-            start = os.pread(file, MARK_BYTES, 0)
+            start = read_at(file, MARK_BYTES, 0)
         finally:
             os.close(file)
     except OSError as error:

@@ -1,6 +1,5 @@
 """Recognises how a file or a folder of a classifier's data is laid out, and opens its splits."""
 
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from nnet._support.errors import Error, printable, warn
 from nnet._support.files import find, read_names
+from nnet._support.system import real_path
 from nnet.data.file_layouts import DataFiles, as_train, data_files, kind_of
 from nnet.data.sources import Files, Stored, Unlabelled
 from nnet.data.sources.class_folders import (
@@ -110,11 +110,11 @@ def _are_the_data(files: DataFiles, classes: Folder, reading: Reading) -> bool:
 
 def _overrules_folders(files: DataFiles, classes: Folder, reading: Reading) -> bool:
     """Whether a table gives other labels than the folders, and those are only parts of the data."""
-    pairs, home = set[tuple[str, int]](), f"{classes.path.resolve()}/"
+    pairs, home = set[tuple[str, int]](), f"{real_path(classes.path)}/"
     with suppress(Error), reading.on_trial() as trial:
         if isinstance(source := next(iter(files.open(trial).values())), Files):
             for name, label in zip(source.paths, source.labels.tolist(), strict=True):
-                if (path := os.path.realpath(find(name, source.folders) or "")).startswith(home):
+                if (path := real_path(find(name, source.folders) or "")).startswith(home):
                     pairs.add((path.removeprefix(home).partition("/")[0], label))
     if all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True)):
         return False

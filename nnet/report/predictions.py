@@ -20,6 +20,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from nnet._support.errors import Error, file_errors, printable
 from nnet._support.files import PathLike, replacing_in_parts, write_text
+from nnet._support.system import shared_folder
 from nnet.data.sources.coco import read_coco
 from nnet.data.sources.label_places import is_a_label, is_labelled
 from nnet.data.sources.reading import Reading
@@ -257,10 +258,11 @@ def _destinations(
 ) -> dict[str, Path]:
     """The inputs' own tree of folders, made inside `folder`."""
     paths = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100 (links stay)
-    root = os.path.commonpath([path.parent for path in paths.values()])
+    root = shared_folder([path.parent for path in paths.values()])
     inputs, places, owners = {path.resolve() for path in paths.values()}, {}, dict[Path, Path]()
     for file, path in paths.items():
-        places[file] = place = Path(folder, path.relative_to(root).with_suffix(suffix_of(path)))
+        inner = path.relative_to(root or path.anchor)  # two drives have no root in common
+        places[file] = place = Path(folder, inner.with_suffix(suffix_of(path)))
         if place.resolve() in inputs:
             raise Error(f"{printable(place)}: this would overwrite an input; choose another folder")
         if owners.setdefault(place, path) != path:

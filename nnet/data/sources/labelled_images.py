@@ -1,6 +1,5 @@
 """Images that each have a file of boxes."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from nnet._support.errors import DamagedImage, Error, Fault, fault_of, printable, warn
 from nnet._support.files import filled_lines
+from nnet._support.system import whole_path
 from nnet.data.sources import Files, Unlabelled
 from nnet.data.sources.box_files import read_labelme, read_voc, read_yolo
 from nnet.data.sources.boxes import Boxed, Collector
@@ -179,14 +179,14 @@ def _whole_paths(images: Files) -> list[str]:
     """Empty for a missing image, which is the loader's to report or to skip."""
     if not images.listing:
         homes = {path.rpartition("/")[0]: "" for path in images.paths}
-        homes = {home: os.path.abspath(home) for home in homes}  # noqa: PTH100
+        homes = {home: whole_path(home) for home in homes}
         return [
             f"{homes[home]}/{name}" for home, _, name in (p.rpartition("/") for p in images.paths)
         ]
     paths = [""] * len(images)
     for index in range(len(images)):
         with suppress(DamagedImage):
-            paths[index] = os.path.abspath(images.path(index))  # noqa: PTH100
+            paths[index] = whole_path(images.path(index))
     return paths
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from nnet._support.arrays import Shape
 from nnet._support.errors import Error, InputWarning, Report, printable, refuse, warn
 from nnet._support.files import PathLike, check_path, find
+from nnet._support.system import relative_path
 from nnet.data.sources.folders import Folder
 
 MOST_NAMED = 3  # places in one message
@@ -147,7 +148,7 @@ def counted(count: int, thing: str, things: str = "") -> str:
 
 def homes_of(paths: Sequence[str], root: Path) -> str:
     """Names the folders of some files in a root: the files themselves, if they lie at its top."""
-    firsts = (os.path.relpath(path, root).partition(os.sep) for path in paths)
+    firsts = (relative_path(path, root).partition("/") for path in paths)
     return printable(
         some_of([name for name, _ in Counter(a + b for a, b, _ in firsts).most_common()])
     )

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import numpy as np
 
 from nnet._support.errors import Error, fault_of, printable
 from nnet._support.files import PathLike, find, read_text
+from nnet._support.system import slashed, whole_path
 from nnet.data.sources.boxes import PLAIN, Box, Boxed, Collector, from_corners
 from nnet.data.sources.joining import locate, search_folders
 from nnet.data.sources.reading import Reading
@@ -110,7 +110,7 @@ def join_sheets(sheets: Sequence[Sheet], reading: Reading) -> Boxed:
         ):
             name = _bare_if_found(name, folders)
             needs_file = len(sheets) > 1 or (image.marks and min(image.size) <= 0)
-            file = os.path.abspath(find(name, folders) or name) if needs_file else name  # noqa: PTH100
+            file = whole_path(find(name, folders) or name) if needs_file else name
             if len(sheets) > 1 and (owner := owners.setdefault(file, sheet)) is not sheet:
                 raise Error(
                     f"both {printable(owner.path)} and {printable(sheet.path)} have boxes for "
@@ -123,7 +123,7 @@ def join_sheets(sheets: Sequence[Sheet], reading: Reading) -> Boxed:
     return Boxed(
         paths,
         folders,
-        str(sheets[0].path) if len(sheets) == 1 else None,
+        slashed(sheets[0].path) if len(sheets) == 1 else None,
         labels=np.zeros(len(paths)),
         columns={name: [own.get(name, "") for own in cells] for name in cells[0]},
         boxes=collector.finish(as_names=not all(sheet.has_numbers for sheet in sheets)),
