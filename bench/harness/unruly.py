@@ -1,10 +1,12 @@
 """A layer that ends its trial in the way that its cfg key says, for trying the tuner."""
 
 import os
-import signal
 import subprocess
+import sys
 import time
 from typing import Any
+
+import psutil
 
 import nnet
 from nnet._support.arrays import Array
@@ -26,10 +28,11 @@ class Unruly(nnet.Layer):
                 case "raise":
                     raise KeyError("as asked")
                 case "hang":
-                    subprocess.Popen(["sleep", "1000"])
+                    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1e3)"])
+                    print("hanging:", os.getpid(), child.pid, flush=True)
                     time.sleep(1000)
                 case "die":
-                    os.kill(os.getpid(), signal.SIGKILL)
+                    psutil.Process().kill()
         return (0 * x if self.way == "lag" else x), None
 
     def backward(self, ctx: Any, saved: None, dy: Array) -> Array:
