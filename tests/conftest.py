@@ -11,6 +11,7 @@ from nnet._support import arrays
 from nnet.cli import main
 from nnet.layers import guards
 from tests.helpers import SMALL, cfg_text, stripes, write_idx
+from tests.systems import IS_WINDOWS
 from tests.tasks.detect.shapes import write_cfg, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,7 +25,7 @@ def pytest_report_header():
 @pytest.fixture(autouse=True)
 def strict_under_address_sanitizer(monkeypatch):
     """It cannot know that the spare bytes around an aligned array are out of bounds."""
-    if poison := getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None):
+    if poison := not IS_WINDOWS and getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None):
         aligned = arrays._aligned
 
         def guarded(allocate, count, dtype):

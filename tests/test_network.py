@@ -10,6 +10,7 @@ import nnet
 from nnet.data.targets.classes import class_weights
 from nnet.tasks import classify
 from tests.helpers import BRANCHING, assert_close, digest, stripes
+from tests.systems import needs_fork
 
 IMAGES, LABELS = stripes(300, 0)
 PIXELS = IMAGES[..., None]
@@ -111,6 +112,7 @@ def test_several_threads_may_predict_at_once(network):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_a_forked_child_can_predict(network):
     expected = network.predict(PIXELS)
     child = multiprocessing.get_context("fork").Process(

@@ -1,7 +1,6 @@
 """The number of threads follows the machine. Here the times are made up, so nothing is timed."""
 
 import os
-import resource
 import subprocess
 import sys
 
@@ -61,6 +60,8 @@ def test_openmps_stack_size(monkeypatch, text, size):
 
 @pytest.mark.skipif(not OPENMP or sys.platform != "linux", reason="it needs OpenMP and ulimit -v")
 def test_more_threads_than_the_system_starts_give_the_same_bits():
+    import resource
+
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (16 << 30, 16 << 30))
 

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -31,7 +30,7 @@ def test_quotas_are_read_from_either_kind_of_cgroup(membership, files, quotas):
 
 def test_the_budget_is_the_least_limit(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.setattr(threads, "allowed_cores", lambda: set(range(12)))
     monkeypatch.setattr(threads, "cpu_quotas", lambda: [64])
     assert threads.cpu_budget().threads == 12
     monkeypatch.setattr(threads, "cpu_quotas", lambda: [64, 2.5])

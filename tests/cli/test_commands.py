@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from nnet._kernels._kernel import OPENMP
 from nnet.backends import Cpu
 from nnet.learner.learner import learner_of
 from tests.helpers import ROOT, digest, stripes
+from tests.systems import INTERRUPTIBLE, interrupt, needs_pty
 
 
 @pytest.fixture
@@ -25,7 +25,9 @@ def model(make_cfg):
 
 def start(*arguments, **options):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
-    return subprocess.Popen([sys.executable, "-m", "nnet", *arguments], env=environment, **options)
+    return subprocess.Popen(
+        [sys.executable, "-m", "nnet", *arguments], env=environment, **INTERRUPTIBLE, **options
+    )
 
 
 def test_train_introduces_the_run_in_plain_lines(run, make_cfg):
@@ -49,8 +51,9 @@ def test_train_introduces_the_run_in_plain_lines(run, make_cfg):
     )
 
 
+@needs_pty
 def test_train_shows_a_bar_on_a_terminal(make_cfg):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     with start("train", make_cfg(), stdout=subprocess.DEVNULL, stderr=terminal) as process:
         os.close(terminal)
         shown = b""
@@ -65,7 +68,7 @@ def test_ctrl_c_saves_and_exits(make_cfg):
         "train", make_cfg(max_batches=10**7), "--out", "run", stderr=subprocess.PIPE, text=True
     ) as process:
         next(line for line in process.stderr if line.startswith("step "))
-        process.send_signal(signal.SIGINT)
+        interrupt(process, signal.SIGINT)
         rest = process.stderr.read()
     assert process.returncode == 130
     assert f"stopped after step {nnet.load('run/last.safetensors').step} and saved" in rest
@@ -168,7 +171,7 @@ def test_bench(run, make_cfg):
         ("train small.cfg --seed -1", "a seed must be"),
         ("train small.cfg --import absent", "No module named 'absent'"),
         ("predict small.cfg small.cfg", "not an image"),
-        ("train small.cfg --names /dev/null", "it is empty"),
+        (f"train small.cfg --names {os.devnull}", "it is empty"),
         ("export small.cfg --to a.bin", "must end in"),
         ("export small.cfg --to absent/a.safetensors", "cannot write it"),
     ],

@@ -145,7 +145,7 @@ def mirror(monkeypatch, tmp_path):
 
 def test_fetch_downloads_once_and_the_name_then_opens(run, mirror, stripes_data, cache):
     requests = mirror("mnist", stripes_data.glob("*ubyte"))
-    assert run("fetch", "mnist") == (f"{cache / 'mnist'}\n", "")
+    assert run("fetch", "mnist") == (f"{cache.as_posix()}/mnist\n", "")
     run("fetch", "mnist")
     data = open_data("mnist")
     assert (len(data.train), data.names[9], data.location, len(requests)) == (96, "9", "mnist", 4)

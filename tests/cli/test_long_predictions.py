@@ -13,6 +13,7 @@ from nnet._support.files import replacing
 from nnet.cli import predict
 from nnet.report.predictions import coco_results
 from nnet.vision.video import Frame, read_frames, writing_frames
+from tests.systems import IS_WINDOWS
 from tests.tasks.detect.shapes import picture, write_cfg, write_images
 
 
@@ -66,7 +67,7 @@ def test_a_failure_at_the_first_image_leaves_no_file(run, photos):
     assert not list(Path().glob("*o.*"))
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGBREAK" if IS_WINDOWS else "SIGHUP"])
 def test_a_signal_leaves_well_formed_files(run, photos, monkeypatch, name):
     after(monkeypatch, 3, lambda: signal.raise_signal(getattr(signal, name)))
     outputs = "--csv", "o.csv", "--coco", "o.json", "--threshold", 0.01

@@ -35,7 +35,7 @@ def fractions(n):
 
 def write(path, content):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
+    Path(path).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
 
 
 def rows(path, *lines):

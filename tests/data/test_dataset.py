@@ -7,6 +7,7 @@ import pytest
 import nnet
 from nnet.data import Loader, open_data
 from tests.helpers import make_classes, write_idx
+from tests.systems import needs_links
 
 
 def test_the_bundled_sample_is_balanced():
@@ -107,6 +108,7 @@ def test_a_class_called_train_stays_one_and_unknown_splits_are_doubted():
         open_data("photos")
 
 
+@needs_links
 def test_links_are_followed_once_and_unreadable_kinds_are_counted():
     make_classes("photos", cat=1, dog=1)
     make_classes("elsewhere", more=2)

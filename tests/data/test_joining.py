@@ -32,6 +32,7 @@ from tests.data.miniatures import (
     write,
     yolo,
 )
+from tests.systems import needs_links
 
 
 def test_two_folders_of_the_same_names_need_image_folder():
@@ -390,6 +391,7 @@ def test_a_first_row_without_its_path_is_named():
         open_data("set/a.csv")
 
 
+@needs_links
 def test_links_and_copies_are_one_group_and_files_that_differ_at_their_end_are_not():
     start = np.random.default_rng(0).bytes(20_000)
     for name, end in (("a", b"1"), ("b", b"2"), ("c", b"1"), ("e", b"longer")):

@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import os
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ import nnet
 from nnet.data import Loader, open_data
 from nnet.data.sources import Files
 from tests.helpers import ROOT
+from tests.systems import open_files
 
 IMAGE = np.zeros((4, 4, 3), np.uint8)
 
@@ -54,7 +54,7 @@ def photos(count=100):
 
 
 def test_dropped_loaders_leave_no_threads_descriptors_or_sources():
-    source, descriptors, sources = photos(8), len(os.listdir("/dev/fd")), []  # noqa: PTH208
+    source, descriptors, sources = photos(8), open_files(), []
     gc.disable()  # nothing may wait for the collector
     try:
         for _ in range(200):
@@ -64,7 +64,7 @@ def test_dropped_loaders_leave_no_threads_descriptors_or_sources():
         del own
         assert_workers_end()
         assert not any(ref() for ref in sources)
-        assert len(os.listdir("/dev/fd")) <= descriptors  # noqa: PTH208
+        assert open_files() <= descriptors
     finally:
         gc.enable()
 

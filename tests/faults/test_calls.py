@@ -13,6 +13,7 @@ from nnet.data import Loader
 from nnet.layers.base import settings_of
 from tests.helpers import BRANCHING, assert_close, normal
 from tests.layers.test_reference import CASES
+from tests.systems import needs_fork
 from tests.tasks.detect.shapes import TWO_HEADS, write_cfg
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::nnet.InputWarning")
@@ -127,6 +128,7 @@ def test_predictions_from_several_threads(net_and_batch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_a_child_that_is_forked_while_a_thread_predicts(net_and_batch):
     net, x, targets = net_and_batch
     expected, context, done = net.predict(x), multiprocessing.get_context("fork"), threading.Event()

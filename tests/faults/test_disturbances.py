@@ -1,7 +1,6 @@
 """Whatever ends or disturbs a run, it keeps the steps that it has made, and says why."""
 
 import os
-import pty
 import re
 import shutil
 import signal
@@ -18,12 +17,21 @@ from nnet.data.sources import arrays
 from nnet.layers.layer import KINDS
 from tests.faults.test_kills import await_save, contents, started
 from tests.helpers import ROOT, SMALL, digest, make_classes, stripes
+from tests.systems import (
+    INTERRUPTIBLE,
+    STOP,
+    interrupt,
+    needs_open_files_removed,
+    needs_posix_signals,
+    needs_pty,
+)
 from tests.training.ranks.launch import metrics
 
 ENDLESS = {"max_batches": 10**7, "checkpoint_every": 50, "valid_every": 10**7}
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+@needs_posix_signals
 def test_a_signal_that_would_end_the_process_saves_the_run(make_cfg, name):
     with started(make_cfg(**ENDLESS)) as process:
         await_save(process)
@@ -34,6 +42,7 @@ def test_a_signal_that_would_end_the_process_saves_the_run(make_cfg, name):
     assert f"{name}: stopped after step {step} and saved" in message
 
 
+@needs_posix_signals
 def test_a_hang_up_is_ignored_under_nohup(make_cfg):
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
@@ -45,9 +54,9 @@ def test_a_hang_up_is_ignored_under_nohup(make_cfg):
         signal.signal(signal.SIGHUP, before)
 
 
-@pytest.mark.parametrize("make_ends", [pty.openpty, os.pipe])
+@pytest.mark.parametrize("make_ends", [pytest.param("openpty", marks=needs_pty), "pipe"])
 def test_a_run_outlives_its_terminal_or_its_pipe(make_cfg, make_ends):
-    ours, theirs = make_ends()
+    ours, theirs = getattr(os, make_ends)()
     with subprocess.Popen(
         [sys.executable, "-m", "nnet", "train", make_cfg(max_batches=600), "--out", "run"],
         stdout=theirs,
@@ -149,6 +158,7 @@ def test_an_error_in_a_users_layer_saves_the_steps_before(make_cfg, monkeypatch)
         assert digest(nnet.train(cfg, out="run", resume=True)) == digest(nnet.train(cfg))
 
 
+@needs_open_files_removed
 def test_a_run_whose_folder_has_gone_is_saved_in_the_cache(make_cfg, cache):
     cfg = make_cfg(checkpoint_every=99)
     with pytest.raises(nnet.TrainingError, match="saved instead in") as failure:
@@ -225,7 +235,7 @@ def test_only_data_that_is_not_finite_is_blamed_and_the_steps_before_it_are_kept
 
 def test_darknets_command_leaves_weights_to_go_on_from_and_takes_one_writer(make_cfg, run):
     make_classes("photos", ant=3, bee=3, cat=3)
-    Path("list.txt").write_text("\n".join(map(str, Path("photos").rglob("*.PNG"))))
+    Path("list.txt").write_text("\n".join(map(str, Path("photos").rglob("*.PNG"))), "utf-8")
     Path("a.data").write_text("train=list.txt\nbackup=backup\n")
     words = ["classifier", "train", "a.data", make_cfg(data=None, **ENDLESS)]
     with subprocess.Popen(
@@ -234,13 +244,14 @@ def test_darknets_command_leaves_weights_to_go_on_from_and_takes_one_writer(make
         stderr=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         text=True,
+        **INTERRUPTIBLE,
     ) as process:
         try:
             process.stdout.readline()
             assert "another run is writing" in run(*words, status=2).err
         finally:
-            process.terminate()
+            interrupt(process, STOP)
         message = process.communicate()[1]
-    step = int(re.search(r"stopped after step (\d+) by SIGTERM; .*last .weights", message)[1])
+    step = int(re.search(rf"stopped after step (\d+) by {STOP.name}; .*last .weights", message)[1])
     header = np.fromfile("backup/small_last.weights", "<i4", 4)
     assert header[3] == 16 * step == 16 * len(metrics("backup/small-1"))

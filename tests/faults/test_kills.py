@@ -7,9 +7,7 @@ import json
 import multiprocessing
 import os
 import random
-import resource
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -20,6 +18,7 @@ import pytest
 
 import nnet
 from tests.helpers import ROOT
+from tests.systems import INTERRUPTIBLE, KILLED, STOP, interrupt, needs_fork, needs_ulimit
 from tests.tasks.detect.shapes import write_images
 
 KILLS = int(os.environ.get("NNET_TEST_KILLS", 8))
@@ -33,6 +32,7 @@ WIDE = """[convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=le
 def started(cfg, out="run", **options):
     words = [sys.executable, "-m", "nnet", "train", cfg, "--out", out, "--resume", "--threads=1"]
     options |= {"env": os.environ | {"PYTHONPATH": str(ROOT)}, "stderr": subprocess.PIPE}
+    options |= INTERRUPTIBLE
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, text=True, **options) as process:
         try:
             yield process
@@ -43,6 +43,8 @@ def started(cfg, out="run", **options):
 @contextmanager
 def room_for(size):
     """No file can grow beyond so many bytes."""
+    import resource
+
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
@@ -75,7 +77,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(make_cf
         with started(cfg) as process:
             await_save(process)
             time.sleep(rng.uniform(0, 0.05))
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == KILLED
         assert all(nnet.load(path).step for path in Path("run").glob("[!.]*.safetensors"))
     for out in ("run", "whole"):
         nnet.train(cfg, out=out, resume=True)
@@ -89,13 +91,14 @@ def test_sigterm_saves_and_exits_and_the_folder_takes_one_run_at_a_time(make_cfg
         await_save(process)
         with pytest.raises(nnet.Error, match="another run is using this folder"):
             nnet.train(cfg, out="run", resume=True)
-        process.terminate()
+        interrupt(process, STOP)
         message = process.communicate()[1]
     step = nnet.load("run/last.safetensors").step
-    assert process.returncode == 128 + signal.SIGTERM and f"stopped after step {step} " in message
+    assert process.returncode == 128 + STOP and f"stopped after step {step} " in message
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 def test_a_forked_child_does_not_keep_the_lock(make_cfg):
     child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
     nnet.train(make_cfg(), out="run", callbacks=lambda progress: child.start() or True)
@@ -106,6 +109,7 @@ def test_a_forked_child_does_not_keep_the_lock(make_cfg):
 
 
 @pytest.mark.parametrize("room", [100, 100_000])
+@needs_ulimit
 def test_a_full_disk_fails_the_run_and_keeps_its_checkpoint(make_cfg, room):
     cfg = make_cfg(WIDE)
     nnet.train(cfg, out="run", callbacks=lambda progress: progress.step == 7)
@@ -135,6 +139,7 @@ def test_a_vanished_folder_fails_the_run(make_cfg, replaced):
     assert nnet.load("moved/last.safetensors").step == 6 and not list(Path().glob("run/*"))
 
 
+@needs_ulimit
 def test_other_commands_leave_no_half_files_on_a_full_disk(make_cfg, run):
     cfg = make_cfg(WIDE)
     write_images("photos", range(2), labels=False)
@@ -153,6 +158,7 @@ def test_other_commands_leave_no_half_files_on_a_full_disk(make_cfg, run):
         ] == []
 
 
+@needs_ulimit
 def test_a_full_disk_stops_a_study_and_blames_no_settings(make_cfg, run):
     pytest.importorskip("optuna")
     words = "tune", make_cfg(WIDE), "--space", "flip=0,1", "--grid", "--out", "study", "--resume"

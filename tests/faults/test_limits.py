@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import resource
 import struct
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from nnet._support import cgroups, limits
 from nnet.data import Loader, open_data
 from tests.data.samples import IMAGES, png
 from tests.helpers import ROOT, SMALL
+from tests.systems import needs_ulimit
 from tests.tasks.detect.shapes import write_cfg, write_images
 
 DENSE = "[connected] output=3000 "
@@ -105,7 +105,10 @@ def test_the_command_line_admits_a_cameras_pixels_and_no_more(run):
     assert "289,000,000 pixels are more" in run("predict", "net", "bomb.png", status=2).err
 
 
+@needs_ulimit
 def test_under_a_real_cap():
+    import resource
+
     def train(*words):
         command = [sys.executable, "-m", "nnet", "train", "net", "--threads=1", *words]
         return subprocess.run(

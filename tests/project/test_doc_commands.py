@@ -18,7 +18,7 @@ from tests.training.ranks.launch import MPIEXEC, NNET, finish, start
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "```sh" in page.read_text()
+    if "```sh" in page.read_text("utf-8")
 ]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 # What stands for the setting-up and the scheduler.
@@ -34,7 +34,7 @@ REPLACED = {
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
 def write_files(page):

@@ -6,7 +6,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT
+
+if not (ROOT / "nnet").is_dir():
+    pytest.skip("it reads the sources, and nnet is installed apart", allow_module_level=True)
 
 # Each imports only from itself and from those before it.
 ORDER = [
@@ -102,6 +107,13 @@ def test_only_the_cuda_back_end_imports_cupy():
     sources = ROOT.glob("nnet/**/*.py")
     importers = [p for p in sources if re.search(r"^\s*(import|from) cupy", p.read_text(), re.M)]
     assert importers == [ROOT / "nnet/backends/cuda/device.py"]
+
+
+def test_one_module_holds_what_differs_between_systems():
+    posix = r"^\s*import (fcntl|resource|select|msvcrt)\b|sys\.platform|os\.(name|pread|killpg)\b"
+    posix += r"|register_at_fork|start_new_session|O_NONBLOCK|signal\.SIG(HUP|KILL|USR)"
+    found = [name for name, path in SOURCES.items() if re.search(posix, path.read_text(), re.M)]
+    assert found == ["nnet._support.system"]
 
 
 def test_importing_nnet_loads_no_heavy_package():

@@ -14,6 +14,7 @@ from nnet import layers
 from nnet.data import open_data
 from nnet.learner.learner import learner_of
 from tests.helpers import assert_close
+from tests.systems import needs_posix_paths
 
 V1 = Path(__file__).with_name("v1")
 NAMES = ["rows", "columns", "plain é"]
@@ -89,6 +90,7 @@ def test_a_study_goes_on(run):
 
 
 @pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v3/built", "v4/built"])
+@needs_posix_paths
 def test_a_pickled_network_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.pickle"
     network, then = pickle.loads(path.read_bytes()), np.load(path.with_suffix(".npz"))
@@ -97,6 +99,7 @@ def test_a_pickled_network_trains_on_as_it_did(name):
     assert_close(network.predict(then["images"]), then["after"], 1e-3)
 
 
+@needs_posix_paths
 def test_a_pickle_of_version_3_keeps_its_precision():
     network = pickle.loads((V1.parent / "v4/mixed.pickle").read_bytes())
     then = np.load(V1.parent / "v4/built.npz")
@@ -104,6 +107,7 @@ def test_a_pickle_of_version_3_keeps_its_precision():
     assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-3)
 
 
+@needs_posix_paths
 def test_a_network_pickled_with_its_optimizer():
     network, optimizer = pickle.loads((V1 / "own_loop.pickle").read_bytes())
     data, then = np.load(V1 / "classifier.npz"), np.load(V1 / "pickles.npz")
@@ -115,6 +119,7 @@ def test_a_network_pickled_with_its_optimizer():
     assert_close(network.predict(data["images"]), then["own_loop_after"], 1e-3)
 
 
+@needs_posix_paths
 def test_an_estimator_saved_with_joblib():
     model = pytest.importorskip("joblib").load(V1 / "estimator.joblib")
     images, then = np.load(V1 / "classifier.npz")["images"], np.load(V1 / "pickles.npz")

@@ -16,6 +16,7 @@ from nnet.report.drawing import annotate, colour_of
 from nnet.report.history import MOST_POINTS, Curve
 from nnet.training import reporting
 from tests.helpers import stripes
+from tests.systems import needs_any_name
 from tests.training.ranks.launch import metrics
 
 NAMES = ["<img src=x onerror=alert(1)>", '"&amp;<b>', "é 猫"]
@@ -38,6 +39,7 @@ class Page(HTMLParser):
         return any(attributes.get("http-equiv") == "refresh" for _, attributes in self.tags)
 
 
+@needs_any_name
 def test_it_is_whole_and_names_stay_text(make_cfg):
     images, labels = stripes(60, 0)
     labels[:15] = labels[1:16]  # for mistakes to show

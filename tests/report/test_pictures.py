@@ -18,7 +18,7 @@ from tests.tasks.detect.shapes import picture
 def test_visualize_draws_each_kind(make_cfg, run):
     nnet.train(make_cfg(BRANCHING, max_batches=2), out="run")
     printed = run("visualize", "run/last.safetensors", "--out", "seen").out.split()
-    assert sorted(printed) == sorted(map(str, Path("seen").iterdir()))
+    assert sorted(printed) == sorted(map(Path.as_posix, Path("seen").iterdir()))
     for name in ("batch", "filters-000", "activations-000", "activations-004", "class-activation"):
         with Image.open(f"seen/{name}.png") as drawn:
             assert np.asarray(drawn).std() > 10

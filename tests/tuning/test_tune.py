@@ -1,7 +1,6 @@
 import json
 import os
-import shlex
-import signal
+import re
 import statistics
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
 import nnet
@@ -18,6 +18,15 @@ from nnet.layers.layer import KINDS
 from nnet.learner.learner import learner_of
 from nnet.report.charts import Panel, Point, scatter_chart
 from tests.helpers import ROOT, SMALL, digest
+from tests.systems import (
+    INTERRUPTIBLE,
+    IS_WINDOWS,
+    KILLED,
+    STOP,
+    interrupt,
+    open_files,
+    split_command,
+)
 
 pytest.importorskip("optuna")
 UNRULY = "--import", ROOT / "bench/harness/unruly.py"
@@ -34,12 +43,19 @@ def trials(study="study"):
     return [json.loads(line) for line in Path(study, "trials.jsonl").read_text().splitlines()]
 
 
+def hung():
+    """The numbers of the trials' processes that have hung, and of their children."""
+    logs = "".join(log.read_text() for log in Path().glob("study/trial-*/log.txt"))
+    return [int(pid) for pair in re.findall(r"hanging: (\d+) (\d+)", logs) for pid in pair]
+
+
 def survivors():
-    """Other processes that work in this test's folder."""
-    found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        with suppress(OSError):
-            found += [int(link.parent.name)] * (link.readlink() == Path.cwd())
+    """Other processes that work in this test's folder. Wine tells no folders, so there only those
+    that have hung count."""
+    found = [pid for pid in hung() if IS_WINDOWS and psutil.pid_exists(pid)]
+    for process in () if IS_WINDOWS else psutil.process_iter():
+        with suppress(psutil.Error):
+            found += [process.pid] * (Path(process.cwd()) == Path.cwd())
     return set(found) - {os.getpid()}
 
 
@@ -61,7 +77,9 @@ def start(*arguments):
         "--out",
         "study",
     ]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **INTERRUPTIBLE
+    )
 
 
 def test_a_search_leaves_a_winner_that_trains_again_to_the_same_bits(run, make_cfg):
@@ -118,7 +136,7 @@ def test_a_search_repeats_what_finishes_with_more_seeds(run, make_cfg):
 
 
 def test_every_ending_is_recorded_frees_everything_and_lets_the_next_start(run, make_cfg):
-    descriptors, ways = len(list(Path("/dev/fd").iterdir())), "way=hang,raise,die,diverge,none"
+    descriptors, ways = open_files(), "way=hang,raise,die,diverge,none"
     cfg = make_cfg(f"[unruly] {SMALL}", max_batches=6)
     run(
         "tune",
@@ -130,20 +148,20 @@ def test_every_ending_is_recorded_frees_everything_and_lets_the_next_start(run, 
         "--jobs",
         2,
         "--trial-timeout",
-        6,
+        20 if IS_WINDOWS else 6,  # a process takes longer to start there
         "--out",
         "study",
     )
     assert [(t["ending"], (t["reason"] or "")[:25]) for t in trials()] == [
         ("timed out", "it ran past --trial-timeo"),
         ("failed", "KeyError: 'as asked'"),
-        ("killed", "its process ended: Killed"),
+        ("killed", f"its process ended: {'exit s' if IS_WINDOWS else 'Killed'}"),
         ("diverged", "the loss is nan at step 3"),
         ("finished", ""),
     ]
     assert "Traceback" in Path("study/trial-1/log.txt").read_text()
     wait_until(lambda: not survivors())
-    assert len(list(Path("/dev/fd").iterdir())) == descriptors
+    assert open_files() == descriptors
     error = run("tune", cfg, *UNRULY, "--space", "0.way=raise", "--grid", status=1).err
     assert "no choice of settings finished" in error
 
@@ -158,7 +176,7 @@ def test_trials_that_lag_are_pruned(run, make_cfg):
     }
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [None, STOP])
 def test_a_study_resumes_after_its_tuner_ends_and_its_trials_end_with_it(make_cfg, number):
     arguments = (
         make_cfg(f"[unruly] {SMALL}", max_batches=4),
@@ -168,9 +186,9 @@ def test_a_study_resumes_after_its_tuner_ends_and_its_trials_end_with_it(make_cf
         "--grid",
     )
     with start(*arguments) as tuner:
-        wait_until(lambda: len(survivors()) == 3 and Path("study/trial-1").exists())
-        tuner.send_signal(number)
-    assert tuner.returncode == (-number if number == signal.SIGKILL else 128 + number)
+        wait_until(lambda: hung() and survivors() | {tuner.pid} == {tuner.pid, *hung()})
+        interrupt(tuner, number) if number else tuner.kill()
+    assert tuner.returncode == (128 + number if number else KILLED)
     wait_until(lambda: not survivors())
     with Path("study/study.journal").open("a") as journal:
         journal.write('{"op_code": 4, "wor')
@@ -240,7 +258,7 @@ def test_the_printed_command_repeats_the_winner_and_other_weights_are_refused(ru
         "--seeds",
         2,
     )
-    command = shlex.split(run(*tuning, "--out", "study").out.splitlines()[-1])
+    command = split_command(run(*tuning, "--out", "study").out.splitlines()[-1])
     run(*command[1:], "--out", "again")
     assert digest(nnet.load("again/best.safetensors")) == digest(
         nnet.load("study/best.safetensors")

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 import nnet
 from nnet.vision.images import as_image, decode, encode
 from nnet.vision.preprocess import Preprocess
+from tests.systems import IS_WINDOWS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 31, 3), np.uint8)
 DEEP = np.random.default_rng(0).integers(0, 2**16, (6, 7, 5), np.uint16)
@@ -52,9 +53,10 @@ def test_exif_rotation_is_applied(kind, orientation):
 
 @pytest.mark.parametrize("kept", [0, 20, 700])
 def test_a_damaged_image_is_named(kept):
-    Path("cut\r.jpg").write_bytes(saved(Image.fromarray(PIXELS), "JPEG")[:kept])
-    with pytest.raises(nnet.Error, match=r"cut\\r\.jpg: cannot read the image"):
-        as_image("cut\r.jpg")
+    name, shown = ("cut\u200b.jpg", "u200b") if IS_WINDOWS else ("cut\r.jpg", "r")
+    Path(name).write_bytes(saved(Image.fromarray(PIXELS), "JPEG")[:kept])
+    with pytest.raises(nnet.Error, match=rf"cut\\{shown}\.jpg: cannot read the image"):
+        as_image(name)
 
 
 @pytest.mark.parametrize(

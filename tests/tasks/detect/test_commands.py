@@ -17,6 +17,7 @@ import nnet
 from nnet.vision.images import size_of
 from nnet.vision.video import Frame, read_frames, writing_frames
 from tests.helpers import make_classes
+from tests.systems import IS_WINDOWS
 from tests.tasks.detect.shapes import (
     coco_of,
     in_pixels,
@@ -36,7 +37,7 @@ def records(output):
 def test_predict_writes_every_form(trained, run):
     write_images("in/a", [601, 602], False), write_images("in/b", [601], False)
     Image.new("RGB", (33, 21)).save("in/b/-dark.bmp")
-    Path("odd.names").write_text("=1+1\n@grün, or\n007")
+    Path("odd.names").write_text("=1+1\n@grün, or\n007", "utf-8")
     outputs = "--csv", "t.csv", "--labels", "labels", "--draw", "drawn", "--coco", "c.json"
     found = records(
         run(
@@ -102,10 +103,11 @@ def test_predict_overwrites_no_input(trained, make_cfg, run):
 
 
 def test_videos(trained, run, monkeypatch):
-    with writing_frames("a: b.mp4") as write:
+    clip = "a b" if IS_WINDOWS else "a: b"  # FFmpeg would take "a:" for a protocol
+    with writing_frames(f"{clip}.mp4") as write:
         for number in range(6):
             write(Frame(number, number / 10, picture(600 + number, 121, 161)[0]))
-    words = "predict", trained / "last.safetensors", "a: b.mp4"
+    words = "predict", trained / "last.safetensors", f"{clip}.mp4"
     found = records(
         run(*words, "--json", "--draw", "drawn", "--labels", "labels", "--csv", "t.csv")
     )
@@ -115,8 +117,8 @@ def test_videos(trained, run, monkeypatch):
     hits = [
         r["predictions"][0]["class"] in picture(600 + r["frame"], 121, 161)[1][:, 0] for r in found
     ]
-    assert all(hits) and Path("labels/a: b_000005.txt").exists()
-    assert [f.pixels.shape for f in read_frames("drawn/a: b.mp4")] == [(122, 162, 3)] * 6
+    assert all(hits) and Path(f"labels/{clip}_000005.txt").exists()
+    assert [f.pixels.shape for f in read_frames(f"drawn/{clip}.mp4")] == [(122, 162, 3)] * 6
     Path("bad.mp4").write_text("#EXTM3U")
     assert "bad.mp4: cannot read the video" in run(*words[:2], "bad.mp4", status=2).err
     monkeypatch.setitem(sys.modules, av.__name__, None)
@@ -213,7 +215,7 @@ def test_detector_train_goes_on_from_seen(shapes, run):
 
 def test_classifier(make_cfg, run):
     make_classes("photos", ant=4, bee=4, cat=4)
-    Path("all.list").write_text("\n".join(map(str, Path("photos").glob("*/*"))))
+    Path("all.list").write_text("\n".join(map(str, Path("photos").glob("*/*"))), "utf-8")
     Path("labels.list").write_text("ant\nbee\ncat")
     Path("a.data").write_text(
         "classes=3\ntrain=all.list\nvalid=all.list\nlabels=labels.list\ntop=2"
