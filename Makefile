@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-SOURCES := LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py \
+SOURCES := .github LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py \
 	bench cfg docs examples nnet tests tools
 CYTHON_SOURCES := $(wildcard nnet/*.pyx nnet/*.pxd nnet/_kernels/*.pyx nnet/_kernels/*.pxd)
 KERNEL_SOURCES := $(CYTHON_SOURCES) $(wildcard nnet/_kernels/simd/*)
@@ -16,7 +16,7 @@ KERNEL_TESTS := tests/backends/test_*.py tests/engine tests/ops tests/layers/tes
 	tests/faults/test_calls.py tests/faults/test_damage.py tests/vision/test_preprocess.py
 GPU_TESTS := $(BIN)/python -m pytest tests/backends/cuda
 
-.PHONY: train test test-lowest sanitize gpu-check lint bench build clean
+.PHONY: train test test-lowest sanitize gpu-check windows-wheel windows-check lint bench build clean
 
 train: build
 	$(BIN)/python -m nnet train cfg/net.cfg $(ARGS)
@@ -51,6 +51,13 @@ gpu-check: build $(VENV)/test.stamp $(VENV)/cuda$(CUDA).stamp $(VENV)/bench.stam
 			$(GPU_TESTS) -m emulated -k 'not broken and not without_tensor_cores' || exit; \
 	done
 	$(BIN)/python -m bench gpu $(ARGS)
+
+# These run on Debian or Ubuntu, and install what they need but for micromamba.
+windows-wheel:
+	PYTHON=$(PYTHON) tools/windows/wheel.sh
+
+windows-check:
+	PYTHON=$(PYTHON) tools/windows/check.sh $(ARGS)
 
 lint: build $(VENV)/lint.stamp
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import CompileError, LinkError
+from setuptools.errors import CompileError, LinkError, PlatformError
 
 # Neither -march=native nor -ffast-math: one binary must run anywhere and keep NaNs visible.
 FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
@@ -31,6 +31,11 @@ def openmp_candidates() -> list[Flags]:
 
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            raise PlatformError(
+                "Microsoft's compiler cannot build nnet's kernels; install a wheel, as "
+                "docs/install.md describes"
+            )
         compiling, linking = next(filter(self.links_openmp, openmp_candidates()), ([], []))
         if not compiling:
             self.warn("this compiler has no OpenMP: nnet will run on one thread")
