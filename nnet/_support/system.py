@@ -156,7 +156,7 @@ if sys.platform == "win32":
     def _arrived(pipe: IO[bytes]) -> int | None:
         """The count of bytes that wait in a pipe, or None once it has ended."""
         try:
-            return _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe.fileno()))[0]
+            return int(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe.fileno()))[0])
         except OSError:
             return None
 

@@ -36,6 +36,7 @@ def test_the_research_page_runs(monkeypatch):
     assert "1.grow.weight" in names["weights"] and names["tuner"].steps == 3
 
 
+@pytest.mark.skipif(not (ROOT / "nnet").is_dir(), reason="some lead into the sources")
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -7,11 +7,9 @@ needs wine wine wine64
 if [ ! -f "$WORK/python/bcryptprimitives.dll" ]; then
     wine winecfg -v win10
     rm -f "$WORK/python/DLLs/_wmi.pyd" # its queries hang under Wine 8, and Python does without
-    # Wine 8 lacks this function, and shutil does without.
-    echo "import _winapi; vars(_winapi).pop('CopyFile2', None)" \
-        >"$WORK/python/Lib/site-packages/wine.pth"
     "$GCC" -s -shared -o "$WORK/python/bcryptprimitives.dll" "$TOOLS/prng.c"
 fi
+cp "$TOOLS/sitecustomize.py" "$WORK/python/Lib"
 
 # MPICH has no wheel for Windows. pip judges markers by this system, and so would miss colorama.
 wanted=$("$HOST_PYTHON" -c "import tomllib
