@@ -16,7 +16,7 @@ from nnet.cli.inputs import files_in
 from nnet.data.damage import Damage
 from nnet.learner.learner import Learner
 from nnet.learner.predicting import records_or_faults
-from nnet.report import predictions
+from nnet.report import predicted_images, predictions
 from nnet.report.predictions import Record
 from nnet.tasks.base import PredictionFilter, Task
 from nnet.training.run_folder import json_line
@@ -106,8 +106,8 @@ def predict(
         csv and predictions.csv_table(csv, own, any(map(is_video, files))),
         coco and predictions.coco_results(coco, files, coco_ids),
         labels and predictions.label_files(labels, files),
-        masks and predictions.mask_files(masks, files, own.mask_coding.colours),
-        draw and predictions.pictures(draw, files, learner.model.preprocess.pixel_range),
+        masks and predicted_images.mask_files(masks, files, own.mask_coding.colours),
+        draw and predicted_images.pictures(draw, files, learner.model.preprocess.pixel_range),
     ]
     damage = Damage(keys.damaged, keys.max_damaged, len(files))
     with ExitStack() as stack:

@@ -23,7 +23,7 @@ from nnet.models.graph import Graph, Node
 from nnet.recipes.progress import RunRecord
 from nnet.tasks import choose_task
 
-VERSION = 3  # old_pickles reads the first, which had no number; the second had no precisions
+VERSION = 4  # old_pickles reads the first, which had no number; docs/formats.md has the others
 
 
 def pickled(learner: Learner) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def pickled(learner: Learner) -> dict[str, Any]:
 
 
 def unpickled(saved: dict[str, Any]) -> Learner:
-    if saved["version"] not in (2, VERSION):
+    if saved["version"] not in range(2, VERSION + 1):
         raise Error(f"this network was pickled in format {saved['version']}; upgrade nnet")
     graph = Graph(saved["input_shape"], saved["record"]["seed"])
     for node in saved["nodes"]:

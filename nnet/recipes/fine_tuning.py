@@ -8,7 +8,6 @@ import numpy as np
 
 from nnet._support.arrays import Array, Shape
 
-HEAD_RATE = 0.002
 LARGEST_AREA, SMALLEST_SIDE = 256**2, 96  # of an input that nnet chooses, before a task's factor
 MOST_ASPECT = 4
 ALIKE_ASPECTS = 1.1  # the ratio within which most images' proportions count as the same
@@ -25,6 +24,7 @@ class FineTuning:
     epochs: tuple[int, int]  # the fewest and the most
     batch: int
     keys: Mapping[str, object] = field(default_factory=dict)  # such as its augmentation
+    head_rate: float = 0.002
     area: float = 1  # of the input, as a multiple of the backbone's own
     enlarges: float = 4  # a small image's sides, at most
     solves_head: bool = False  # its head is one linear layer
@@ -50,8 +50,8 @@ class FineTuning:
             "batch": max(2, min(images, self.batch * (2 if images >= MANY_IMAGES else 1))),
             "epochs": min(max(round(self.effort / math.sqrt(images)), fewest), most),
             "optimizer": "adamw",
-            "learning_rate": HEAD_RATE,
-            "backbone_rate": f"{backbone_rate / HEAD_RATE:g}",
+            "learning_rate": self.head_rate,
+            "backbone_rate": f"{backbone_rate / self.head_rate:.3g}",
             "policy": "onecycle",
             "decay": 0.01,
             **self.keys,

@@ -1,4 +1,4 @@
-"""Writes predictions as a CSV table, YOLO labels, COCO JSON, masks or pictures.
+"""Writes predictions as a CSV table, YOLO labels or COCO JSON.
 
 Each function here is a context that yields a writer. A writer takes a record of `Network.infer`,
 and the video's frame that it belongs to, if any.
@@ -10,13 +10,11 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from nnet._support.errors import Error, file_errors, printable
 from nnet._support.files import PathLike, replacing_in_parts, write_text
@@ -25,18 +23,14 @@ from nnet.data.sources.coco import read_coco
 from nnet.data.sources.label_places import is_a_label, is_labelled
 from nnet.data.sources.reading import Reading
 from nnet.data.sources.sheets import join_sheets, read_json
-from nnet.report.drawing import as_picture, drawn, save_picture
 from nnet.tasks.base import TASKS, Task
-from nnet.vision.images import as_image
-from nnet.vision.masks import with_palette
-from nnet.vision.video import Frame, is_video, writing_frames
+from nnet.vision.video import Frame
 
 Record = dict[str, Any]
 Writer = Callable[[Record, Frame | None], None]
 
 # What a spreadsheet would run as a formula, or change into a number or a date, as it would 007.
 NOT_TEXT = re.compile(r"\s*[=+@-].*|(?!(0|[1-9][0-9]{0,14})$)[0-9][-+0-9 .,:/eE%]*")
-PREDICTED = "Software", "nnet predict"  # a note in each predicted mask
 
 
 def _as_text(cell: str) -> str:
@@ -109,7 +103,7 @@ def label_lines(record: Record) -> str:
 
 @contextmanager
 def label_files(folder: PathLike, files: Sequence[str]) -> Iterator[Writer]:
-    places = _destinations(folder, files, lambda path: ".txt")
+    places = destinations(folder, files, lambda path: ".txt")
     for file, place in places.items():
         if (place.exists() or is_labelled(file)) and is_a_label(place):
             raise Error(
@@ -125,32 +119,6 @@ def label_files(folder: PathLike, files: Sequence[str]) -> Iterator[Writer]:
         )
 
     yield write
-
-
-@contextmanager
-def mask_files(folder: PathLike, files: Sequence[str], colours: Sequence[int]) -> Iterator[Writer]:
-    """PNGs of class numbers under a palette. They replace earlier predictions, and nothing else."""
-    places = _destinations(folder, files, lambda path: ".png")
-    for place in places.values():
-        if place.exists() and not _is_predicted(place):
-            raise Error(
-                f"{printable(place)}: this would replace a picture that nnet did not predict; "
-                "choose another folder"
-            )
-
-    def write(record: Record, frame: Frame | None) -> None:
-        place, note = places[record["file"]], PngInfo()
-        note.add_text(*PREDICTED)
-        place = place.with_stem(f"{place.stem}_{frame.number:06d}") if frame else place
-        save_picture(with_palette(record["mask"], colours), place, pnginfo=note)
-
-    yield write
-
-
-def _is_predicted(path: Path) -> bool:
-    with suppress(OSError, SyntaxError, ValueError), Image.open(path, formats=["PNG"]) as picture:
-        return PREDICTED in picture.info.items()
-    return False
 
 
 @contextmanager
@@ -223,37 +191,7 @@ def _coco_ids(files: Sequence[str], path: Path) -> tuple[Mapping[str, object], d
     return ids, categories
 
 
-@contextmanager
-def pictures(folder: PathLike, files: Sequence[str], pixel_range: float | None) -> Iterator[Writer]:
-    def suffix_of(path: Path) -> str:
-        is_kept = path.suffix.lower() in (".jpg", ".jpeg", ".png")
-        return ".mp4" if is_video(path) else path.suffix if is_kept else f"{path.suffix}.png"
-
-    places, add_frame = _destinations(folder, files, suffix_of), None
-    for place in places.values():
-        if place.exists() and is_labelled(str(place)):
-            raise Error(
-                f"{printable(place)}: this would overwrite a labelled image; choose another folder"
-            )
-
-    def write(record: Record, frame: Frame | None) -> None:
-        nonlocal add_frame
-        file = record["file"]
-        if frame is None:
-            save_picture(drawn(as_picture(as_image(file), pixel_range), record), places[file])
-            return
-        if add_frame is None or not frame.number:
-            video.close()
-            add_frame = video.enter_context(writing_frames(places[file]))
-        add_frame(frame._replace(pixels=np.asarray(drawn(as_picture(frame.pixels), record))))
-        if frame.is_last:
-            video.close()
-
-    with ExitStack() as video:
-        yield write
-
-
-def _destinations(
+def destinations(
     folder: PathLike, files: Sequence[str], suffix_of: Callable[[Path], str]
 ) -> dict[str, Path]:
     """The inputs' own tree of folders, made inside `folder`."""

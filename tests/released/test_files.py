@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 import nnet
 from nnet import layers
+from nnet._kernels._kernel import INSTRUCTION_SETS
 from nnet.data import open_data
 from nnet.learner.learner import learner_of
 from tests.helpers import assert_close
@@ -20,9 +21,20 @@ V1 = Path(__file__).with_name("v1")
 NAMES = ["rows", "columns", "plain é"]
 
 
+@pytest.fixture
+def recorded_instructions(name, monkeypatch):
+    """v4/built has a bias before a batch norm. Its gradient is only rounding, which Adam makes a
+    whole step of, so that sample's next step repeats only with the instructions that made it."""
+    if name == "v4/built":
+        if "avx2" not in INSTRUCTION_SETS:
+            pytest.skip("this sample's step was recorded with AVX2")
+        monkeypatch.setenv("NNET_ISA", "avx2")
+
+
 @pytest.mark.parametrize(
     "name", ["v1/classifier", "v1/detector", "v1/built", "v2/thawed", "v3/built", "v4/built"]
 )
+@pytest.mark.usefixtures("recorded_instructions")
 def test_a_checkpoint_predicts_and_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.safetensors"
     network, then = nnet.load(path), np.load(path.with_suffix(".npz"))
@@ -91,6 +103,7 @@ def test_a_study_goes_on(run):
 
 @pytest.mark.parametrize("name", ["v1/classifier", "v1/detector", "v3/built", "v4/built"])
 @needs_posix_paths
+@pytest.mark.usefixtures("recorded_instructions")
 def test_a_pickled_network_trains_on_as_it_did(name):
     path = V1.parent / f"{name}.pickle"
     network, then = pickle.loads(path.read_bytes()), np.load(path.with_suffix(".npz"))

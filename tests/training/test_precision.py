@@ -133,7 +133,7 @@ def test_commands_say_what_they_chose(run):
     assert "precision: mixed, with 16 bits" in said
     timed = json.loads(run("bench", "run/final.cfg", "--json")[0])
     chosen = {(row["layer"], row["precision"]) for row in timed["layers"] if row["gflops"]}
-    assert timed["precision"] == "mixed" and {(0, "float32"), (1, "int16")} <= chosen
+    assert timed["precision"] == "mixed" and {(3, "float32"), (1, "int16")} <= chosen
     losses = [
         json.loads(run("valid", "run/last.safetensors", "--json", *flag)[0])["loss"]
         for flag in ((), ("--precision=float32",), ("--precision=mixed",))

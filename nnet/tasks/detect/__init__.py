@@ -45,6 +45,7 @@ class Detect(Task):
         epochs=(8, 60),
         batch=8,
         keys={"flip": 1, "saturation": 1.3, "exposure": 1.3, "yolo.jitter": 0.1},
+        head_rate=0.004,
         area=1.6,
         enlarges=2,
         keeps_proportions=True,

@@ -52,7 +52,9 @@ class Segment(Task):
     column_titles: ClassVar = {"iou": "IoU", "dice": "Dice"}
     options = ("flips", "tile", "masks")
     csv_columns = ("class", "name", "pixels", "share")
-    fine_tuning = FineTuning(effort=100, epochs=(3, 30), batch=8, keys={"flip": 1}, enlarges=1)
+    fine_tuning = FineTuning(
+        effort=80, epochs=(3, 30), batch=8, keys={"flip": 1}, head_rate=0.006, enlarges=1
+    )
 
     @classmethod
     def suits(cls, graph: Graph, settings: Settings, source: Source | None) -> Suits:
