@@ -14,7 +14,8 @@ from nnet.cli.account import found_lines
 from nnet.cli.console import class_table, precision_line, say, scores, show
 from nnet.data.loader import order_for
 from nnet.data.samplers import image_classes
-from nnet.layers import BatchNorm
+from nnet.layers import BatchNorm, Layer
+from nnet.layers.base import parameters_of
 from nnet.models.summary import layer_table
 from nnet.network import Network
 from nnet.training.trainer import Progress, Trainer
@@ -114,7 +115,7 @@ def introduce(trainer: Trainer) -> None:
         augment["random"] = keys.size_factor
     say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in augment.items()) or "off"))
     nodes = learner.model.graph.nodes
-    if frozen := [n.section for n in nodes if any(p.frozen for p in n.layer.parameters.values())]:
+    if frozen := [n.section for n in nodes if _is_frozen(n.layer)]:
         say(f"frozen: layers {frozen[0]} to {frozen[-1]}")
         if not learner.model.has_learned:
             say("warning: the frozen layers have random weights; give --weights")
@@ -126,7 +127,8 @@ def introduce(trainer: Trainer) -> None:
             f"ranks: {ranks}, with {recipe.batch / ranks:g} images each and the same learning "
             f"rate; gradients go by {team.reducer.name}"
         )
-    if any(isinstance(node.layer, BatchNorm) for node in nodes) and not recipe.only_solves:
+    norms = (node.layer for node in nodes if isinstance(node.layer, BatchNorm))
+    if any(not norm.parameters["mean"].frozen for norm in norms):
         apart = 1 if recipe.sync_batchnorm else ranks
         group = max(1, recipe.batch // (recipe.subdivisions * apart))
         if group < SMALL_NORM_GROUP:
@@ -138,6 +140,10 @@ def introduce(trainer: Trainer) -> None:
         f"output: {printable(trainer.path)}"
         + f", from step {learner.state.step}" * bool(learner.state.step)
     )
+
+
+def _is_frozen(layer: Layer) -> bool:
+    return any(p.frozen and p.role != "statistic" for p in parameters_of(layer))
 
 
 def _recipe_line(trainer: Trainer) -> str:

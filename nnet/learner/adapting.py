@@ -23,7 +23,7 @@ from nnet.formats.cfg.learning import backbone_length
 from nnet.formats.cfg.overrides import apply_overrides, as_texts
 from nnet.formats.cfg.recipe import LENGTHS, read_recipe
 from nnet.formats.cfg.sections import build_graph
-from nnet.layers import Cost
+from nnet.layers import BatchNorm, Cost
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner, Pretrained
 from nnet.learner.pretrained import settings_for, stated_side, with_new_head
@@ -194,15 +194,16 @@ def _input_size(learner: Learner, usual: tuple[int, int], sizes: Array) -> tuple
 def _steps(learner: Learner, plan: FineTuning, images: int) -> dict[str, object]:
     """The keys that say how it learns."""
     assert learner.pretrained is not None
-    graph, keys = learner.model.graph, plan.steps(images, learner.pretrained.learning_rate)
+    graph = learner.model.graph
+    has_batch_norm = any(isinstance(node.layer, BatchNorm) for node in graph.nodes)
+    keys = plan.steps(images, learner.pretrained.learning_rate, has_batch_norm)
     length = backbone_length(graph, learner.settings)
     backbone = graph.parameters_in(n for n, node in enumerate(graph.nodes) if node.section < length)
-    if not plan.solves_head:
-        return keys
     stated = learner.pretrained.overrides.get("solve_head")
-    if stated == "only" or (not stated and all(parameter.frozen for parameter in backbone)):
+    is_frozen = all(parameter.frozen for parameter in backbone)
+    if plan.solves_head and (stated == "only" or (is_frozen and not stated)):
         return {"solve_head": "only", "batch": keys["batch"]}
-    return keys | ({"solve_head": "first"} if images < fine_tuning.MANY_IMAGES else {})
+    return keys
 
 
 def state_task(learner: Learner, task: str) -> None:

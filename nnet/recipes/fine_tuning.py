@@ -11,7 +11,9 @@ from nnet._support.arrays import Array, Shape
 LARGEST_AREA, SMALLEST_SIDE = 256**2, 96  # of an input that nnet chooses, before a task's factor
 MOST_ASPECT = 4
 ALIKE_ASPECTS = 1.1  # the ratio within which most images' proportions count as the same
-MANY_IMAGES = 4000  # from here on, batches are larger, and steps alone find the last layer
+FEW_IMAGES = 500  # below, a solved head is a better start than steps could find
+MANY_IMAGES = 1000  # from here on, batches are twice as large
+STEADY_SHARE = 0.125  # of a backbone's rate, where batch norm no longer makes up for large steps
 VALIDATING_SHARE = 0.1  # of a run's time, before its last validation
 VALIDATION_COST = 0.5  # of an image, as a share of training on it
 
@@ -43,15 +45,23 @@ class FineTuning:
             "letterbox" if self.keeps_proportions and wide > ALIKE_ASPECTS * narrow else "stretch"
         )
 
-    def steps(self, images: int, backbone_rate: float) -> dict[str, object]:
-        """The keys for training on so many images."""
-        fewest, most = self.epochs
-        return {
+    def steps(self, images: int, backbone_rate: float, has_batch_norm: bool) -> dict[str, object]:
+        """The keys for training on so many images.
+
+        After a solved head, batch norm must keep its statistics, or the head would meet other
+        features than it was solved for.
+        """
+        (fewest, most), start, rate = self.epochs, dict[str, object](), self.head_rate
+        if self.solves_head and images < FEW_IMAGES:
+            start["solve_head"], rate = "first", rate / 2
+            if has_batch_norm:
+                start["freeze_statistics"], backbone_rate = 1, backbone_rate * STEADY_SHARE
+        return start | {
             "batch": max(2, min(images, self.batch * (2 if images >= MANY_IMAGES else 1))),
             "epochs": min(max(round(self.effort / math.sqrt(images)), fewest), most),
             "optimizer": "adamw",
-            "learning_rate": self.head_rate,
-            "backbone_rate": f"{backbone_rate / self.head_rate:.3g}",
+            "learning_rate": rate,
+            "backbone_rate": f"{backbone_rate / rate:.3g}",
             "policy": "onecycle",
             "decay": 0.01,
             **self.keys,

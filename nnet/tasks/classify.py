@@ -133,7 +133,11 @@ class Classify(Task):
     default_metric = "balanced_accuracy"
     options = ("top", "threshold", "flips", "crops")
     fine_tuning = FineTuning(
-        effort=100, epochs=(3, 20), batch=16, keys={"flip": 1}, solves_head=True
+        effort=90,
+        epochs=(3, 20),
+        batch=16,
+        keys={"flip": 1, "crop_area": 0.7, "label_smooth_eps": 0.1},
+        solves_head=True,
     )
 
     @classmethod

@@ -100,7 +100,7 @@ class Regress(Task):
     keys_of_classes = SCALING_KEYS
     # No augmentation: a crop, a mirror or a tint could each change what is measured.
     fine_tuning = FineTuning(
-        effort=130, epochs=(3, 20), batch=16, solves_head=True, keeps_proportions=True
+        effort=110, epochs=(3, 20), batch=16, solves_head=True, keeps_proportions=True
     )
 
     @classmethod

@@ -3,7 +3,7 @@
 import math
 
 from nnet._support.errors import Error
-from nnet._support.parsers import integer, list_of, number, within
+from nnet._support.parsers import flag, integer, list_of, number, within
 from nnet._support.settings import Settings
 from nnet.layers import Parameter
 from nnet.layers.base import parameters_of
@@ -47,12 +47,20 @@ def frozen_until(settings: Settings, graph: Graph) -> dict[Parameter, float]:
         is_read = "stopbackward" in section.entries  # so that it is not offered for every typo
         if is_read and (stop := section.get("stopbackward", within(integer, 0), 0)):
             ends[:count] = [max(e, math.inf if stop == 1 else stop) for e in ends[:count]]
+    steady = (
+        backbone_length(graph, settings)
+        if settings.net.get("freeze_statistics", flag, False)
+        else 0
+    )
+    statistics = graph.parameters_in(
+        n for n, node in enumerate(graph.nodes) if node.section < steady
+    )
     return {
         parameter: ends[node.section]
         for node in graph.nodes
         for parameter in parameters_of(node.layer)
         if ends[node.section]
-    }
+    } | {parameter: math.inf for parameter in statistics if parameter.role == "statistic"}
 
 
 def own_rates(settings: Settings, graph: Graph) -> dict[Parameter, float]:

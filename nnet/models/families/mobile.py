@@ -13,7 +13,7 @@ from nnet.layers.sizing import SamePadding
 from nnet.models.families.base import Config, Ends, family
 from nnet.models.families.parts import Parts
 
-LEARNING_RATE = 5e-4
+LEARNING_RATE = 1e-3
 
 
 class Block(NamedTuple):

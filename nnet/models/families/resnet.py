@@ -21,7 +21,7 @@ STEMS = {
     "s": ("deep", 64, False), "t": ("deep_tiered", 32, True),
 }  # fmt: skip
 TIMM_NAMES = rf"(wide_)?resne(?:t|xt)({'|'.join(DEPTHS)})([cdst]?)(?:_([0-9]+)x([0-9]+)d|_2)?"
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 2e-3
 
 
 class Unit(NamedTuple):
