@@ -128,7 +128,11 @@ def bench(
     learner = options.open_model(
         model, None, settings, imports, threads=threads, device=device, precision=precision
     )
-    inference = inference or precision == "int8"
+    inference = (
+        inference
+        or precision == "int8"
+        or bool(learner.pretrained and not learner.model.graph.heads)
+    )
     backend = learner.model.runner.backend
     peak = backend.peak_flops() if isinstance(backend, Cpu) else None
     say(backend.describe() + (f", peak {peak / 1e9:.0f} GFLOP/s" if peak else ""))

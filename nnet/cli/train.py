@@ -110,7 +110,7 @@ def introduce(trainer: Trainer) -> None:
     keys = recipe.data
     if keys.sampler != "shuffle" or keys.sample_weights:
         say(f"order: {printable(keys.sample_weights or keys.sampler)}; {_class_mix(trainer)}")
-    augment = keys.augment.active
+    augment = {} if recipe.only_solves else keys.augment.active
     if keys.size_factor != 1:
         augment["random"] = keys.size_factor
     say("augmentation: " + (" ".join(f"{k}={v:g}" for k, v in augment.items()) or "off"))

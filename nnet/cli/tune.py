@@ -76,7 +76,10 @@ def tune(
     endings = Counter(trial.ending for group in groups for trial in group.trials)
     show(", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
     if groups and groups[0].is_complete and not (folder / "best.cfg").exists():
-        show(f"saved in {printable(folder)}")  # a network built in Python has no cfg
+        won = " ".join(f"--set {key}={value}" for key, value in groups[0].best.settings.items())
+        show(
+            f"saved in {printable(folder)}; to train the winner again, give train {printable(won)}"
+        )  # it has no cfg
     elif groups and groups[0].is_complete:
         given = [
             ("--weights", weights or (cfg if is_checkpoint(cfg) else None)),

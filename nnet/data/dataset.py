@@ -121,6 +121,7 @@ def open_data(
         reading = Reading(
             _report, keys.found_from(path), shape, _lists, _wanted(targets, boxes), _coding
         )
+        reading.given_names = spelled(names)
         reading.root = reading.folder(path) if path.is_dir() else None
         found = find_splits(path, reading)
     if location in PUBLIC:

@@ -20,18 +20,20 @@ from nnet.data.sources.columns import image_column
 from nnet.data.sources.folders import Folder, is_image_name, stem_of
 from nnet.data.sources.joining import search_folders
 from nnet.data.sources.manifests import csv_errors
-from nnet.data.sources.mask_classes import classes_of, legend_in
+from nnet.data.sources.mask_classes import classes_of
 from nnet.data.sources.mask_files import MaskFile, Seen, look_at
+from nnet.data.sources.mask_legends import Legend, legend_files, legend_in
 from nnet.data.sources.mask_pairs import MaskIndex, Picture, names_masks, parted
 from nnet.data.sources.masked import Masked, in_parallel
 from nnet.data.sources.masks import look_like_masks
 from nnet.data.sources.names import names_in
 from nnet.data.sources.reading import MaskCoding, Reading, counted, some_of
-from nnet.data.sources.splits import SPLITS, pass_over_test, split_named
+from nnet.data.sources.splits import SPLITS, by_split, pass_over_test, split_named
 from nnet.data.sources.tables import TABLE_SUFFIXES, read_table
 from nnet.vision.images import size_of
 from nnet.vision.masks import IGNORED
 
+NO_COLOUR = 0xFEFDFC
 LIST_DEPTH = 4  # of folders, as in VOCdevkit/VOC2012/ImageSets/Segmentation
 EXPECTED = (
     "expected images/1.jpg with masks/1.png or 1_mask.png, a table with a column of each, or the "
@@ -49,15 +51,15 @@ def holds_masks(path: Path, reading: Reading) -> bool:
     with suppress(Error), reading.on_trial() as trial:
         if not (root := reading.root):
             return path.suffix.lower() in TABLE_SUFFIXES and _mask_column(path, trial) is not None
+        if _mask_tables(root, trial):
+            return True
         if _has_class_folders(root):
             return False
         files = data_files(root, only_labels=True)
-        if (
-            files
-            and files.kind != "list"
-            and not legend_in([root])
-            and not reading.keys.mask_folder
-        ):
+        tables = set(files.paths if files and files.kind != "list" else ()) - set(
+            legend_files([root])
+        )
+        if not reading.keys.mask_folder and not all(names_masks(table.stem) for table in tables):
             return False
         images, masks = _pictures(root, trial)
         index, some = MaskIndex(masks), images[:: max(1, len(images) // 50)]
@@ -82,6 +84,9 @@ def open_mask_data(path: Path, reading: Reading) -> Found:
         return _with_masks(
             "a table of masks", {"train": _table_pairs(path, reading)}, home, reading
         )
+    if reading.root and (tables := _mask_tables(reading.root, reading)):
+        splits = {split: _table_pairs(table, reading) for split, table in tables.items()}
+        return _with_masks("tables of masks", splits, home, reading)
     images, masks = _pictures(reading.root, reading) if reading.root else ([], [])
     if images and masks:
         return _with_masks(
@@ -115,7 +120,7 @@ def _folder_pairs(
     index, listed = MaskIndex(masks), _listed_splits(root, images, reading)
     splits, owners = defaultdict[str, dict[str, str]](dict), dict[str, str]()
     for image in images:
-        if listed and image.stem not in listed:
+        if listed and image.path not in listed:
             continue
         mask = index.mask_of(image)
         if mask and (owner := owners.setdefault(mask.path, image.path)) != image.path:
@@ -123,7 +128,7 @@ def _folder_pairs(
                 f"{printable(mask.path)}: it could be the mask of {printable(owner)} or of "
                 f"{printable(image.path)}; rename one, or set image_folder="
             )
-        split = listed.get(image.stem) or image.split or (mask and mask.split) or "train"
+        split = listed.get(image.path) or image.split or (mask and mask.split) or "train"
         splits[split][image.path] = mask.path if mask else ""
     if len(splits) > 1 and "test" in splits and not any(splits["test"].values()):
         pass_over_test(f"{printable(next(iter(splits.pop('test'))))} has no mask", reading)
@@ -135,7 +140,7 @@ def _folder_pairs(
     ):
         what = f"{counted(len(strays), 'mask')} without an image"
         reading.leave_out(what, f"{some_of(strays)}: found {what}")
-    if listed and (unlisted := sum(image.stem not in listed for image in images)):
+    if listed and (unlisted := sum(image.path not in listed for image in images)):
         reading.leave_out(f"{counted(unlisted, 'image')} that no list of a split has")
     paired = {split: {p: m for p, m in own.items() if m} for split, own in splits.items()}
     if len(paired) == 1:  # as when one split's folder is named as the data
@@ -148,7 +153,7 @@ def _folder_pairs(
 
 
 def _listed_splits(root: Folder, images: Sequence[Picture], reading: Reading) -> dict[str, str]:
-    """Each image's split by its stem, where lists such as train.txt and val.txt give them."""
+    """Each image's split by its path, where lists such as train.txt and val.txt give them."""
     homes = [
         own
         for own in root.walk(LIST_DEPTH)
@@ -156,32 +161,57 @@ def _listed_splits(root: Folder, images: Sequence[Picture], reading: Reading) ->
     ]
     for home in homes:
         lists = {p: SPLITS[p.stem.lower()] for p in home.files(".txt") if p.stem.lower() in SPLITS}
-        if any(path.stem.lower() == "train" for path in lists):
+        stems = {path.stem.lower(): path for path in lists}
+        if "trainval" in stems:  # it holds the validation images too
+            unwanted = (
+                ["trainval"] if "train" in stems else [s for s in stems if SPLITS[s] == "valid"]
+            )
             lists = {
-                path: split for path, split in lists.items() if path.stem.lower() != "trainval"
+                path: split for path, split in lists.items() if path.stem.lower() not in unwanted
             }
-            return _read_lists(lists, {image.stem for image in images}, reading)
+        if "train" in lists.values():
+            return _read_lists(lists, images, reading)
     return {}
 
 
-def _read_lists(lists: Mapping[Path, str], stems: set[str], reading: Reading) -> dict[str, str]:
-    splits: dict[str, str] = {}
+def _read_lists(
+    lists: Mapping[Path, str], images: Sequence[Picture], reading: Reading
+) -> dict[str, str]:
+    splits, by_stem = dict[str, str](), defaultdict[str, list[Picture]](list)
+    for image in images:
+        by_stem[image.stem].append(image)
+
+    def named(text: str) -> list[Picture]:
+        """Those of this name whose folders end most like the line's."""
+        *folders, name = text.replace("\\", "/").split("/")
+        found = by_stem.get((stem_of(name) if is_image_name(name) else name).lower(), [])
+        for depth in range(1, len(folders) + 1):
+            found = [p for p in found if list(p.folders[-depth:]) == folders[-depth:]] or found
+        return found
+
     for path, split in lists.items():
         for line, text in filled_lines(path):
-            names = (
-                part.replace("\\", "/").rpartition("/")[2].lower()
-                for part in (text, text.split()[0])
-            )
-            forms = (stem_of(name) if is_image_name(name) else name for name in names)
-            place = Place(printable(path), line)
-            if not (stem := next((form for form in forms if form in stems), None)):
-                if split != "test":  # whose images are often published apart
-                    reading.report(Fault(place, f"there is no image '{printable(text)}'"))
-            elif splits.setdefault(stem, split) != split:
+            place, found = Place(printable(path), line), named(text) or named(text.split()[0])
+            if len(found) > 1:
                 reading.report(
-                    Fault(place, f"an image of this name is in the {splits[stem]} list too")
+                    Fault(place, f"several images are called '{printable(text)}'", "add the folder")
+                )
+            elif not found and split != "test":  # whose images are often published apart
+                reading.report(Fault(place, f"there is no image '{printable(text)}'"))
+            elif found and splits.setdefault(found[0].path, split) != split:
+                reading.report(
+                    Fault(place, f"this image is in the {splits[found[0].path]} list too")
                 )
     return splits
+
+
+def _mask_tables(root: Folder, reading: Reading) -> dict[str, Path]:
+    """A folder's tables of images and masks, by their splits."""
+    tables = []
+    for path in root.files(*TABLE_SUFFIXES):
+        with suppress(Error):  # it is some other table
+            tables += [path] * (_mask_column(path, reading) is not None)
+    return by_split(tables, lambda path: split_named(path.stem))
 
 
 def _mask_column(path: Path, reading: Reading) -> int | None:
@@ -226,10 +256,11 @@ def _with_masks(layout: str, splits: Mapping[str, Pairs], home: Folder, reading:
         raise Error(f"{printable(home.path)}: found no image with a mask; {EXPECTED}")
     near = list(home.walk(2)) if reading.root else [home]
     legend = legend_in(near)
-    known = reading.known_coding if any(reading.known_coding) or not legend else legend.coding
-    names = legend.names if legend and _agree(known, legend.coding) else None
-    names = names if legend else names_in(near, reading)
-    classes = classes_of(seen, known, reading)
+    if legend:
+        known, names = _in_known_order(legend, reading)
+    else:
+        known, names = reading.known_coding, names_in(near, reading)
+    classes = classes_of(seen, known, len(reading.given_names or names or ()), reading)
     files = {m.path: (m, own) for m, own in zip(seen, classes.of_masks, strict=True)}
 
     def masked(pairs: Pairs) -> Masked:
@@ -245,8 +276,37 @@ def _with_masks(layout: str, splits: Mapping[str, Pairs], home: Folder, reading:
     return Found(layout, {split: masked(pairs) for split, pairs in splits.items()}, names, True)
 
 
-def _agree(known: MaskCoding, listed: MaskCoding) -> bool:
-    return all(theirs in ((), ours) for ours, theirs in zip(known, listed, strict=True))
+def _in_known_order(legend: Legend, reading: Reading) -> tuple[MaskCoding, list[str] | None]:
+    """A legend's coding, numbered as the given names are, or else as a trained model's codes."""
+    given, known, names = list(reading.given_names), reading.known_coding, legend.names
+    ours, theirs = (
+        coding.colours if known.colours and legend.coding.colours else coding.values
+        for coding in (known, legend.coding)
+    )
+    if given and set(names) <= set(given):
+        places = [names.index(name) if name in names else None for name in given]
+    elif set(names) & set(given):
+        odd = min(set(names) - set(given))
+        raise Error(
+            f"the masks' legend has the class '{printable(odd)}', which the model has not; "
+            "name them alike, or train with --fit-classes"
+        )
+    elif ours and set(theirs) <= set(ours):
+        places = [theirs.index(code) if code in theirs else None for code in ours]
+    else:
+        return legend.coding, names
+    # A class that this data lacks gets a code that no pixel has.
+    values = tuple(
+        -1 - n if place is None else legend.coding.values[place] for n, place in enumerate(places)
+    )
+    colours = tuple(
+        NO_COLOUR - n if place is None else legend.coding.colours[place]
+        for n, place in enumerate(places)
+        if legend.coding.colours
+    )
+    return MaskCoding(values, colours), [
+        str(n) if place is None else names[place] for n, place in enumerate(places)
+    ]
 
 
 def _look_at_pair(item: tuple[Pairs, int]) -> Seen:

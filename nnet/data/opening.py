@@ -14,7 +14,7 @@ from nnet.data.sources import Stored
 from nnet.data.sources.boxes import Boxed, Boxes
 from nnet.data.sources.coco import BACKGROUND
 from nnet.data.sources.masked import Masked
-from nnet.data.sources.outlined import from_outlines
+from nnet.data.sources.outlined import UNCOUNTED, from_outlines
 from nnet.data.sources.reading import Account, Reading
 from nnet.data.sources.row_columns import SeveralLabels
 from nnet.data.sources.rows import in_one_order
@@ -58,6 +58,7 @@ def with_numbered_classes(
         lacks_background = not any(name.lower() in BACKGROUND for name in found.names or ())
         if has_numbers and lacks_background and given and given[0].lower() in BACKGROUND:
             given = given[1:]  # the files' numbers do not count it
+        given = [*given, UNCOUNTED] if given and not has_numbers else given
         boxed, names = _numbered(found, given, first_label, reading, is_plain)
         numbered = from_outlines(cast(Mapping[str, Boxed], boxed), names, reading)
         reading.account.has_sorted_names = False

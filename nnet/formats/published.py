@@ -86,6 +86,14 @@ def class_names(config: Config) -> list[str] | None:
     return [class_name(str(name)) for name in names] if len(names) == config.classes > 0 else None
 
 
+def head_keys(config: Config) -> dict[str, str]:
+    """The task of a classifier whose scores are not for a softmax."""
+    tasks = {"multi_label_classification": "multilabel", "regression": "regress"}
+    is_one_number = config.library == "transformers" and config.classes == 1
+    problem = config.values.get("problem_type") or "regression" * is_one_number
+    return {"task": tasks[problem]} if config.classes and problem in tasks else {}
+
+
 def read_preprocessing(repository: Repository, config: Config) -> Preprocessing:
     if config.library == "timm":
         return _timm_preprocessing(config)

@@ -1,7 +1,7 @@
 """Fits a learner to its training data: its task, its head, its input and, if pretrained, its
 recipe."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,10 +19,11 @@ from nnet.data.sources.boxes import boxes_of
 from nnet.data.sources.masked import masked_of
 from nnet.data.sources.reading import EVIDENT_KINDS
 from nnet.data.targets.rows import all_rows
-from nnet.formats.cfg.learning import backbone_length
+from nnet.formats.cfg.learning import backbone_length, frozen_until, own_rates
 from nnet.formats.cfg.overrides import apply_overrides, as_texts
-from nnet.formats.cfg.recipe import LENGTHS, read_recipe
+from nnet.formats.cfg.recipe import read_recipe
 from nnet.formats.cfg.sections import build_graph
+from nnet.ir.parameter import Parameter
 from nnet.layers import BatchNorm, Cost
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner, Pretrained
@@ -31,12 +32,11 @@ from nnet.learner.resizing import with_size
 from nnet.recipes import fine_tuning
 from nnet.recipes.fine_tuning import FineTuning
 from nnet.tasks import task_that_reads
-from nnet.tasks.base import TASKS
+from nnet.tasks.base import TASKS, Task
 from nnet.vision.images import as_image, size_of
 from nnet.vision.preprocess import Resize
 
 MEASURED_IMAGES = 200
-STEPS_KEYS = *LENGTHS, "learning_rate", "optimizer", "policy", "decay", "flip", "crop_area"
 
 
 def kinds_to_read(learner: Learner) -> Collection[str]:
@@ -124,61 +124,84 @@ def _evident_kind(dataset: Dataset) -> str:
 
 def _adapt_pretrained(learner: Learner, pretrained: Pretrained, dataset: Dataset) -> None:
     old, source, given = learner.model, dataset.train, pretrained.overrides
-    task = TASKS.get(given.get("task", "")) or task_that_reads(_evident_kind(dataset))
+    task = _task_for(given, dataset)
+    names = dataset.names or (old.names if old.names_are_given else None)
+    classes = len(names) if names else task.outputs_for(dataset, learner.settings)
+    plan, sizes = task.fine_tuning_for(classes), image_sizes(source)
+    usual = plan.input_size(sizes, pretrained.input_shape, old.graph.coarsest_stride)
+    height, width = _input_size(learner, usual, sizes)
+    resize = given.get("resize") or (
+        "letterbox" if given.get("letter_box") == "1" else plan.resize(sizes)
+    )
+    fit = replace(
+        old.preprocess, height=height, width=width, resize=cast(Resize, resize), crop_fraction=1
+    )
+    head = partial(task.new_head, classes=classes, source=source, fit=fit)
+    draft, marks = with_new_head(old, (height, width), head)
+
+    chosen = {"resize": resize, "precision": "mixed"} | _steps(learner, plan, len(source))
+    learned = {k: v for k, v in task.keys_from(dataset, learner.settings).items() if v}
+    keys = pretrained.preprocessing | chosen | learned | {"task": task.name}
+    settings = settings_for(draft, learner.settings.name, keys, marks)
+    apply_overrides(settings, given)
+    if not ((recipe := read_recipe(settings)).only_solves or recipe.valid_every or recipe.patience):
+        counts = recipe.length(len(source)), recipe.batch, len(source), len(dataset.valid or ())
+        settings.store("valid_every", str(max(1, fine_tuning.steps_between_validations(*counts))))
+    if learner.state.step:
+        warn(
+            "nnet.train gives a published model a new head, in place of the one that has had steps"
+        )
+
+    by_hand = _changed_by_hand(learner)
+    learner.pretrained, learner.fits_classes = None, False
+    learner.become(draft.graph(draft.layers, settings, old.graph.seed), settings)
+    settings.report_unread()
+    learner.task.start_head()
+    learner.model.names = names
+    for name, parameter in learner.model.graph.parameters().items():
+        for attribute, value in by_hand.get(name, {}).items():
+            setattr(parameter, attribute, value)
+    in_effect = ("resize", "precision", "solve_head") if recipe.only_solves else chosen
+    stored = settings.keys()
+    shown = {k: chosen[k] for k in in_effect if k in chosen and (k in stored or "." in k)}
+    learner.chosen = {
+        k: v
+        for k, v in as_texts({"height": height, "width": width} | shown).items()
+        if k not in given
+    }
+
+
+def _task_for(overrides: Mapping[str, str], dataset: Dataset) -> type[Task]:
+    task = TASKS.get(overrides.get("task", "")) or task_that_reads(_evident_kind(dataset))
     if task.fine_tuning is None:
         able = ", ".join(name for name, kind in TASKS.items() if kind.fine_tuning)
         raise Error(
             Fault(Place("--task"), f"a backbone has no head for {task.name}", f"use {able}")
         )
-    names = dataset.names or (old.names if old.names_are_given else None)
-    classes = len(names) if names else task.outputs_for(dataset, learner.settings)
-    plan, sizes = task.fine_tuning_for(classes), image_sizes(source)
-    height, width = _input_size(
-        learner, plan.input_size(sizes, pretrained.input_shape, old.graph.coarsest_stride), sizes
+    return task
+
+
+def _changed_by_hand(learner: Learner) -> dict[str, dict[str, object]]:
+    """For each parameter of the backbone, what `freeze` and `set_rate` have changed since
+    loading."""
+    graph, settings = learner.model.graph, learner.settings
+    held, rates, backbone = (
+        frozen_until(settings, graph),
+        own_rates(settings, graph),
+        set(_backbone(learner)),
     )
-    chosen: dict[str, object] = {"resize": plan.resize(sizes), "precision": "mixed"}
-    resize = given.get("resize") or (
-        "letterbox" if given.get("letter_box") == "1" else chosen["resize"]
-    )
-    fit = replace(
-        old.preprocess, height=height, width=width, resize=cast(Resize, resize), crop_fraction=1
-    )
-    draft, marks = with_new_head(
-        old, (height, width), partial(task.new_head, classes=classes, source=source, fit=fit)
-    )
-    chosen |= _steps(learner, plan, len(source))
-    theirs = {
-        key: value for key, value in pretrained.preprocessing.items() if key != "crop_fraction"
-    }
-    learned = {
-        key: value for key, value in task.keys_from(dataset, learner.settings).items() if value
-    }
-    settings = settings_for(
-        draft, learner.settings.name, theirs | chosen | learned | {"task": task.name}, marks
-    )
-    apply_overrides(settings, given)
-    if not (recipe := read_recipe(settings)).only_solves and not (
-        recipe.valid_every or recipe.patience
-    ):
-        counts = recipe.length(len(source)), recipe.batch, len(source), len(dataset.valid or ())
-        settings.store("valid_every", str(max(1, fine_tuning.steps_between_validations(*counts))))
-    elif recipe.only_solves and (idle := [key for key in STEPS_KEYS if key in given]):
-        warn(
-            f"{idle[0]} has no effect, since a frozen backbone's head is solved in one pass; "
-            "to train it by steps, set solve_head=first"
-        )
-    graph = draft.graph(draft.layers, settings, old.graph.seed)
-    learner.pretrained, learner.fits_classes = None, False
-    learner.become(graph, settings)
-    settings.report_unread()
-    learner.task.start_head()
-    learner.model.names = names
-    sides, stored = {"height": height, "width": width}, settings.keys()
-    learner.chosen = {
-        k: v
-        for k, v in as_texts(sides | chosen).items()
-        if k not in given and (k in stored or "." in k)
-    }
+    changes = {}
+    for name, parameter in graph.parameters().items():
+        loaded = {"frozen": parameter in held, "rate": rates.get(parameter, 1)}
+        now: dict[str, object] = {key: getattr(parameter, key) for key in loaded}
+        changes[name] = {k: v for k, v in now.items() if v != loaded[k] and parameter in backbone}
+    return changes
+
+
+def _backbone(learner: Learner) -> list[Parameter]:
+    graph = learner.model.graph
+    length = backbone_length(graph, learner.settings)
+    return graph.parameters_in(n for n, node in enumerate(graph.nodes) if node.section < length)
 
 
 def _input_size(learner: Learner, usual: tuple[int, int], sizes: Array) -> tuple[int, int]:
@@ -197,12 +220,11 @@ def _steps(learner: Learner, plan: FineTuning, images: int) -> dict[str, object]
     graph = learner.model.graph
     has_batch_norm = any(isinstance(node.layer, BatchNorm) for node in graph.nodes)
     keys = plan.steps(images, learner.pretrained.learning_rate, has_batch_norm)
-    length = backbone_length(graph, learner.settings)
-    backbone = graph.parameters_in(n for n, node in enumerate(graph.nodes) if node.section < length)
     stated = learner.pretrained.overrides.get("solve_head")
-    is_frozen = all(parameter.frozen for parameter in backbone)
+    is_frozen = all(parameter.frozen for parameter in _backbone(learner))
     if plan.solves_head and (stated == "only" or (is_frozen and not stated)):
-        return {"solve_head": "only", "batch": keys["batch"]}
+        keys.pop("label_smooth_eps", None)  # the others serve a run that thaws it later
+        keys["solve_head"] = "only"
     return keys
 
 

@@ -189,7 +189,12 @@ class Learner:
             self.check_trainable()
 
     def check_has_classes(self) -> None:
-        if self.pretrained and not self.model.graph.heads:
+        stated = self.pretrained and self.pretrained.overrides.get("task")
+        if stated and stated != self.task.name:
+            raise Error(
+                f"{self.settings.name}: it has no head for {stated} until it is trained for that"
+            )
+        if self.model.outlets.maps and not self.model.graph.heads:
             raise Error(
                 f"{self.settings.name}: it is a backbone without a classifier; give it one with "
                 "`nnet train --data`, or take its embeddings with `nnet embed`"

@@ -13,7 +13,7 @@ from nnet._support.files import PathLike, check_path, read_names
 from nnet._support.parsers import positive
 from nnet.backends import backend_for
 from nnet.formats.cfg.heads import set_classes
-from nnet.formats.cfg.overrides import apply_overrides
+from nnet.formats.cfg.overrides import apply_overrides, follow_freezing
 from nnet.formats.cfg.sections import build_graph
 from nnet.formats.cfg.shipped import editions_of, shipped_cfg
 from nnet.formats.cfg.text import read_cfg
@@ -24,12 +24,12 @@ from nnet.formats.checkpoint import (
     read_checkpoint,
     settings_in,
 )
-from nnet.formats.hub import HUB, is_published
+from nnet.formats.hub import CONFIG, HUB, is_published
 from nnet.formats.resnet import ResNet, is_resnet, open_resnet
 from nnet.formats.weights import classes_in, read_weights
 from nnet.learner.classes import fit_classes
 from nnet.learner.learner import Learner, new_learner
-from nnet.learner.pretrained import load_pretrained
+from nnet.learner.pretrained import FAMILY_RATE, await_data, awaits_data, load_pretrained
 from nnet.learner.resizing import with_size
 from nnet.learner.saving import restore
 from nnet.vision.formats import IMAGE_SUFFIXES
@@ -79,7 +79,7 @@ class Request:
         learner = self._without_weights(resnet)
         learner.use_precision(self.training_precision or self.precision, self.precision)
         learner.file, learner.fits_classes = Path(self.model), self.fit_classes
-        if learner.pretrained:  # its name goes into that of a run's folder
+        if is_published(self.model):  # its name goes into that of a run's folder
             learner.file = Path(learner.file.absolute().name.removeprefix(HUB).partition("@")[0])
         if resnet:
             if self.fit_classes and resnet.classes:
@@ -98,12 +98,22 @@ class Request:
         backend = backend_for(self.device, self.threads)
         if is_published(model):
             if self.weights is not None:
-                raise Error(f"{printable(model)} has its own weights; give no others")
+                raise Error(
+                    f"{printable(model)} has its own weights; to start from a checkpoint, "
+                    "give that as the model"
+                )
             return load_pretrained(os.fspath(model), self.settings, self.searched, backend, seed)
         slim = self.slim or bool(self.settings) or self.weights is not None  # these start afresh
         checkpoint = read_checkpoint(model, slim) if is_checkpoint(model) else None
         settings = settings_in(checkpoint, model) if checkpoint else read_cfg(find_cfg(model))
-        apply_overrides(settings, self.settings, self.searched)
+        pretrained = None
+        if checkpoint and awaits_data(settings) and not checkpoint.record.step:
+            shape = checkpoint.graph.input_shape[1:]
+            pretrained = await_data(settings, shape, self.settings, self.searched)
+        else:
+            settings.net.asked |= {FAMILY_RATE} if checkpoint else set()
+            apply_overrides(settings, self.settings, self.searched)
+            follow_freezing(settings)
         settings = editions_of(settings)[self.edition] if self.edition else settings
         if resnet:
             resnet.set_preprocessing(settings.net)
@@ -112,7 +122,7 @@ class Request:
             checkpoint.graph.seed = checkpoint.record.seed = seed = seed or checkpoint.record.seed
         if checkpoint and not (self.settings or resnet):
             learner = Learner(checkpoint.graph, settings, backend, checkpoint.task)
-            learner.model.has_learned = True
+            learner.model.has_learned, learner.pretrained = True, pretrained
             with located(printable(model)):
                 restore(learner, checkpoint)
             return learner
@@ -130,6 +140,7 @@ class Request:
                 set_classes(settings, None)
             graph = build_graph(settings, seed)
         learner = new_learner(graph, settings, backend)
+        learner.pretrained = pretrained
         if checkpoint:
             self._load_weights(learner, model)
         return learner
@@ -218,6 +229,8 @@ def find_cfg(model: PathLike) -> Path:
             f"{printable(model)}: weights need their cfg; give the cfg, and these as weights"
         )
     _refuse_foreign(path)
+    if path.name == CONFIG:
+        raise Error(f"{printable(model)}: give the folder that holds this file as the model")
     if os.path.isdir(path) and not shipped_cfg(os.fspath(model)):  # noqa: PTH112 (never raises)
         raise Error(
             f"{printable(model)}: a folder is a model only if it has a config.json; name a "

@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from nnet._support.arrays import Shape
-from nnet._support.errors import Place, located, printable
-from nnet._support.parsers import positive
+from nnet._support.errors import Error, Place, located, printable
+from nnet._support.parsers import number, positive, within
 from nnet._support.settings import Section, Settings
 from nnet.backends import Backend
 from nnet.data.box_augment import BoxAugment
@@ -16,6 +16,7 @@ from nnet.formats.cfg.overrides import apply_overrides, as_texts
 from nnet.formats.hub import WEIGHTS, Repository
 from nnet.formats.published import (
     class_names,
+    head_keys,
     open_tensors,
     read_config,
     read_preprocessing,
@@ -35,6 +36,8 @@ from nnet.tasks import check_task_keys
 from nnet.tasks.heads import Backbone
 
 FINER_MAPS = 2  # that a linear head reads, besides the embedding
+FAMILY_RATE = "pretrained_rate"  # a key that a published model has until it is trained
+PIXEL_KEYS = "mean", "std", "antialias", "bicubic"  # of its preprocessing, which training keeps
 FOR_ANOTHER_HEAD = "task", "metric", "yolo."  # keys that only the data's head can follow
 
 
@@ -46,18 +49,13 @@ def load_pretrained(
     seed: int,
 ) -> Learner:
     """The model as its makers published it. Training gives it a head and a recipe for its data."""
-    repository, given = (
-        Repository(name),
-        {k.strip().removeprefix("net."): v for k, v in as_texts(overrides).items()},
-    )
+    repository, given = Repository(name), _by_plain_names(overrides)
     with located(printable(name)), understanding_config():
         family = family_of(config := read_config(repository))
         theirs, names = read_preprocessing(repository, config), class_names(config)
-        weights, their_keys = repository.needed_file(WEIGHTS), theirs.keys
-    height, width = (
-        stated_side(given, key) or n
-        for key, n in zip(("height", "width"), theirs.shape, strict=False)
-    )
+        weights, keys = repository.needed_file(WEIGHTS), theirs.keys | head_keys(config)
+    sides = zip(("height", "width"), theirs.shape, strict=False)
+    height, width = (stated_side(given, key) or side for key, side in sides)
     with ExitStack() as stack:
         with located(printable(name)), understanding_config():
             tensors = stack.enter_context(open_tensors(weights))
@@ -68,16 +66,44 @@ def load_pretrained(
                 return outlets.embedding if logits is None else Softmax()(logits)
 
             draft = Draft.of(model, (height, width, theirs.shape[2]))
-        stepping = {"optimizer": "adamw", "learning_rate": str(family.learning_rate), "batch": "16"}
-        settings = settings_for(draft, printable(name), their_keys | stepping, outlets)
-        apply_overrides(settings, _for_now(given, settings), searched)
+        keys |= {"optimizer": "adamw", "batch": "16"}  # for steps that a user makes
+        keys |= dict.fromkeys(("learning_rate", FAMILY_RATE), str(family.learning_rate))
+        settings = settings_for(draft, printable(name), keys, outlets)
+        pretrained = await_data(settings, draft.x.plain_shape[1:], given, searched)
         graph = draft.graph(draft.layers, settings, seed)
         with located(printable(name)):
             parts.fill(tensors.read)
     learner = new_learner(graph, settings, backend)
-    learner.pretrained = Pretrained(given, their_keys, theirs.shape, family.learning_rate)
+    learner.pretrained = pretrained._replace(input_shape=theirs.shape)
     learner.model.names, learner.model.has_learned = names, True
     return learner
+
+
+def awaits_data(settings: Settings) -> bool:
+    """Whether these are the settings of a published model that has not been trained here."""
+    return FAMILY_RATE in settings.net.entries
+
+
+def await_data(
+    settings: Settings, shape: Shape, overrides: Mapping[str, object], searched: Collection[str]
+) -> Pretrained:
+    """Applies a user's keys to a published model's settings, and notes all that training needs."""
+    net, given = settings.net, _by_plain_names(overrides)
+    if given.get("channels", str(shape[2])) != str(shape[2]):
+        raise Error(
+            f"--set channels: this model takes {shape[2]}, and grey or colour images are "
+            "converted to that"
+        )
+    dropped = ["mean", "std"] * ("normalize" in given) + ["crop_fraction"] * ("resize" in given)
+    for key in dropped:  # the makers' own, which would undo the user's
+        net.override(key, None, net.place)
+    kept = {key: net.entries[key].value for key in PIXEL_KEYS if key in net.entries}
+    apply_overrides(settings, _for_now(given, settings), searched)
+    return Pretrained(given, kept, shape, net.get(FAMILY_RATE, within(number, 0), 0.0))
+
+
+def _by_plain_names(overrides: Mapping[str, object]) -> dict[str, str]:
+    return {key.strip().removeprefix("net."): text for key, text in as_texts(overrides).items()}
 
 
 def stated_side(overrides: Mapping[str, str], key: str) -> int | None:
@@ -139,9 +165,9 @@ def with_new_head(
 
 def _called_again(graph: Graph, numbers: list[int], x: Symbol) -> dict[int, Symbol]:
     symbols = {INPUT: x}
-    for number in numbers:
-        node = graph.nodes[number]
+    for place in numbers:
+        node = graph.nodes[place]
         inputs = [symbols[source] for source in node.inputs]
         # The settings make the normalisation again.
-        symbols[number] = x if node.section == INPUT else copy.deepcopy(node.layer)(*inputs)
+        symbols[place] = x if node.section == INPUT else copy.deepcopy(node.layer)(*inputs)
     return symbols

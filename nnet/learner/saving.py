@@ -34,7 +34,8 @@ def save(learner: Learner, path: PathLike) -> None:
         match Path(path).suffix.lower():
             case ".weights" | ".cfg" if not learner.has_cfg:
                 raise Error(
-                    f"{printable(path)}: a network built in Python has no cfg; use .safetensors"
+                    f"{printable(path)}: a network built in Python has no cfg, nor has a "
+                    "published one; use .safetensors"
                 )
             case ".onnx":
                 described = {"names": learner.model.names, "preprocess": _preprocessing(learner)}

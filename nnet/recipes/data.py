@@ -37,12 +37,11 @@ class DataRecipe:
         report: Report = refuse,
         **options: Any,
     ) -> Dataset:
-        options.setdefault("targets", self.targets)
+        options = {"targets": self.targets, "valid_group": self.valid_group, **options}
         return open_data(
             location,
             names,
             valid_fraction=self.valid_fraction,
-            valid_group=self.valid_group,
             first_label=self.first_label,
             shape=shape,
             **vars(self.keys),

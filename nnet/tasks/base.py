@@ -9,7 +9,7 @@ import numpy as np
 
 from nnet._support.arrays import Array, Shape, assign
 from nnet._support.errors import Error, Fault, printable, warn
-from nnet._support.parsers import one_of
+from nnet._support.parsers import number, one_of, within
 from nnet._support.settings import Settings
 from nnet.data import Batch, Dataset
 from nnet.data.loader import Loader
@@ -105,6 +105,8 @@ class Task:
         self.graph, self.preprocess, last = graph, preprocess, graph.last_output
         self.classes = graph.classes  # that can have names; by default, one for each output
         self.metric = settings.net.get("metric", one_of(self.metric_titles), self.default_metric)
+        if isinstance(last.layer, RowHead):  # which may stand on a classifier's cfg
+            settings.net.get("label_smooth_eps", within(number, 0, 1), 0.0)
         self.head = head_of(last.layer) or Softmax()
         # The nodes whose outputs prediction and validation read, if not the graph's own.
         self.predicted_nodes: Sequence[int] = ()
@@ -164,7 +166,7 @@ class Task:
         return self.head.compare if isinstance(self.head, RowHead) else None
 
     def check_trainable(self, settings: Settings) -> None:
-        for head in (self.graph.nodes[number] for number in self.graph.heads):
+        for head in (self.graph.nodes[index] for index in self.graph.heads):
             if (size := math.prod(head.shape)) != self.graph.classes:
                 text = f"this head has {size} outputs and the last layer {self.graph.classes}"
                 fix = "they share their targets, so make them equal"

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnet._support.arrays import Array, placed_like
-from nnet._support.errors import Error, printable
+from nnet._support.errors import Error, printable, warn
 from nnet._support.parsers import list_of, number
 from nnet._support.settings import Settings
 from nnet.data import Batch, Dataset
@@ -30,6 +30,7 @@ from nnet.tasks.scoring import (
 from nnet.vision.preprocess import Preprocess
 
 SCALING_KEYS = "target_mean", "target_std"
+MOST_MISFIT = 4  # deviations between two means, or the ratio of two deviations
 
 
 class MeasurementScores(ImageScores):
@@ -88,6 +89,13 @@ class MeasurementScores(ImageScores):
         return Details(self._table(names), None, mistakes, measured)
 
 
+def _is_far(head: MeasurementsHead, mean: Sequence[float], std: Sequence[float]) -> bool:
+    if not len(head.mean) == len(head.std) == len(mean):
+        return False
+    shifts, factors = np.subtract(mean, head.mean) / head.std, np.divide(std, head.std)
+    return bool((np.maximum(abs(shifts), np.maximum(factors, 1 / factors)) > MOST_MISFIT).any())
+
+
 class Regress(Task):
     name, reads = "regress", "measurements"
     metric_titles: ClassVar = {"mae": "mean error", "rmse": "RMS error", "r2": "R2", "loss": "loss"}
@@ -123,7 +131,7 @@ class Regress(Task):
 
     @classmethod
     def keys_from(cls, dataset: Dataset, settings: Settings) -> dict[str, str | None]:
-        """A trained model keeps the scaling that its weights were learned for."""
+        """A trained model keeps the scaling that its weights were learned for, while that fits."""
         columns = [own[np.isfinite(own)] for own in all_rows(dataset.train).astype(float).T]
         if empty := [name_of(n, dataset.names) for n, own in enumerate(columns) if not len(own)]:
             raise Error(f"no training image has a value for '{printable(empty[0])}'")
@@ -131,10 +139,17 @@ class Regress(Task):
             [own.mean() for own in columns],
             [own.std() if np.ptp(own) else 1 for own in columns],
         )
+        kept = [key for key in SCALING_KEYS if key in settings.net.entries]
+        if kept and _is_far(cls.read_keys(settings), *found):
+            warn(
+                "these measurements have another mean or spread than the model's, and are "
+                "scaled anew"
+            )
+            kept = []
         return {
             key: ",".join(f"{value:.15g}" for value in values)
             for key, values in zip(SCALING_KEYS, found, strict=True)
-            if key not in settings.net.entries
+            if key not in kept
         }
 
     def __init__(self, graph: Graph, preprocess: Preprocess, settings: Settings) -> None:

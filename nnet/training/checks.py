@@ -9,6 +9,8 @@ from nnet.learner.learner import Learner
 from nnet.training.head_solving import solved_layer
 from nnet.training.reporting import import_tensorboard
 
+STEPS_KEYS = "epochs", "max_batches", "learning_rate", "optimizer", "policy", "decay"
+
 
 def check_run(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
     recipe, place = learner.recipe, learner.settings.net.place
@@ -22,6 +24,14 @@ def check_run(learner: Learner, dataset: Dataset, ranks: Ranks) -> None:
         raise Error(f"{learner.settings.name}: it has no weights that are not frozen; freeze fewer")
     if recipe.solve_head != "no":
         solved_layer(learner)
+    stepping = *STEPS_KEYS, *vars(recipe.data.augment)
+    if recipe.only_solves and (
+        idle := [k for k in stepping if learner.settings.net.is_overridden(k)]
+    ):
+        warn(
+            f"{idle[0]} has no effect, since a frozen backbone's head is solved in one pass; "
+            "to train it by steps, set solve_head=first"
+        )
     if recipe.patience and not dataset.valid:
         raise Error(f"{place}: patience needs images to validate on ({dataset.validation})")
     fixed = [

@@ -73,7 +73,7 @@ def resume(learner: Learner, folder: RunFolder) -> None:
         if difference := _difference(default | before, default | after):
             raise Error(
                 "that run had {} {}, and this one has {}; repeat its settings, or start a new run "
-                "from it with --weights and another --out".format(*difference)
+                "from it, as the model or with --weights, in another --out".format(*difference)
             )
         check_same_parameters(checkpoint.graph, learner.model.graph)
     is_running = saved.step < saved.length or saved.unvalidated_loss is not None

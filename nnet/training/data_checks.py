@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nnet._support.ranks import Ranks
 from nnet.data.audit import Audit
 from nnet.data.copies import copy_groups
 from nnet.data.damage import HOW_TO_SKIP
-from nnet.data.dataset import Dataset, account_of
+from nnet.data.dataset import Dataset, account_of, location_of
 from nnet.data.glance import evident_faults
 from nnet.data.numbering import are_numbers
 from nnet.data.sources import Arrays, Files, Source, Subset, whole
@@ -43,13 +44,20 @@ def warn_of_shared_images(splits: Mapping[str, Source], ranks: Ranks) -> None:
 
 def open_to_score(learner: Learner, location: PathLike) -> Dataset:
     """Opens data with the model's numbers for its classes, and never guesses those."""
-    dataset, classes = learner.open_data(location, learner.model.names), learner.task.classes
+    open_data, classes = partial(learner.open_data, location), learner.task.classes
+    try:
+        dataset = open_data(learner.model.names)
+    except Error as error:  # other data is scored whole, and need not have the training's groups
+        if "valid_group" not in str(error) or location_of(location) == learner.state.data:
+            raise
+        open_data = partial(open_data, valid_group=None)
+        dataset = open_data(learner.model.names)
     if not (names := dataset.names) or not account_of(dataset).has_sorted_names:
         return dataset
     first, fix = learner.recipe.data.first_label, "list the model's classes with --names"
     if are_numbers(names) and all(0 <= int(name) - first < classes for name in names):
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # given already
-            return learner.open_data(location, [str(n + first) for n in range(classes)])
+            return open_data([str(n + first) for n in range(classes)])
     if len(names) < classes:
         raise Error(
             f"{printable(location)}: it names {len(names):,} of the model's {classes:,} classes, "

@@ -69,7 +69,8 @@ class Outputs:
         learner, folder, final = self._learner, self.folder, bool(ending)
         if final and learner.has_cfg:
             self._export()
-        if learner.state.best is None and (final or not self._dataset.valid):
+        is_unsolved = learner.recipe.solve_head != "no" and not learner.state.step
+        if learner.state.best is None and (final or not self._dataset.valid) and not is_unsolved:
             save(learner, folder.best)
         if kept := learner.recipe.keep_checkpoints:
             save(learner, folder.numbered(learner.state.step))

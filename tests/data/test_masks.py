@@ -123,6 +123,7 @@ def test_codings(coded, expected, keys):
             "# label:color_rgb:parts:actions\nsoil:0,0,0::\nrust:255,0,0::\nleaf 1:0,176,0::\n",
         ),
         ("label_colors.txt", "0 0 0\tsoil\n255 0 0\trust\n0 176 0\tleaf 1\n"),
+        ("class_dict.csv", "b,g,r,name,id\n0,0,0,soil,7\n0,0,255.0,rust,8\n0,176,0,leaf 1,9\n"),
         ("classes.csv", "soil,#000000\nrust,#FF0000\nleaf 1,#00b000\n"),
     ],
 )
@@ -272,3 +273,41 @@ def test_a_classifier_keeps_a_long_images_ends(make_cfg, resize):
     assert (x[5, [0, -1]] > 0.99).all() and x[0, 5] == (0.5 if resize == "letterbox" else 0)
     (batch,) = Loader((image[None], [0]), 1, (12, 12), resize=resize, epochs=1)
     assert (batch.images[0] == x).all()
+
+
+def test_a_legends_classes_are_matched_by_name():
+    write_masks(6)
+    Path("data/_classes.csv").write_text("Pixel Value, Class\n0, soil\n1, leaf\n2, rust\n")
+    assert_masks(
+        opened(names=["soil", "rust", "moss", "leaf"]).train, lambda m: np.uint8([0, 3, 1])[m]
+    )
+    with pytest.raises(nnet.Error, match="legend has the class 'leaf'"):
+        opened(names=["soil", "rust", "moss"])
+
+
+def test_objects_of_255_are_not_ignored_for_one_odd_mask():
+    write_masks(6, coded=lambda m: np.uint8([0, 255, 255])[m])
+    save(np.uint8(spots(5)[1] > 0), "data/masks/5.png")
+    with pytest.raises(nnet.Error, match="only 0 and 255"):
+        opened()
+
+
+def test_a_colour_can_be_ignored_and_values_may_start_at_one():
+    write_masks(6, coded=lambda m: COLOURS[m])
+    assert_masks(opened(ignore_label=2).train, lambda m: np.uint8([0, 1, IGNORED])[m])
+    write_masks(6, coded=lambda m: m + 1)
+    assert_masks(opened(names=["pet", "around", "border"]).train)
+
+
+def test_tables_and_lists_set_the_splits_of_frames_with_the_same_names():
+    for first, clip in ((0, "a"), (10, "b")):
+        for number in range(3):
+            for kind, array in zip(("images", "masks"), spots(first + number), strict=True):
+                save(array, f"data/{kind}/{clip}/{number}.png")
+    Path("data/trainval.txt").write_text("a/0\na/1\na/2\n")
+    Path("data/test.txt").write_text("b/0\n")
+    assert_masks(open_data("data").valid, count=1)
+    for split, clip in (("train", "a"), ("val", "b")):
+        rows = (f"images/{clip}/{n}.png,masks/{clip}/{n}.png\n" for n in range(2))
+        Path(f"data/{split}.csv").write_text("image,mask\n" + "".join(rows))
+    assert_masks(open_data("data").valid, count=2)

@@ -31,7 +31,7 @@ def opened(header, *rows, delimiter=",", **keys):
         ("sea,sky,id", ["TRUE,true,4", ",,5", "0,1.0,6"], {}),
         ("sea,sky,depth", ["1,1,4", "0,0,5", "0,1,6"], {"label_column": "sea,sky"}),
         ("tags", ["sky sea", "", "sky"], {"label_separator": " "}),
-        ("tags", ["sky | sea", "", "sky"], {"targets": "labels"}),
+        ("tags", ["sky | sea", "NA", "sky"], {"targets": "labels"}),
         ("tags", ['"sky, sea"', "", "sky"], {"targets": "labels"}),
         ("tags", ["\"['sky', 'sea']\"", "[]", "['sky']"], {"targets": "labels"}),
     ],
@@ -51,6 +51,7 @@ def test_a_models_names_set_the_order_of_the_columns():
     ("cells", "delimiter", "values"),
     [
         (["1,5", "", "-2", "1,234"], ";", [1.5, NAN, -2, 1.234]),
+        (["987,5", "1.234", "1.250,5", "2"], ";", [987.5, 1234, 1250.5, 2]),
         (['"1,5"', "NA", "1e3", '"1,234"'], ",", [1.5, NAN, 1000, 1.234]),
         (
             ["1.234,5", "1 234,5", "\u22122", "1700000000.25"],
@@ -74,6 +75,8 @@ def test_measurements(cells, delimiter, values):
         ("kg", ["1", "12 kg"], {"targets": "measurements"}, "table.csv:3: its kg is '12 kg'"),
         ("kg", ["1", '"1,234"'], {"targets": "measurements"}, ":3: .*thousands or decimals"),
         ("kg", ["1", "1e999"], {"targets": "measurements"}, ":3: its kg"),
+        ("plant,weight", ["1,20 g", "2,30 g"], {"targets": "measurements"}, "cannot tell which"),
+        ("kg", ["950", "1.200"], {"targets": "measurements", "delimiter": ";"}, "thousands or"),
         ("kg,cm", ["1,2", "3,4"], {"targets": "measurements"}, "label_column=kg,cm"),
         ("a,b", ["1,1", "0,2", "1,0"], {"targets": "labels"}, ":3: its b is '2'"),
         (

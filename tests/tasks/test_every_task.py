@@ -334,3 +334,11 @@ def test_a_refused_run_leaves_the_backbone_as_it_was():
     with pytest.raises(nnet.Error, match="no training image has a value"):
         nnet.train(network, (arrays(8)[0], np.full(8, np.nan)), "run", task="regress")
     assert digest(network) == before and learner_of(network).pretrained.overrides == {}
+
+
+def test_measurements_in_another_unit_are_scaled_anew(make_cfg):
+    cfg, (images, _) = make_cfg(ROW_NET, **KEYS, task="regress", max_batches=1), arrays(10)
+    network = nnet.train(cfg, (images, np.arange(1000.0, 2000, 100)), "grams", fit_classes=True)
+    with pytest.warns(nnet.InputWarning, match="scaled anew"):
+        nnet.train(network, (images, np.arange(1, 2, 0.1)), "kilograms")
+    assert 0 < network.predict(images).mean() < 3

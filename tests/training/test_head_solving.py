@@ -100,3 +100,25 @@ def test_embed_by_command_and_a_backbone_without_a_classifier(run):
     run("visualize", model, "--image", found["files"][0])
     run("visualize", write_published("hf-vit"), "--image", found["files"][0], "--out", "vit")
     assert Path("vit/class-activation.png").exists()
+
+
+def test_a_saved_backbone_is_frozen_and_then_thawed():
+    nnet.load(write_published("hf-dinov2")).save("saved.safetensors")
+    with pytest.raises(nnet.Error, match="without a classifier"):
+        nnet.load("saved.safetensors").infer(IMAGES[0])
+    data = IMAGES, LABELS
+    frozen = nnet.train("saved.safetensors", data, "frozen", freeze="backbone", settings=SMALL)
+    thawed = nnet.train("frozen/best.safetensors", data, "thawed", freeze=0, settings={"epochs": 1})
+    assert (frozen.step, thawed.step) == (1, 3) and learner_of(thawed).recipe.rule.method == "adamw"
+    assert (thawed.embed(IMAGES) != frozen.embed(IMAGES)).any()
+    assert nnet.train("thawed/best.safetensors", data, "again", freeze="backbone").step == 1
+
+
+def test_rates_that_were_set_by_hand_hold():
+    network = nnet.load(write_published("resnet"), settings=SMALL | {"max_batches": 2})
+    network.set_rate(0, 0)
+    before = network.state_dict()
+    after = nnet.train(network, (IMAGES, LABELS), "run").state_dict()
+    assert [
+        (after[k] == before[k]).all() for k in ("0.convolutional.weight", "4.convolutional.weight")
+    ] == [True, False]

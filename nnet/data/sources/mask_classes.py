@@ -1,30 +1,15 @@
 """Works out which class each value or colour in a data set's masks stands for."""
 
-import csv
-import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnet._support.errors import Error, Fault, Place, printable
-from nnet._support.files import class_name, filled_lines
-from nnet.data.sources.folders import Folder
 from nnet.data.sources.mask_files import WHITE, Seen
 from nnet.data.sources.masked import check_class_count
 from nnet.data.sources.reading import MaskCoding, Reading
 from nnet.vision.masks import IGNORED, colour_of
 
-TABLE_NAME = re.compile(
-    r"(_?class(es|_dict.*|_map)|label_?(map|colou?rs)|colou?r_?map)\.(csv|txt)", re.I
-)
 MOST_NOTED = 12  # classes
-
-
-class Legend(NamedTuple):
-    """A file that names the masks' values or colours."""
-
-    coding: MaskCoding
-    names: list[str]
 
 
 class Classes(NamedTuple):
@@ -33,74 +18,86 @@ class Classes(NamedTuple):
     of_masks: list[list[int]]  # for each mask, the class of each of its values
 
 
-def legend_in(folders: Iterable[Folder]) -> Legend | None:
-    paths = (
-        own.path / name for own in folders for name in own.others if TABLE_NAME.fullmatch(name)
-    )
-    return next(filter(None, map(read_legend, paths)), None)
-
-
-def read_legend(path: Path) -> Legend | None:
-    """Lines of a name and a value, or of a name and a colour's red, green and blue. None for any
-    other file, such as one of names alone."""
-    rows: dict[int, tuple[str, list[int]]] = {}
-    for line, text in filled_lines(path):
-        spaced = re.sub(r"^([0-9]+)\s+([0-9]+)\s+([0-9]+)\s", r"\1,\2,\3,", text)  # CamVid's
-        cells = [c.strip() for c in next(csv.reader([re.sub(r"[;:\t]", ",", spaced)])) if c.strip()]
-        numbers = [int(cell) for cell in cells if re.fullmatch("[0-9]{1,5}", cell)]
-        words = [cell for cell in cells if not cell.isdecimal()]
-        if hexes := [word for word in words if re.fullmatch("#[0-9a-fA-F]{6}", word)]:
-            numbers, words = list(bytes.fromhex(hexes[0][1:])), [w for w in words if w not in hexes]
-        if words and numbers and not words[0].startswith("#"):
-            rows[line] = class_name(words[0]), numbers[-3:]
-        elif rows and cells and not text.startswith("#"):
-            raise Error(
-                Fault(Place(printable(path), line), "expected a name, and a value or a colour")
-            )
-    if len(rows) < 2:
-        return None
-    width, codes = len(next(iter(rows.values()))[1]), dict[int, str]()
-    for line, (name, numbers) in rows.items():
-        if len(numbers) != width or width == 2 or (width == 3 and max(numbers) > 255):
-            text = "expected one value in every row, or red, green and blue from 0 to 255"
-            raise Error(Fault(Place(printable(path), line), text))
-        if codes.setdefault(int.from_bytes(numbers) if width == 3 else numbers[0], name) != name:
-            raise Error(
-                Fault(Place(printable(path), line), "an earlier class has this value or colour")
-            )
-    coding = MaskCoding((), tuple(codes)) if width == 3 else MaskCoding(tuple(codes))
-    return Legend(coding, list(codes.values()))
-
-
-def classes_of(masks: Sequence[Seen], known: MaskCoding, reading: Reading) -> Classes:
-    """`known` is a trained model's coding or a legend's, if there is either."""
+def classes_of(masks: Sequence[Seen], known: MaskCoding, named: int, reading: Reading) -> Classes:
+    """`known` is a trained model's coding or a legend's, if there is either. `named` classes have
+    names."""
     reading.used_keys.add("ignore_label")
     ignored, numbers = reading.keys.ignore_label, _numbers_in(masks)
-    coding = known if any(known) else _coding_for(masks, numbers, ignored)
+    coding = known if any(known) else _coding_for(masks, numbers, ignored, named)
     readings = []  # each as what the masks hold, and the class of each such code
+    if coding.colours:
+        colours = [mask.colours for mask in masks]
+        readings.append(
+            (
+                colours,
+                _places(coding.colours)
+                | {_ignored_colour(coding, colours, numbers, ignored): IGNORED},
+            )
+        )
     if numbers is not None and coding.values:
         readings.append((numbers, {IGNORED: IGNORED} | _places(coding.values) | {ignored: IGNORED}))
-    if coding.colours:
-        blank = None if ignored is None else ignored * WHITE
-        readings.append(([m.colours for m in masks], _places(coding.colours) | {blank: IGNORED}))
     if not readings:
         raise Error(
             f"{printable(masks[0].path)}: it is in colour, but the classes are known by numbers"
         )
+    if numbers is not None and not any(known):  # a palette may give two classes one colour
+        readings = readings[-1:]
     fitting = (pair for pair in readings if set().union(*pair[0]) <= pair[1].keys())
-    codes, classes = next(fitting, readings[0])
+    codes, classes = next(fitting, readings[-1])
     for mask, own in zip(masks, codes, strict=True):
         if unknown := [code for code in own if code not in classes]:
             what = f"value {unknown[0]}" if codes is numbers else f"colour #{unknown[0]:06x}"
             fix = "correct the mask, or train for these classes with --fit-classes"
             reading.report(Fault(Place(printable(mask.path)), f"no class has its {what}", fix))
+    of_masks = [[classes.get(code, IGNORED) for code in own] for own in codes]
     _note(
-        coding,
-        codes is numbers and ignored is None and any(IGNORED in own for own in codes),
+        coding.values if codes is numbers else [f"#{colour:06x}" for colour in coding.colours],
         reading,
     )
+    _check_ignored(masks, of_masks, reading)
     check_class_count(count := max(map(len, coding)))
-    return Classes(coding, count, [[classes.get(code, IGNORED) for code in own] for own in codes])
+    return Classes(coding, count, of_masks)
+
+
+def _ignored_colour(
+    coding: MaskCoding,
+    colours: list[list[int]],
+    numbers: list[list[int]] | None,
+    ignored: int | None,
+) -> int | None:
+    """In masks of colours, ignore_label is a grey or, if they have no such grey, a class's
+    number."""
+    if ignored is None:
+        return None
+    if numbers is not None and ignored in coding.values:
+        return coding.colours[coding.values.index(ignored) % len(coding.colours)]
+    has_grey = any(ignored * WHITE in own for own in colours)
+    return (
+        coding.colours[ignored]
+        if not has_grey and 0 <= ignored < len(coding.colours)
+        else ignored * WHITE
+    )
+
+
+def _check_ignored(masks: Sequence[Seen], of_masks: list[list[int]], reading: Reading) -> None:
+    """255 is ignored by default, but in masks of 0 and 255 it is the object."""
+    having = [(mask, own) for mask, own in zip(masks, of_masks, strict=True) if IGNORED in own]
+    if reading.keys.ignore_label is not None or not having:
+        return
+    plain = [
+        mask for mask, own in having if set(own) == {0, IGNORED} and 255 * WHITE in mask.colours
+    ]
+    if 2 * len(plain) > len(having):
+        text = (
+            "it holds only 0 and 255, where other masks or the model have class numbers and "
+            "ignore 255"
+        )
+        fix = (
+            "write its objects with their class's number or, if 255 does not count, set "
+            "ignore_label=255"
+        )
+        reading.report(Fault(Place(printable(plain[0].path)), text, fix))
+    reading.note(f"mask pixels of {IGNORED} do not count")
 
 
 def _places(codes: Sequence[int]) -> dict[int | None, int]:
@@ -122,7 +119,7 @@ def _numbers_in(masks: Sequence[Seen]) -> list[list[int]] | None:
 
 
 def _coding_for(
-    masks: Sequence[Seen], numbers: list[list[int]] | None, ignored: int | None
+    masks: Sequence[Seen], numbers: list[list[int]] | None, ignored: int | None, named: int
 ) -> MaskCoding:
     if numbers is None:
         colours = {colour for mask in masks for colour in mask.colours}
@@ -131,8 +128,8 @@ def _coding_for(
     small = found - {IGNORED} if ignored is None and found - {0, IGNORED} else found
     if min(found, default=0) < 0:
         raise Error(f"the masks have the value {min(found)}; set ignore_label={min(found)}")
-    # Class numbers may have gaps, but not such as 0, 128 and 255 have.
-    are_class_numbers = max(small, default=0) < min(IGNORED, 4 * len(small) + 32)
+    # Class numbers may have gaps, but not such as 0, 128 and 255 have, nor any beyond the names.
+    are_class_numbers = max(small, default=0) < min(IGNORED, named or 2 * len(small) + 20)
     values = tuple(range(max(small, default=0) + 1) if are_class_numbers else sorted(found))
     if all(mask.has_palette for mask in masks):
         palette = {
@@ -149,10 +146,7 @@ def _drawn(number: int) -> int:
     return int.from_bytes(colour_of(number))
 
 
-def _note(coding: MaskCoding, has_255: bool, reading: Reading) -> None:
-    codes = list(map(str, coding.values)) or [f"#{colour:06x}" for colour in coding.colours]
-    if codes != list(map(str, range(len(codes)))):
+def _note(codes: Sequence[object], reading: Reading) -> None:
+    if list(codes) != list(range(len(codes))):
         listed = ", ".join(f"{code} as {number}" for number, code in enumerate(codes[:MOST_NOTED]))
         reading.note(f"the masks' classes are {listed}" + " and so on" * (len(codes) > MOST_NOTED))
-    if has_255 and IGNORED not in coding.values:
-        reading.note(f"mask pixels of {IGNORED} do not count")

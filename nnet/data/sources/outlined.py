@@ -17,6 +17,8 @@ from nnet.vision.images import size_of
 from nnet.vision.masks import IGNORED, counts_in
 from nnet.vision.outlines import painted
 
+UNCOUNTED = "__ignore__"  # labelme's name for pixels that do not count
+
 
 def from_outlines(
     splits: Mapping[str, Boxed], names: Sequence[str], reading: Reading
@@ -27,8 +29,10 @@ def from_outlines(
     if any((source.boxes.labels < 0).any() for source in splits.values()):
         raise Error("an outline's class number is negative; check first_label")
     names = [*names, *map(str, range(len(names), count))]
-    is_object = [name.lower() not in BACKGROUND for name in names]
-    numbers = np.cumsum(is_object) * is_object
+    is_object = [name.lower() not in (*BACKGROUND, UNCOUNTED) for name in names]
+    numbers = np.where(
+        [name == UNCOUNTED for name in names], IGNORED, np.cumsum(is_object) * is_object
+    )
     kept = [name for name, counts in zip(names, is_object, strict=True) if counts]
     reading.note("class 0 is the background, and the outlines' classes follow it")
 

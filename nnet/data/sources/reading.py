@@ -84,6 +84,7 @@ class Reading:
     lists: Collection[str] = ("train", "valid", "test")
     wanted: Collection[str] = ("classes",)  # the kinds of target that would do
     known_coding: MaskCoding = field(default_factory=MaskCoding)  # a trained model's
+    given_names: Sequence[str] = ()
     root: Folder | None = None
     account: Account = field(default_factory=Account)
     skips_test: bool = False  # so its images are accounted for

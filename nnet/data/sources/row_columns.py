@@ -69,7 +69,8 @@ def read_rows(
 def _has_flag_cells(cells: Cells) -> bool:
     """A column of names may be nearly all empty, and empty cells pass for flags."""
     filled = [text.lower() in FLAGS for text in cells.texts if text]
-    return 2 * sum(filled) > len(filled)
+    has_lists = any(sign in text for text in cells.texts for sign in "|;[")
+    return 2 * sum(filled) > len(filled) and not has_lists
 
 
 def _flags(cells: Cells, name: str, reading: Reading) -> Array:
@@ -98,9 +99,9 @@ def _likely(
         fitting = [n for n in free if mostly(n, FLAGS.__contains__)]
         is_sure = len(fitting) > 1 and fitting == free
     else:
-        fitting = [n for n in free if mostly(n, NUMBER.fullmatch)]
+        fitting = [n for n in free if mostly(n, NUMBER.match)]
         is_sure = len(fitting) == 1
-    if is_sure or len(free) == 1 or len(named) == 1:
+    if is_sure or len(free) == 1 or (len(named) == 1 and are_labels):
         return fitting if is_sure else named or free
     if not free:
         raise Unlabelled(f"{printable(table.path)}: it has no column of targets")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnet._support.arrays import Array
-from nnet._support.errors import Error, Fault, Place, printable, suggest
+from nnet._support.errors import Error, Fault, Place, printable, suggest, warn
 from nnet._support.files import class_name
 from nnet.data.sources import Source, Stored, whole
 from nnet.data.sources.reading import Reading, counted
@@ -17,7 +17,7 @@ from nnet.data.sources.reading import Reading, counted
 SEPARATORS = "|;,"  # between the labels in a cell, where none is stated
 MISSING = re.compile(r"|n/?a|nan|null|none|<na>|#n/a|[?-]", re.I)
 PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.I)
-THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}([., '\u00a0\u202f])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?"
 )
@@ -45,7 +45,9 @@ def label_lists(cells: Cells, reading: Reading) -> Rows:
         parts = text[1:-1].split(",") if is_list else text.split(separator)
         return [name for part in parts if (name := class_name(part.strip(" '\"" * is_list)))]
 
-    each = [labels_in(text) for text in cells.texts]
+    if marks := {text for text in cells.texts if text and MISSING.fullmatch(text)}:
+        reading.note(f"a cell of '{printable(min(marks))}' has no label")
+    each = [[] if text in marks else labels_in(text) for text in cells.texts]
     places = {name: n for n, name in enumerate(dict.fromkeys(name for own in each for name in own))}
     values = np.zeros((len(each), len(places)), np.float32)
     for row, own in zip(values, each, strict=True):
@@ -70,17 +72,13 @@ def measurements(
 ) -> Array:
     """A column's numbers, with NaN for an empty cell."""
     texts = [text.replace("\u2212", "-") for text in cells.texts]
-    # 1,234 is told only by the company that it keeps.
-    commas_are_decimal |= any(
-        re.fullmatch(r"[+-]?[0-9]*,[0-9]+(e.*)?", t, re.I) and not THOUSANDS.fullmatch(t)
-        for t in texts
-    )
+    # 1,234 and 1.234 are told only by the company that they keep.
+    shown = {sign for sign in ",." if any(_shows_decimals(text, sign) for text in texts)}
+    decimals = shown or ({","} if commas_are_decimal else {"."})
     values = np.full(len(texts), np.nan)
     for number, (text, place) in enumerate(zip(texts, cells.places, strict=True)):
         try:
-            values[number] = (
-                np.nan if MISSING.fullmatch(text) else _number(text, commas_are_decimal)
-            )
+            values[number] = np.nan if MISSING.fullmatch(text) else _number(text, decimals, shown)
         except Error as error:
             reading.report(
                 Fault(place, f"its {printable(name)} is '{printable(text[:40])}'", str(error))
@@ -93,9 +91,19 @@ def measurements(
     return values
 
 
-def _number(text: str, commas_are_decimal: bool) -> float:
-    if THOUSANDS.fullmatch(text) and not commas_are_decimal:
-        raise Error("the comma may part thousands or decimals; write the number without it")
+def _shows_decimals(text: str, sign: str) -> bool:
+    is_last = re.fullmatch(rf"[^{sign}]*[{sign}][0-9]+(e.*)?", text, re.I)
+    return bool(is_last) and not THOUSANDS.fullmatch(text)
+
+
+def _number(text: str, decimals: set[str], shown: set[str]) -> float:
+    """`decimals` are the signs that can be taken for decimal ones, and `shown` those that are."""
+    if (doubtful := THOUSANDS.fullmatch(text)) and doubtful[1] not in decimals:
+        if shown != {","}:
+            raise Error(
+                f"'{doubtful[1]}' may part thousands or decimals; write the number without it"
+            )
+        text = text.replace(".", "")
     if not PLAIN_NUMBER.fullmatch(text.replace(",", ".")) and (grouped := GROUPED.fullmatch(text)):
         text = text.replace(grouped[1], "")
     if not PLAIN_NUMBER.fullmatch(text := text.replace(",", ".")) or np.isinf(float(text)):
@@ -123,6 +131,11 @@ def in_one_order(
     found = sorted({name for own in rows.values() for name in own.names}, key=_by_value)
     names, ordered = list(given) or (lead.names if lead.is_complete else found), {}
     if len(names) == len(found) == 1:  # nothing can be mixed up
+        if lead.is_complete and names != found != ["value"]:
+            warn(
+                f"the column '{printable(found[0])}' is taken for the model's "
+                f"'{printable(names[0])}'"
+            )
         rows = {
             split: own._replace(names=names) if reading.targets != "labels" else own
             for split, own in rows.items()

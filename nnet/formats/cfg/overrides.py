@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping
 
 from nnet._support.errors import check_type
+from nnet._support.parsers import word
 from nnet._support.settings import Settings
 from nnet.formats.cfg.recipe import settle_length
+from nnet.tasks import stated_task
 
 
 def as_texts(overrides: Mapping[str, object]) -> dict[str, str]:
@@ -24,3 +26,25 @@ def apply_overrides(
     for key, text in as_texts(overrides).items():
         settings.override(key, text, "--space" if key in searched else "--set")
     settle_length(settings.net)
+
+
+def follow_freezing(settings: Settings) -> None:
+    """A trained backbone's head is solved, or trained by steps, as a user now freezes or thaws
+    it."""
+    net = settings.net
+    if (
+        "features" not in net.entries
+        or not net.is_overridden("freeze")
+        or net.is_overridden("solve_head")
+    ):
+        return
+    task, was = stated_task(settings), net.get("solve_head", word, "no")
+    if (
+        net.entries["freeze"].value == "backbone"
+        and task
+        and task.fine_tuning
+        and task.fine_tuning.solves_head
+    ):
+        settings.store("solve_head", "only")
+    elif was == "only":
+        settings.store("solve_head", "first" if "freeze_statistics" in net.entries else "no")

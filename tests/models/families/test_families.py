@@ -215,3 +215,13 @@ def test_the_hubs_resnet_is_the_shipped_cfg_with_its_weights():
     x = np.random.default_rng(0).random((1, 224, 224, 3), np.float32)
     name = "hf:timm/resnet18.a1_in1k"
     assert_close(nnet.load(name).predict(x), nnet.load("resnet18", name).predict(x))
+
+
+def test_a_stated_problem_or_task_is_never_passed_over():
+    network, x = (
+        nnet.load(write_published("hf-vit", problem_type="multi_label_classification")),
+        np.ones((1, 32, 32, 3)),
+    )
+    assert_close(network.predict(x), 1 / (1 + np.exp(-network(x))))
+    with pytest.raises(nnet.Error, match="no head for segment"):
+        nnet.load("hf-vit", settings={"task": "segment"}).infer(x[0])
