@@ -12,6 +12,7 @@ CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),12,13)
 CUDA_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda$(CUDA),nvrtc)
 KERNEL_TESTS := tests/backends/test_*.py tests/engine tests/ops tests/layers/test_alone.py \
 	tests/layers/test_reference.py tests/models/test_runner.py tests/data/test_augment.py \
+	tests/data/test_masks.py \
 	tests/tasks/detect/test_loader.py tests/tasks/detect/test_scores.py \
 	tests/faults/test_calls.py tests/faults/test_damage.py tests/vision/test_preprocess.py
 GPU_TESTS := $(BIN)/python -m pytest tests/backends/cuda
@@ -21,8 +22,11 @@ GPU_TESTS := $(BIN)/python -m pytest tests/backends/cuda
 train: build
 	$(BIN)/python -m nnet train cfg/net.cfg $(ARGS)
 
+# The tests start many Pythons, which byte code speeds up. Their threads share the cores, so a
+# thread that waits must not spin.
 test: build $(VENV)/test.stamp $(VENV)/$(CUDA_EXTRA).stamp
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m compileall -q nnet
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # The tests again, in a copy of the project, with each dependency at its declared minimum.
 LOWEST := build/lowest
@@ -66,6 +70,7 @@ lint: build $(VENV)/lint.stamp
 	$(BIN)/mypy
 
 bench: build $(VENV)/bench.stamp
+	$(BIN)/python -m compileall -q nnet
 	$(BIN)/python -m bench $(ARGS)
 
 build: $(VENV)/build.stamp

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from tests.tasks.detect.shapes import write_cfg, write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell starts a background job with Ctrl-C ignored, and the tests need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():

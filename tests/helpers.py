@@ -118,6 +118,11 @@ def sections_with_every_key():
     texts = [cfg_text(f"{net} {recipe} {SMALL}") for recipe in recipes]
     texts += [cfg_text(f"{net} [activation] [connected] stopbackward=0 learning_rate=1 [cost]")]
     texts += [cfg_text(f"{net} {LATER_SECTIONS}")]
+    last = "[convolutional] filters=2 activation=linear"
+    texts += [
+        cfg_text(f"{net} task=segment {last}"),
+        cfg_text(f"{net} task=regress {last} [avgpool]"),
+    ]
     texts += [case.read_text() for case in (ROOT / "tests/darknet_cases").glob("*.cfg")]
     sections = []
     for text in texts:

@@ -1,4 +1,4 @@
-"""NetClassifier among scikit-learn's tools."""
+"""NetClassifier and NetRegressor among scikit-learn's tools."""
 
 import pickle
 
@@ -13,11 +13,12 @@ from tests.tasks.spots import arrays
 
 pytest.importorskip("sklearn")
 
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_methods_subset_invariance, parametrize_with_checks
 
 IMAGES, NUMBERS = stripes(60, 0)
 LABELS = np.array(["rows", "columns", "plain"])[NUMBERS]
@@ -27,6 +28,13 @@ LABELS = np.array(["rows", "columns", "plain"])[NUMBERS]
     [kind(settings={"max_batches": 60}) for kind in (nnet.NetClassifier, nnet.NetRegressor)]
 )
 def test_scikit_learns_own_checks(estimator, check):
+    if check.func is check_methods_subset_invariance and isinstance(estimator, nnet.NetRegressor):
+        # It asks for 1e-7, which is below float32's rounding of a value near 1.
+        x = np.random.default_rng(0).uniform(0, 3, (20, 3))
+        estimator = clone(estimator).fit(x, x[:, 0])
+        alone = [estimator.predict(row[None])[0] for row in x]
+        assert alone == pytest.approx(estimator.predict(x), abs=1e-5)
+        return
     check(estimator)
 
 

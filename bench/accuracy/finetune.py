@@ -17,6 +17,7 @@ from nnet.cli.console import say
 from nnet.data import open_data
 
 RESNET, DINO, FROZEN = "hf:timm/resnet18.a1_in1k", "hf:facebook/dinov2-small", "--freeze=backbone"
+DEEP = "hf:microsoft/resnet-50"
 FEW, VALIDATED = 200, 400  # images of the data sets that are cut for this
 
 
@@ -29,6 +30,7 @@ class Job(NamedTuple):
 
 JOBS = {
     "symptoms": Job("coffee/symptoms", "top1", [[RESNET], [RESNET, FROZEN], [DINO, FROZEN]]),
+    "deeper": Job("coffee/symptoms", "top1", [[DEEP], [DEEP, FROZEN]], has_script=False),
     "lesions": Job("coffee/lesions", "miou", [[RESNET]]),
     "diseases": Job(
         "leaves.csv", "map", [[RESNET, "--set=label_column=miner,rust,phoma,cercospora"]]
@@ -63,15 +65,15 @@ def finetune(
                 for way in job.ways:
                     result = train_command([*way, f"--data={data}", f"--seed={seed}"], job.metric)
                     runs.setdefault(
-                        " ".join(w for w in way if w in (RESNET, DINO, FROZEN)), []
+                        " ".join(w for w in way if w in (RESNET, DEEP, DINO, FROZEN)), []
                     ).append(result)
                 say(f"{name}: {runs}")
         times = {way: statistics.mean(seconds for _, seconds in own) for way, own in runs.items()}
-        for way, own in runs.items():
+        for title, own in runs.items():
             scores = [score for score, _ in own]
-            row = {"job": f"{name}, {job.metric}", "way": way, "score": statistics.mean(scores)}
-            row |= {"low": min(scores), "high": max(scores), "seconds": times[way]}
-            rows.append(row | {"sooner": times.get("PyTorch", np.nan) / times[way]})
+            row = {"job": f"{name}, {job.metric}", "way": title, "score": statistics.mean(scores)}
+            row |= {"low": min(scores), "high": max(scores), "seconds": times[title]}
+            rows.append(row | {"sooner": times.get("PyTorch", np.nan) / times[title]})
     columns = {
         "job": ("", "{}"),
         "way": ("", "{}"),

@@ -27,9 +27,8 @@ def _images(paths: list[Path], size: tuple[int, int]) -> Tensor:
     pixels = np.array(
         [Image.open(p).convert("RGB").resize(size, Image.Resampling.BILINEAR) for p in paths]
     )
-    x = (pixels / np.float32(255) - np.float32([0.485, 0.456, 0.406])) / np.float32(
-        [0.229, 0.224, 0.225]
-    )
+    mean, std = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+    x = (pixels / np.float32(255) - mean) / std
     return torch.from_numpy(x).movedim(-1, 1)
 
 

@@ -59,7 +59,7 @@ def holds_masks(path: Path, reading: Reading) -> bool:
         tables = set(files.paths if files and files.kind != "list" else ()) - set(
             legend_files([root])
         )
-        if not reading.keys.mask_folder and not all(names_masks(table.stem) for table in tables):
+        if not reading.keys.mask_folder and not all("mask" in t.stem.lower() for t in tables):
             return False
         images, masks = _pictures(root, trial)
         index, some = MaskIndex(masks), images[:: max(1, len(images) // 50)]

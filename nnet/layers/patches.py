@@ -1,12 +1,11 @@
 """The layers that turn a map of patches into a transformer's tokens, and back."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from nnet import ops
 from nnet._support.arrays import Array, Shape
-from nnet._support.errors import Error, whole_number
+from nnet._support.errors import Error
+from nnet.ir.operations import Pair
 from nnet.ir.parameter import Parameter
 from nnet.layers import checks
 from nnet.layers.layer import BuiltIn, register
@@ -22,10 +21,9 @@ class PatchTokens(BuiltIn):
     Pillow does with `antialias`, and else as PyTorch does by default.
     """
 
-    def __init__(self, grid: Sequence[int], antialias: bool = False) -> None:
+    def __init__(self, grid: Pair, antialias: bool = False) -> None:
         super().__init__()
-        rows, columns = (whole_number("each of grid", side) for side in grid)
-        self.grid, self.antialias = (rows, columns), bool(antialias)
+        self.grid, self.antialias = checks.pair("grid", grid), bool(antialias)
 
     def output_shape(self, shape: Shape) -> Shape:
         images, height, width, channels = checks.images(shape)

@@ -114,7 +114,7 @@ class Multilabel(Task):
     column_titles: ClassVar = {"ap": "AP"}
     options = ("threshold", "flips", "crops")
     fine_tuning = FineTuning(
-        effort=110, epochs=(3, 20), batch=16, keys={"flip": 1}, solves_head=True
+        effort=150, epochs=(3, 20), batch=16, keys={"flip": 1}, solves_head=True
     )
 
     @classmethod

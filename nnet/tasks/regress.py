@@ -117,7 +117,8 @@ class Regress(Task):
 
     @classmethod
     def read_keys(cls, settings: Settings) -> MeasurementsHead:
-        mean, std = (settings.net.get(key, list_of(number), None) or () for key in SCALING_KEYS)
+        unstated: tuple[float, ...] = ()
+        mean, std = (settings.net.get(key, list_of(number), unstated) for key in SCALING_KEYS)
         with settings.net.blamed():
             return MeasurementsHead(mean, std)
 

@@ -83,6 +83,7 @@ def test_valid(run, model):
         "top1": 1,
         "top5": 1,
         "balanced_accuracy": 1,
+        "intervals": {"top1": pytest.approx([30 / (30 + 1.96**2), 1], abs=1e-4)},
     }
     assert "96 images" in run("valid", model, "--split", "train").out
     assert "96 images" in run("valid", model, "--data", "stripes/train-images-idx3-ubyte").out

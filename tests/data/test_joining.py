@@ -75,7 +75,9 @@ def test_a_separator_shows_cells_with_several_labels():
     pictures("set/{n}.jpg")
     rows("set/a.csv", "file,tags", "0.jpg,bolt ", "1.jpg,nut bolt")
     with pytest.raises(nnet.Error, match=r"a\.csv:3: it has both 'nut' and 'bolt'"):
-        open_data("set/a.csv", label_separator=" ")
+        open_data("set/a.csv", label_separator=" ", targets="classes")
+    dataset = open_data("set/a.csv", label_separator=" ", valid_fraction=0)
+    assert (dataset.names, dataset.train.labels.tolist()) == (["bolt", "nut"], [[1, 0], [1, 1]])
 
 
 def test_a_key_without_effect_is_told():

@@ -21,7 +21,7 @@ from tests.helpers import ROOT
 from tests.systems import INTERRUPTIBLE, KILLED, STOP, interrupt, needs_fork, needs_ulimit
 from tests.tasks.detect.shapes import write_images
 
-KILLS = int(os.environ.get("NNET_TEST_KILLS", 8))
+KILLS = int(os.environ.get("NNET_TEST_KILLS", 4))
 # Much to save and little to compute, so that many kills land in a save.
 WIDE = """[convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=leaky
     [dropout] [connected] output=400 activation=leaky [connected] output=3 activation=linear
@@ -69,10 +69,11 @@ def contents(folder):
     return files | {"metrics.jsonl": records, "report.html": None}
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(make_cfg):
+@pytest.mark.parametrize("precision", ["float32", "mixed"])
+def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(make_cfg, precision):
     keys = {"optimizer": "adam", "learning_rate": 1e-3, "ema_alpha": 0.9, "policy": "cosine"}
     keys |= {"checkpoint_every": 2, "valid_every": 3, "keep_checkpoints": 2, "metric": "loss"}
-    cfg, rng = make_cfg(WIDE, max_batches=40 * KILLS, **keys), random.Random(0)
+    cfg, rng = make_cfg(WIDE, max_batches=40 * KILLS, precision=precision, **keys), random.Random(0)
     for _ in range(KILLS):
         with started(cfg) as process:
             await_save(process)

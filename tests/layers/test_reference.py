@@ -11,6 +11,10 @@ from nnet.ir.activations import ACTIVATIONS
 from nnet.layers.base import settings_of
 from nnet.layers.darknet.channel_shares import ACROSS_CHANNELS
 from nnet.layers.layer import KINDS, is_nnets_own
+from nnet.layers.layer_scale import LayerScale
+from nnet.layers.patches import PatchTokens, TokenMap
+from nnet.layers.sizing import Enlarge, SamePadding
+from nnet.layers.task_heads import LabelsHead, MaskHead, MeasurementsHead
 from tests.helpers import assert_close, normal
 
 IMAGE = (2, 6, 7, 4)
@@ -73,6 +77,16 @@ CASES = [
     (layers.DropPath(0.4), [(6, 3, 4)]),
     (layers.Upsample(3, mode="bilinear"), [IMAGE]),
     *((layers.Conv(4, size, 1, size // 2, groups=4), [IMAGE]) for size in (5, 7)),
+    (LayerScale(), [IMAGE]),
+    (SamePadding(3, 2), [IMAGE]),
+    (Enlarge(), [(2, 4, 3, 2), IMAGE]),
+    (Enlarge(repeats=True), [(2, 3, 2, 2), (2, 6, 4, 1)]),
+    (PatchTokens((6, 7)), [IMAGE]),
+    (PatchTokens((3, 9), antialias=True), [IMAGE]),
+    (TokenMap(), [(2, 43, 5), IMAGE]),
+    (LabelsHead(), [(3, 1, 1, 5)]),
+    (MeasurementsHead([10, -2], [3, 0.5]), [(3, 2)]),
+    (MaskHead(), [IMAGE]),
 ]
 # These take whole numbers, layers or a function, and tests/layers/test_call.py has them.
 WITHOUT_A_CASE = {"embedding", "sequential", "function"}

@@ -1,6 +1,7 @@
 """Files that a release wrote open whole. Those in the folders here are never made anew."""
 
 import json
+import lzma
 import pickle
 import shutil
 from pathlib import Path
@@ -154,3 +155,21 @@ def test_an_estimator_saved_with_joblib():
 )
 def test_a_pickle_finds_a_public_name_where_the_first_release_had_it(module, thing):
     assert pickle.loads(f"c{module}\n{thing.__name__}\n.".encode()) is thing
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{task}.safetensors" for task in ("multilabel", "regress", "segment", "detect")),
+        pytest.param("regress.pickle", marks=needs_posix_paths),
+    ],
+)
+def test_a_fine_tuned_backbone_predicts_and_trains_on_as_it_did(name):
+    """These have weights that repeat, so that they compress well."""
+    path, home = Path(name), V1.parent / "v5"
+    path.write_bytes(lzma.decompress((home / f"{name}.xz").read_bytes()))
+    network = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else nnet.load(path)
+    then = np.load(home / path.with_suffix(".npz"))
+    assert (network.names or []) == list(then["names"])
+    assert_close(network.predict(then["images"]), then["before"], 1e-4)
+    assert_close(network.train_step(then["images"], then["targets"]), then["loss"], 1e-4)

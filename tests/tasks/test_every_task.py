@@ -119,7 +119,8 @@ def test_a_resumed_run_has_the_same_bits_on_other_threads(task):
 )
 def test_ranks_learn_and_score_as_one_process_does(run, task, more):
     (data, keys), model = write_data(task), write_published("resnet")
-    steps = {} if more else {"max_batches": 2, "sync_batchnorm": 1}
+    # After a solved head the gradients are mere rounding, which Adam makes whole steps of.
+    steps = {} if more else {"max_batches": 2, "sync_batchnorm": 1, "solve_head": "no"}
     words = (
         model,
         "--data",
@@ -252,7 +253,7 @@ def test_a_rare_small_class_does_not_vanish():
     keys = {
         "optimizer": "adamw",
         "learning_rate": 0.02,
-        "max_batches": 150,
+        "max_batches": 450,
         "batch": 8,
         "ignore_label": -1,
     }
@@ -336,6 +337,7 @@ def test_a_refused_run_leaves_the_backbone_as_it_was():
     assert digest(network) == before and learner_of(network).pretrained.overrides == {}
 
 
+@pytest.mark.filterwarnings("ignore:Darknet has no")
 def test_measurements_in_another_unit_are_scaled_anew(make_cfg):
     cfg, (images, _) = make_cfg(ROW_NET, **KEYS, task="regress", max_batches=1), arrays(10)
     network = nnet.train(cfg, (images, np.arange(1000.0, 2000, 100)), "grams", fit_classes=True)

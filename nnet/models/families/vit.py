@@ -60,9 +60,10 @@ class Encoder(NamedTuple):
         return scaled(parts.linear(prefix + names.mlp[1], x.shape[-1])(y), 1) + x
 
 
-def grid_of(size: Any, patch: int) -> list[int]:
+def grid_of(size: Any, patch: int) -> tuple[int, int]:
     """The patches down and across an image of one side or two."""
-    return (np.broadcast_to(size, 2) // patch).tolist()
+    down, across = (np.broadcast_to(size, 2) // patch).tolist()
+    return down, across
 
 
 @family("ViT", "timm", TIMM_NAMES, LEARNING_RATE)

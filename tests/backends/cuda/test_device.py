@@ -39,6 +39,7 @@ def test_the_commands_give_the_cpus_results(run, make_cfg, device, order):
         json.loads(run("valid", f"{trained}/last.safetensors", "--json", "--device", where).out)
         for trained, where in (("gpu", "cpu"), ("cpu", device))
     ]
+    assert scores[0].pop("intervals") == scores[1].pop("intervals")
     assert scores[0] == pytest.approx(scores[1], abs=1e-3) and scores[0]["top1"] > 0.9
     assert run("init", cfg, "--device", device).out.count("\n") == run("init", cfg).out.count("\n")
     assert "expected GPU memory" in run("check", cfg, "--device", device).out

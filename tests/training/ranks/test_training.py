@@ -126,6 +126,7 @@ def test_validation_counts_each_image_once_and_damage_keeps_ranks_in_step(make_c
     assert [errors.count(f"/{number}.png") for number in (3, 20, 32)] == [1, 1, 1]
     arguments = "valid", "run/last.safetensors", "--json"
     shared, alone = json.loads(nnet_on(7, *arguments)[0]), json.loads(run(*arguments).out)
+    assert shared.pop("intervals") == alone.pop("intervals")
     assert shared == pytest.approx(alone) and (shared["images"], shared["skipped"]) == (4, 1)
 
 
