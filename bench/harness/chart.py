@@ -21,4 +21,8 @@ def chart(report: Path, picture: Path) -> None:
         axes.margins(x=0.15)
         axes.set(title=title, xlabel="nnet, where tuned PyTorch is 1")
         axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(
+        f"nnet in {results['precision']} precision, PyTorch in float32; {results['processor']}",
+        fontsize="small",
+    )
     figure.savefig(picture, dpi=110)
