@@ -70,8 +70,8 @@ def load_pretrained(
         keys |= dict.fromkeys(("learning_rate", FAMILY_RATE), str(family.learning_rate))
         settings = settings_for(draft, printable(name), keys, outlets)
         pretrained = await_data(settings, draft.x.plain_shape[1:], given, searched)
-        graph = draft.graph(draft.layers, settings, seed)
         with located(printable(name)):
+            graph = draft.graph(draft.layers, settings, seed)
             parts.fill(tensors.read)
     learner = new_learner(graph, settings, backend)
     learner.pretrained = pretrained._replace(input_shape=theirs.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from nnet._support.arrays import Array, Shape
 from nnet._support.errors import Error
 
 Window = tuple[slice, slice]
+FARTHEST = 1e12  # beyond any image, and far from overflowing
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Polygons:
     parts: Sequence[Array]
 
     @classmethod
-    def of(cls, parts: Sequence[Sequence[float]]) -> Self:
+    def of(cls, parts: Sequence[Sequence[Any]]) -> Self:
         """From lists of x and y in turn, or of pairs."""
         points = [np.array(part, float).reshape(-1, 2) for part in parts if len(part)]
-        if not all(np.isfinite(part).all() for part in points):
-            raise Error("the outline has a number that is not finite")
+        if not all((abs(part) < FARTHEST).all() for part in points):
+            raise Error("the outline has a number that is not finite, or far too large")
         return cls(points)
 
     def in_fractions(self, size: Sequence[float]) -> Self:

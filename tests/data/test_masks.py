@@ -311,3 +311,12 @@ def test_tables_and_lists_set_the_splits_of_frames_with_the_same_names():
         rows = (f"images/{clip}/{n}.png,masks/{clip}/{n}.png\n" for n in range(2))
         Path(f"data/{split}.csv").write_text("image,mask\n" + "".join(rows))
     assert_masks(open_data("data").valid, count=2)
+
+
+@pytest.mark.parametrize("far", ["1e999", "NaN", "1e308"])
+def test_an_outline_beyond_any_image(far):
+    save(np.zeros((4, 4), np.uint8), "data/1.png")
+    shape = f'{{"label": "a", "points": [[0, 0], [2, 0], [{far}, 2]]}}'
+    Path("data/1.json").write_text(f'{{"shapes": [{shape}]}}')
+    with pytest.raises(nnet.Error, match=r"1\.json.*not finite"):
+        open_data("data", targets="masks")

@@ -4,9 +4,7 @@ import math
 import re
 from xml.etree import ElementTree
 
-import numpy as np
-
-from nnet._support.errors import Error, fault_of, printable
+from nnet._support.errors import Error, fault_of, located, printable
 from nnet._support.files import class_name, filled_lines
 from nnet.data.sources import as_whole_number
 from nnet.data.sources.boxes import DIFFICULT, PLAIN, Box, Collector, around, four_numbers, upright
@@ -136,7 +134,8 @@ def read_labelme(label: str, image: str, collector: Collector) -> None:
                 xs, ys = [*xs, *xs[::-1]], sorted(2 * ys)
             corners = None if kind in ("point", "points", "line", "linestrip") else around(xs, ys)
             has_outline = collector.needs_outlines and kind != "mask"  # that is a picture in a box
-            outline = Polygons([np.column_stack([xs, ys])]) if has_outline else None
+            with located(printable(label)):
+                outline = Polygons.of([list(zip(xs, ys, strict=True))]) if has_outline else None
             marked.marks.append(
                 Mark(number, class_name(str(shape["label"])), corners, PLAIN, outline)
             )
